@@ -1,0 +1,19 @@
+//! The model of spanbook and every rule about it.
+//!
+//! This crate does no I/O and knows no async runtime and no database. The traits in [`query`] and
+//! [`outbox`] are how the other crates reach each other.
+
+pub mod analysis;
+mod error;
+mod ids;
+pub mod otlp;
+pub mod outbox;
+pub mod query;
+pub mod rows;
+pub mod time;
+
+pub use error::{Error, ErrorCode};
+pub use ids::{InvalidId, Seq, SpanId, TraceId};
+
+/// What the object-safe traits of this crate return.
+pub type Reply<'a, T> = std::pin::Pin<Box<dyn Future<Output = Result<T, Error>> + Send + 'a>>;

@@ -1,0 +1,312 @@
+//! Requests, flattened: each span, log record or data point on its own, with where it came from.
+
+use std::{fmt, ops::Range, sync::Arc};
+
+use prost::{Message, encoding};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    AnyValue, Encoding, InstrumentationScope, KeyValue, LogRecord, Point, Request, Resource, Span, Value,
+    descriptor::{self, Fields},
+    wire,
+};
+use crate::{SpanId, TraceId};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Signal {
+    Traces,
+    Logs,
+    Metrics,
+}
+
+impl Signal {
+    pub const ALL: [Self; 3] = [Self::Traces, Self::Logs, Self::Metrics];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Traces => "traces",
+            Self::Logs => "logs",
+            Self::Metrics => "metrics",
+        }
+    }
+
+    /// What its records are called, in the plural.
+    pub fn records(self) -> &'static str {
+        match self {
+            Self::Traces => "spans",
+            Self::Logs => "log records",
+            Self::Metrics => "data points",
+        }
+    }
+
+    pub fn grpc_path(self) -> &'static str {
+        match self {
+            Self::Traces => "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+            Self::Logs => "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
+            Self::Metrics => "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+        }
+    }
+
+    pub(super) fn fields(self) -> Fields {
+        match self {
+            Self::Traces => descriptor::TRACES,
+            Self::Logs => descriptor::LOGS,
+            Self::Metrics => descriptor::METRICS,
+        }
+    }
+}
+
+impl fmt::Display for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// The value of `key`; of a repeated key, the last.
+pub fn attribute<'a>(attributes: &'a [KeyValue], key: &str) -> Option<&'a AnyValue> {
+    attributes.iter().rfind(|pair| pair.key == key)?.value.as_ref()
+}
+
+/// The value of `key` if it is a string that is not empty.
+pub fn text_attribute<'a>(attributes: &'a [KeyValue], key: &str) -> Option<&'a str> {
+    match &attribute(attributes, key)?.value {
+        Some(Value::StringValue(text)) if !text.is_empty() => Some(text),
+        _ => None,
+    }
+}
+
+/// The resource and scope that a record was sent under. It is a message so that it can be stored.
+#[derive(Clone, PartialEq, Message)]
+pub struct Origin {
+    #[prost(message, optional, tag = "1")]
+    pub resource: Option<Resource>,
+    #[prost(string, tag = "2")]
+    pub resource_schema_url: String,
+    #[prost(message, optional, tag = "3")]
+    pub scope: Option<InstrumentationScope>,
+    #[prost(string, tag = "4")]
+    pub scope_schema_url: String,
+}
+
+impl Origin {
+    pub fn resource_attributes(&self) -> &[KeyValue] {
+        self.resource.as_ref().map_or(&[], |resource| &resource.attributes)
+    }
+
+    pub fn service_name(&self) -> Option<&str> {
+        text_attribute(self.resource_attributes(), "service.name")
+    }
+
+    pub fn scope_name(&self) -> Option<&str> {
+        self.scope.as_ref().map(|scope| scope.name.as_str()).filter(|name| !name.is_empty())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Record<T> {
+    pub origin: Arc<Origin>,
+    pub item: T,
+}
+
+impl Record<Span> {
+    pub fn trace_id(&self) -> TraceId {
+        TraceId::from_bytes(&self.item.trace_id).expect("a batch holds only spans with valid ids")
+    }
+
+    pub fn span_id(&self) -> SpanId {
+        SpanId::from_bytes(&self.item.span_id).expect("a batch holds only spans with valid ids")
+    }
+
+    pub fn parent_span_id(&self) -> Option<SpanId> {
+        SpanId::from_bytes(&self.item.parent_span_id)
+    }
+
+    pub fn operation(&self) -> Option<&str> {
+        text_attribute(&self.item.attributes, "gen_ai.operation.name")
+    }
+}
+
+impl Record<LogRecord> {
+    pub fn trace_id(&self) -> Option<TraceId> {
+        TraceId::from_bytes(&self.item.trace_id)
+    }
+
+    pub fn span_id(&self) -> Option<SpanId> {
+        SpanId::from_bytes(&self.item.span_id)
+    }
+
+    /// When it happened, else when it was seen.
+    pub fn time_unix_nano(&self) -> u64 {
+        if self.item.time_unix_nano == 0 {
+            self.item.observed_time_unix_nano
+        } else {
+            self.item.time_unix_nano
+        }
+    }
+
+    /// The record's own field, else the older attribute. Some senders put a source location in the
+    /// field, which the attribute then corrects; a real event name has no spaces.
+    pub fn event_name(&self) -> Option<&str> {
+        let field = Some(self.item.event_name.as_str()).filter(|name| !name.is_empty());
+        let older = || text_attribute(&self.item.attributes, "event.name");
+        field.filter(|name| !name.contains(' ')).or_else(older).or(field)
+    }
+
+    /// The sender's word for the severity, else the name of its number's range.
+    pub fn severity(&self) -> Option<&str> {
+        let range = usize::try_from(self.item.severity_number).ok().and_then(|number| number.checked_sub(1));
+        let by_number = || ["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"].get(range? / 4).copied();
+        Some(self.item.severity_text.as_str()).filter(|text| !text.is_empty()).or_else(by_number)
+    }
+}
+
+/// Records of one signal. Every span in it has a valid trace id and span id.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Batch {
+    Spans(Vec<Record<Span>>),
+    Logs(Vec<Record<LogRecord>>),
+    Points(Vec<Record<Point>>),
+}
+
+/// Spans of a request that can never be stored, as OTLP's partial success reports them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rejected {
+    pub count: u64,
+    pub reason: String,
+}
+
+/// Flattens the resource and scope levels, whose fields have other names in each signal.
+macro_rules! flatten {
+    ($resources:expr, $scopes:ident, $items:ident, $split:expr) => {{
+        let mut records = Vec::new();
+        for resource in $resources {
+            for scope in resource.$scopes.into_iter().filter(|scope| !scope.$items.is_empty()) {
+                let origin = Arc::new(Origin {
+                    resource: resource.resource.clone(),
+                    resource_schema_url: resource.schema_url.clone(),
+                    scope: scope.scope,
+                    scope_schema_url: scope.schema_url,
+                });
+                records.reserve(scope.$items.len());
+                let items = scope.$items.into_iter().flat_map($split);
+                records.extend(items.map(|item| Record { origin: Arc::clone(&origin), item }));
+            }
+        }
+        records
+    }};
+}
+
+impl Batch {
+    pub fn from_request(request: Request) -> (Self, Option<Rejected>) {
+        let mut rejected: Option<Rejected> = None;
+        let mut if_valid = |span: Span| match invalid_id(&span) {
+            None => Some(span),
+            Some(reason) => {
+                rejected.get_or_insert(Rejected { count: 0, reason }).count += 1;
+                None
+            }
+        };
+        let batch = match request {
+            Request::Traces(data) => {
+                Self::Spans(flatten!(data.resource_spans, scope_spans, spans, &mut if_valid))
+            }
+            Request::Logs(data) => Self::Logs(flatten!(data.resource_logs, scope_logs, log_records, Some)),
+            Request::Metrics(data) => {
+                Self::Points(flatten!(data.resource_metrics, scope_metrics, metrics, Point::split))
+            }
+        };
+        (batch, rejected)
+    }
+
+    pub fn signal(&self) -> Signal {
+        match self {
+            Self::Spans(_) => Signal::Traces,
+            Self::Logs(_) => Signal::Logs,
+            Self::Points(_) => Signal::Metrics,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Spans(records) => records.len(),
+            Self::Logs(records) => records.len(),
+            Self::Points(records) => records.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The batch as one export request.
+    pub fn encode(&self, encoding: Encoding) -> Vec<u8> {
+        self.encode_range(0..self.len(), encoding)
+    }
+
+    /// Some of the records as one export request. In protobuf, two requests back to back are one.
+    pub fn encode_range(&self, range: Range<usize>, encoding: Encoding) -> Vec<u8> {
+        fn put_items<T: Message>(records: &[Record<T>], out: &mut Vec<u8>) {
+            records.iter().for_each(|record| encoding::message::encode(2, &record.item, out));
+        }
+        let protobuf = match self {
+            Self::Spans(records) => encode_records(&records[range], put_items),
+            Self::Logs(records) => encode_records(&records[range], put_items),
+            Self::Points(records) => encode_records(&records[range], |records, out| {
+                let metrics = Point::join(records.iter().map(|record| &record.item));
+                encoding::message::encode_repeated(2, &metrics, out);
+            }),
+        };
+        encoding.convert(self.signal(), protobuf)
+    }
+}
+
+fn invalid_id(span: &Span) -> Option<String> {
+    let (field, id, bytes) = if TraceId::from_bytes(&span.trace_id).is_none() {
+        ("trace", &span.trace_id, 16)
+    } else if SpanId::from_bytes(&span.span_id).is_none() {
+        ("span", &span.span_id, 8)
+    } else {
+        return None;
+    };
+    let name: String = span.name.chars().take(60).collect();
+    let fault = if id.len() == bytes { "all zeros" } else { "malformed" };
+    Some(format!(
+        "the {field} id of span {name:?} is {fault}: it must be {bytes} bytes ({} hex digits in JSON), not all zero",
+        bytes * 2
+    ))
+}
+
+/// Writes the envelopes by hand, so that no record is copied. Their tags are the same in all signals.
+fn encode_records<T>(records: &[Record<T>], put_items: impl Fn(&[Record<T>], &mut Vec<u8>)) -> Vec<u8> {
+    let same_resource = |a: &Record<T>, b: &Record<T>| {
+        Arc::ptr_eq(&a.origin, &b.origin)
+            || (a.origin.resource == b.origin.resource
+                && a.origin.resource_schema_url == b.origin.resource_schema_url)
+    };
+    let put_schema_url = |url: &str, out: &mut Vec<u8>| {
+        if !url.is_empty() {
+            wire::put_bytes(3, url.as_bytes(), out);
+        }
+    };
+    let mut out = Vec::new();
+    for of_resource in records.chunk_by(same_resource) {
+        wire::put_message(1, &mut out, |out| {
+            if let Some(resource) = &of_resource[0].origin.resource {
+                encoding::message::encode(1, resource, out);
+            }
+            for of_scope in of_resource.chunk_by(|a, b| Arc::ptr_eq(&a.origin, &b.origin)) {
+                wire::put_message(2, out, |out| {
+                    if let Some(scope) = &of_scope[0].origin.scope {
+                        encoding::message::encode(1, scope, out);
+                    }
+                    put_items(of_scope, out);
+                    put_schema_url(&of_scope[0].origin.scope_schema_url, out);
+                });
+            }
+            put_schema_url(&of_resource[0].origin.resource_schema_url, out);
+        });
+    }
+    out
+}

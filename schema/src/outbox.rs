@@ -1,0 +1,69 @@
+//! What forwarding needs from a store. An upstream is a cursor over the commit order for each signal,
+//! so the local write and the promise to forward are one transaction.
+
+use std::sync::Arc;
+
+use crate::{
+    Reply, Seq,
+    otlp::{Batch, Signal},
+};
+
+/// One upstream's progress through one signal.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Lane {
+    pub upstream: String,
+    pub signal: Signal,
+}
+
+/// Where a lane starts the first time that it is opened.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Now,
+    /// From the oldest stored record.
+    Backfill,
+}
+
+/// Records in commit order. `seqs[i]` belongs to the batch's record `i`.
+#[derive(Debug, Clone)]
+pub struct Stored {
+    pub seqs: Vec<Seq>,
+    pub batch: Arc<Batch>,
+}
+
+/// What became of some records. It is stored whole or not at all.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// The lane's new cursor: nothing up to here is read again. Zero leaves it where it is.
+    pub through: Seq,
+    pub delivered: u64,
+    /// Records that the upstream's partial successes counted as rejected, without saying which.
+    pub rejected_unnamed: u64,
+    /// Records that the upstream refuses for good, each with its answer. They can be replayed.
+    pub set_aside: Vec<(Seq, String)>,
+    /// Replayed records that were delivered this time, and so are no longer set aside.
+    pub recovered: Vec<Seq>,
+    /// The upstream's own words on a partial success.
+    pub warning: Option<String>,
+}
+
+pub trait Outbox: Send + Sync {
+    /// A random name that the store got when it was created.
+    fn store_id(&self) -> &str;
+
+    /// Returns the lane's cursor. From now on the store keeps what lies past it.
+    fn open<'a>(&'a self, lane: &'a Lane, start: Start) -> Reply<'a, Seq>;
+
+    /// Waits until a record of `signal` is committed past `after`, then returns the next ones: at
+    /// least one, and about `max_bytes` of protobuf at most. Dropping the future loses nothing.
+    fn next(&self, signal: Signal, after: Seq, max_bytes: usize) -> Reply<'_, Vec<Stored>>;
+
+    /// Waits until a replay of the lane's set-aside records is asked for, then returns some of them.
+    /// They keep coming until [`Outbox::advance`] has named each as recovered or set aside again.
+    fn next_replay<'a>(&'a self, lane: &'a Lane) -> Reply<'a, Stored>;
+
+    /// Once this returns, the progress survives a crash. Any delivery clears the lane's last error.
+    fn advance<'a>(&'a self, lane: &'a Lane, progress: Progress) -> Reply<'a, ()>;
+
+    /// Keeps `error` for `status` and the `deliveries` view. It must hold no secret.
+    fn report_error<'a>(&'a self, lane: &'a Lane, error: String) -> Reply<'a, ()>;
+}
