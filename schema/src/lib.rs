@@ -4,12 +4,15 @@
 //! [`outbox`] are how the other crates reach each other.
 
 pub mod analysis;
+pub mod conventions;
 mod error;
 mod ids;
 pub mod otlp;
 pub mod outbox;
 pub mod query;
 pub mod rows;
+#[cfg(test)]
+mod test_records;
 pub mod time;
 
 pub use error::{Error, ErrorCode};

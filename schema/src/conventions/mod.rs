@@ -1,0 +1,69 @@
+//! Checks one record at a time against the OpenTelemetry GenAI conventions.
+//!
+//! What the conventions say is data, in `registry`; the other files apply it. A check only appends
+//! findings. It never changes or refuses a record, and a clean record costs no finding's allocation.
+
+mod attributes;
+mod events;
+mod messages;
+mod metrics;
+mod registry;
+mod report;
+mod spans;
+mod structured;
+mod suggest;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use self::report::Report;
+pub use self::report::Rule;
+use crate::{
+    otlp::{LogRecord, Point, Record, Span},
+    rows::Finding,
+};
+
+/// Appends the findings of a span and its events. Any span can have those about time and text.
+pub fn check_span(record: &Record<Span>, findings: &mut Vec<Finding>) {
+    let report = &mut Report::new(&record.origin, Some(record.trace_id()), Some(record.span_id()), findings);
+    let span = &record.item;
+    spans::check(span, report);
+    text::check_field("the span's name", &span.name, report);
+    text::check_field("the trace state", &span.trace_state, report);
+    if let Some(status) = &span.status {
+        text::check_field("the status message", &status.message, report);
+    }
+    text::check_attributes(&span.attributes, report);
+    for event in &span.events {
+        events::check(&event.name, &event.attributes, true, report);
+        text::check_field("an event's name", &event.name, report);
+        text::check_attributes(&event.attributes, report);
+    }
+    for link in &span.links {
+        text::check_attributes(&link.attributes, report);
+    }
+    text::check_origin(&record.origin, report);
+}
+
+/// Appends the findings of a log record.
+pub fn check_log(record: &Record<LogRecord>, findings: &mut Vec<Finding>) {
+    let report = &mut Report::new(&record.origin, record.trace_id(), record.span_id(), findings);
+    let log = &record.item;
+    events::check(record.event_name().unwrap_or(""), &log.attributes, record.span_id().is_some(), report);
+    text::check_field("the event's name", &log.event_name, report);
+    text::check_body(log.body.as_ref(), report);
+    text::check_attributes(&log.attributes, report);
+    text::check_origin(&record.origin, report);
+}
+
+/// Appends the findings of a data point.
+pub fn check_point(record: &Record<Point>, findings: &mut Vec<Finding>) {
+    let report = &mut Report::new(&record.origin, None, None, findings);
+    metrics::check(&record.item, report);
+    text::check_field("the metric's name", &record.item.metric().name, report);
+    text::check_attributes(record.item.attributes(), report);
+    for exemplar in record.item.exemplars() {
+        text::check_attributes(&exemplar.filtered_attributes, report);
+    }
+    text::check_origin(&record.origin, report);
+}

@@ -1,0 +1,125 @@
+//! The rules, and the collecting of one record's findings.
+
+use crate::{
+    SpanId, TraceId,
+    otlp::Origin,
+    rows::{Finding, Level},
+};
+
+macro_rules! rules {
+    ($($variant:ident, $name:literal, $level:ident, $meaning:literal;)*) => {
+        /// A rule that a single record can break.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Rule {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl Rule {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// As in `findings.rule`.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub fn level(self) -> Level {
+                match self { $(Self::$variant => Level::$level,)* }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self { $(Self::$variant => $meaning,)* }
+            }
+        }
+    };
+}
+
+rules! {
+    MissingRequired, "missing_required", Violation, "An attribute that this span, event or metric requires is absent.";
+    WrongType, "wrong_type", Violation, "A value has another type than its attribute, such as a count sent as a string.";
+    BadValue, "bad_value", Violation, "A value cannot be right: a negative count, NaN, an empty required name.";
+    BadMessage, "bad_message", Violation, "Messages, instructions, tool definitions or documents are cut, not JSON, or misshapen.";
+    Deprecated, "deprecated", Improvement, "An attribute, value or event has been renamed or removed.";
+    UnknownAttribute, "unknown_attribute", Improvement, "A `gen_ai.*` key is not in the conventions.";
+    UnknownEvent, "unknown_event", Improvement, "A `gen_ai.*` event name is not in the conventions.";
+    MisspelledValue, "misspelled_value", Improvement, "A value of an open list is a near miss of a well-known one.";
+    BadSpanName, "bad_span_name", Improvement, "A span is not named for its operation and target.";
+    BadTime, "bad_time", Improvement, "A span has no start or end, ends before it starts, or is not timed in nanoseconds.";
+    BadMetric, "bad_metric", Improvement, "A well-known metric has another unit or is not a histogram.";
+    HighCardinality, "high_cardinality", Improvement, "An id or content is a metric dimension, so each value makes a new series.";
+    UnlinkedEvaluation, "unlinked_evaluation", Improvement, "An evaluation result names neither a span nor a response.";
+    SecretRedacted, "secret_redacted", Improvement, "The record holds a `[REDACTED:kind]` marker.";
+    InvalidText, "invalid_text", Information, "Text holds U+FFFD, which stands for invalid UTF-8 or half a surrogate pair.";
+    TooManyFindings, "too_many_findings", Information, "A record has over 64 findings; of the rest, only violations are listed.";
+}
+
+const MOST_FINDINGS: usize = 64;
+
+pub(super) struct Report<'a> {
+    origin: &'a Origin,
+    trace_id: Option<TraceId>,
+    span_id: Option<SpanId>,
+    findings: &'a mut Vec<Finding>,
+    /// Where this record's findings begin.
+    first: usize,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(
+        origin: &'a Origin,
+        trace_id: Option<TraceId>,
+        span_id: Option<SpanId>,
+        findings: &'a mut Vec<Finding>,
+    ) -> Self {
+        Self { origin, trace_id, span_id, first: findings.len(), findings }
+    }
+
+    pub(super) fn has(&self, rule: Rule, message: &str) -> bool {
+        self.findings[self.first..].iter().any(|other| other.rule == rule.name() && other.message == message)
+    }
+
+    /// Adds a finding, unless the record has it already: keys repeat, and so do a span's events.
+    #[cold]
+    pub(super) fn add(
+        &mut self,
+        rule: Rule,
+        attribute: Option<&str>,
+        message: String,
+        fix: impl Into<String>,
+    ) {
+        let earlier = &self.findings[self.first..];
+        let is_same = |other: &Finding| {
+            // One attribute can be misshapen in several ways. Other rules say one thing about it.
+            let message_matters = attribute.is_none() || rule == Rule::BadMessage;
+            other.rule == rule.name()
+                && other.attribute.as_deref() == attribute
+                && (!message_matters || other.message == message)
+        };
+        if earlier.iter().any(is_same) {
+            return;
+        }
+        if earlier.len() >= MOST_FINDINGS && rule.level() != Level::Violation && rule != Rule::TooManyFindings
+        {
+            let message = format!("the record has over {MOST_FINDINGS} findings, and not all are listed");
+            return self.add(Rule::TooManyFindings, None, message, "fix those listed to see the rest");
+        }
+        self.findings.push(Finding {
+            trace_id: self.trace_id,
+            span_id: self.span_id,
+            service_name: self.origin.service_name().map(str::to_owned),
+            rule: rule.name().to_owned(),
+            level: rule.level(),
+            attribute: attribute.map(str::to_owned),
+            message,
+            fix: fix.into(),
+        });
+    }
+}
+
+/// A sender's text for use in a message: quoted, escaped and short.
+pub(super) fn quote(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

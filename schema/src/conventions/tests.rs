@@ -1,0 +1,292 @@
+use std::{env, fs, path::PathBuf};
+
+use serde_json::{Value as Json, json};
+
+use super::{registry::Type, *};
+use crate::{
+    otlp::{Batch, trace},
+    rows::Level,
+    test_records::{captures, histogram, log, pairs, span},
+};
+
+fn chat(more: Json) -> Record<Span> {
+    let mut attributes = json!({"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai", "gen_ai.request.model": "m"});
+    attributes.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    span("chat m", attributes)
+}
+
+fn run<T>(check: fn(&Record<T>, &mut Vec<Finding>), record: &Record<T>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    check(record, &mut findings);
+    findings
+}
+
+#[track_caller]
+fn assert_finds<T>(check: fn(&Record<T>, &mut Vec<Finding>), record: &Record<T>, expected: &[&str]) {
+    let findings = run(check, record);
+    let brief = |found: &Finding| format!("{} {}", found.rule, found.attribute.as_deref().unwrap_or("-"));
+    assert_eq!(findings.iter().map(brief).collect::<Vec<_>>(), expected, "{findings:#?}");
+}
+
+#[test]
+fn spans_by_the_book_and_other_spans_have_no_finding() {
+    let parts = json!([
+        {"type": "text", "content": "a\n\"b\""}, {"type": "uri", "modality": "image", "uri": "u"},
+        {"type": "tool_call_response", "result": null}, {"type": "mine", "content": 1, "parts": [1]},
+    ]);
+    let full = chat(json!({
+        "gen_ai.provider.name": "my-own", "gen_ai.request.temperature": 1, "gen_ai.request.seed": -1,
+        "gen_ai.usage.input_tokens": 0, "gen_ai.usage.cache_write.input_tokens": 0,
+        "gen_ai.prompt.variable.city": "Paris", "gen_ai.response.finish_reasons": ["stop"],
+        "gen_ai.input.messages": json!([{"parts": parts, "role": "user"}]).to_string(),
+        "gen_ai.output.messages": [{"role": "assistant", "parts": parts, "finish_reason": "stop"}],
+    }));
+    for record in [
+        full,
+        span("GET", json!({"server.port": "x", "gen_ai.conversation.id": "c"})),
+        span("llm", json!({"openinference.span.kind": "LLM", "llm.token_count.prompt": 3})),
+        span("invoke_agent", json!({"gen_ai.operation.name": "invoke_agent"})),
+        span("step", json!({"gen_ai.operation.name": "agent_step"})),
+        span(
+            "tools/call t",
+            json!({"mcp.method.name": "tools/call", "gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "t"}),
+        ),
+    ] {
+        assert_finds(check_span, &record, &[]);
+    }
+}
+
+#[test]
+fn one_bad_attribute_is_one_finding_with_its_fix() {
+    for (key, value, rule, fix) in [
+        ("gen_ai.usage.input_tokens", json!("25"), "wrong_type", "an integer"),
+        ("gen_ai.usage.input_tokens", json!(25.0), "wrong_type", "an integer"),
+        ("gen_ai.usage.input_tokens", json!(-1), "bad_value", "from 0"),
+        ("gen_ai.usage.input_tokens", json!(i64::MAX), "bad_value", "2^53"),
+        ("gen_ai.request.top_p", json!(1.5), "bad_value", "from 0 to 1"),
+        ("gen_ai.response.finish_reasons", json!("stop"), "wrong_type", "array of strings"),
+        ("gen_ai.provider.name", json!(""), "bad_value", "a value"),
+        ("gen_ai.provider.name", json!("xai"), "deprecated", "x_ai"),
+        ("gen_ai.provider.name", json!("OpenAI"), "misspelled_value", "\"openai\""),
+        ("gen_ai.system", json!("gemini"), "deprecated", "gen_ai.provider.name = \"gcp.gemini\""),
+        ("gen_ai.usage.prompt_tokens", json!(1), "deprecated", "gen_ai.usage.input_tokens"),
+        ("gen_ai.usage.input_token", json!(1), "unknown_attribute", "mean gen_ai.usage.input_tokens?"),
+        ("gen_ai.usage.promptTokens", json!(1), "unknown_attribute", "mean gen_ai.usage.input_tokens?"),
+        ("gen_ai.temperature", json!(1), "unknown_attribute", "mean gen_ai.request.temperature?"),
+        ("genai.request.model", json!("m"), "unknown_attribute", "mean gen_ai.request.model?"),
+        ("gen_ai.usage.total_tokens", json!(1), "unknown_attribute", "your own"),
+        ("gen_ai.input.messages", json!(r#"[{"role":"user","par"#), "bad_message", "LENGTH_LIMIT"),
+        ("gen_ai.input.messages", json!("hello"), "bad_message", "\"role\""),
+        ("gen_ai.input.messages", json!({"role": "user"}), "bad_message", "\"role\""),
+        ("gen_ai.input.messages", json!([{"role": "user", "content": "hi"}]), "bad_message", "add \"parts\""),
+        (
+            "gen_ai.output.messages",
+            json!([{"role": "a", "parts": []}]),
+            "bad_message",
+            "add \"finish_reason\"",
+        ),
+        ("gen_ai.system_instructions", json!([{"type": "text", "text": "x"}]), "bad_message", "\"content\""),
+        ("gen_ai.system_instructions", json!([{"type": "text", "content": 1}]), "bad_message", "a string"),
+        (
+            "gen_ai.system_instructions",
+            json!(r#"[{"type":"text","content":"\ud83e"}]"#),
+            "invalid_text",
+            "UTF-8",
+        ),
+        ("gen_ai.tool.definitions", json!([{"type": "function"}]), "bad_message", "add \"name\""),
+        ("note", json!(["a\u{fffd}"]), "invalid_text", "UTF-8"),
+        ("note", json!({"a": "key [REDACTED:jwt]"}), "secret_redacted", "rotate"),
+    ] {
+        let record = chat(json!({key: value}));
+        assert_finds(check_span, &record, &[&format!("{rule} {key}")]);
+        let found = run(check_span, &record).remove(0);
+        assert!(found.fix.contains(fix), "{found:?}");
+        assert_eq!(found.span_id, Some(record.span_id()));
+    }
+}
+
+#[test]
+fn a_fault_of_many_messages_or_keys_is_reported_once() {
+    let parts = json!([{"type": "uri", "uri": "u"}, {"type": "file", "file_id": "f"}, {"type": "blob", "content": ""}]);
+    let history = Json::from(vec![json!({"role": "user", "parts": parts}); 50]);
+    for value in [history.to_string().into(), history] {
+        let findings = run(check_span, &chat(json!({"gen_ai.input.messages": value})));
+        assert_eq!(findings.len(), 3);
+        assert!(findings.iter().all(|found| found.message.ends_with("has no \"modality\"")));
+    }
+    let indexed = chat(json!({"gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": "hi"}));
+    assert_finds(check_span, &indexed, &["deprecated gen_ai.prompt.0.role"]);
+
+    let mut flooded: Json = (0..200).map(|n| (format!("gen_ai.mine{n}"), json!(1))).collect();
+    flooded["gen_ai.usage.input_tokens"] = json!(-1);
+    let rules: Vec<String> = run(check_span, &chat(flooded)).into_iter().map(|found| found.rule).collect();
+    assert_eq!(rules[64..], ["too_many_findings", "bad_value"]);
+}
+
+#[test]
+fn operations_require_their_attributes_and_name() {
+    let check = |name, attributes, expected| assert_finds(check_span, &span(name, attributes), expected);
+    check("x", json!({"gen_ai.request.model": "m"}), &["missing_required gen_ai.operation.name"]);
+    check("chat", json!({"gen_ai.operation.name": "chat"}), &["missing_required gen_ai.provider.name"]);
+    check(
+        "chat",
+        json!({"gen_ai.operation.name": "chat", "gen_ai.system": "a"}),
+        &["deprecated gen_ai.system"],
+    );
+    check(
+        "tool",
+        json!({"gen_ai.operation.name": "execute_tool"}),
+        &["missing_required gen_ai.tool.name", "bad_span_name -"],
+    );
+    let mut failed = chat(json!({"server.address": "a"}));
+    failed.item.kind = trace::span::SpanKind::Client as i32;
+    failed.item.status = Some(trace::Status { code: 2, message: String::new() });
+    assert_finds(check_span, &failed, &["missing_required error.type", "missing_required server.port"]);
+}
+
+#[test]
+fn any_span_can_have_bad_times() {
+    let t = 1_750_000_000_000_000_000;
+    for (start, end) in [(t, t - 1), (0, t), (t, 0), (t, u64::MAX), (t / 1_000_000, t / 1_000_000)] {
+        let mut record = span("GET", json!({}));
+        (record.item.start_time_unix_nano, record.item.end_time_unix_nano) = (start, end);
+        assert_finds(check_span, &record, &["bad_time -"]);
+    }
+}
+
+#[test]
+fn events_are_checked_as_logs_and_inside_spans() {
+    assert_finds(check_log, &log("gen_ai.choice", json!({})), &["deprecated -"]);
+    assert_finds(check_log, &log("gen_ai.evaluation.results", json!({})), &["unknown_event -"]);
+    assert_finds(check_log, &log("app.started", json!({})), &[]);
+    let score = json!({"gen_ai.evaluation.score.value": "high"});
+    let expected = [
+        "wrong_type gen_ai.evaluation.score.value",
+        "missing_required gen_ai.evaluation.name",
+        "unlinked_evaluation gen_ai.response.id",
+    ];
+    assert_finds(check_log, &log("gen_ai.evaluation.result", score.clone()), &expected);
+    let mut record = chat(json!({}));
+    let name = "gen_ai.evaluation.result".to_owned();
+    record.item.events = vec![trace::span::Event { name, attributes: pairs(score), ..Default::default() }; 2];
+    assert_finds(check_span, &record, &expected[..2]);
+}
+
+#[test]
+fn metrics_need_their_dimensions_and_no_ids() {
+    let dimensions = json!({"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai"});
+    let check = |name, unit, attributes: &Json, expected| {
+        assert_finds(check_point, &histogram(name, unit, attributes.clone()), expected);
+    };
+    check("gen_ai.client.operation.duration", "s", &dimensions, &[]);
+    check("gen_ai.client.operation.duration", "ms", &dimensions, &["bad_metric -"]);
+    check("gen_ai.client.token.usage", "{token}", &dimensions, &["missing_required gen_ai.token.type"]);
+    let ids = json!({"gen_ai.conversation.id": "c", "runId": "r", "host.id": "h"});
+    check("mine", "", &ids, &["high_cardinality gen_ai.conversation.id", "high_cardinality runId"]);
+}
+
+#[test]
+fn the_official_instrumentation_has_no_violation() {
+    let capture = captures().into_iter().find(|capture| capture.name == "openai-otel-v2").unwrap();
+    let mut findings = Vec::new();
+    for batch in &capture.batches {
+        match batch {
+            Batch::Spans(records) => records.iter().for_each(|record| check_span(record, &mut findings)),
+            Batch::Logs(records) => records.iter().for_each(|record| check_log(record, &mut findings)),
+            Batch::Points(records) => records.iter().for_each(|record| check_point(record, &mut findings)),
+        }
+    }
+    assert!(findings.iter().any(|found| found.attribute.as_deref() == Some("gen_ai.system")));
+    findings.retain(|found| found.level == Level::Violation);
+    assert_eq!(findings, []);
+}
+
+#[test]
+fn the_manual_lists_every_rule() {
+    let manual = include_str!("../../../docs/conventions.md");
+    for rule in Rule::ALL {
+        let row = format!("| `{}` | {} | {} |", rule.name(), rule.level(), rule.meaning());
+        assert!(manual.contains(&row), "docs/conventions.md lacks: {row}");
+    }
+}
+
+/// A file of the conventions' own repository, which is not part of this one.
+fn published(path: &str) -> Option<String> {
+    let named = env::var_os("SPANBOOK_SEMCONV_DIR").map(PathBuf::from);
+    let beside = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared/reference/semconv");
+    let Some(folder) = named.or(beside.is_dir().then_some(beside)) else {
+        eprintln!("skipped: set SPANBOOK_SEMCONV_DIR to compare with the published conventions");
+        return None;
+    };
+    Some(fs::read_to_string(folder.join(path)).unwrap())
+}
+
+/// The values of a YAML key at one indentation. The model files are regular enough for this.
+fn values<'a>(yaml: &'a str, indent: usize, key: &str) -> Vec<&'a str> {
+    let prefix = format!("{:indent$}{key}:", "");
+    yaml.lines()
+        .filter_map(|line| Some(line.strip_prefix(&prefix)?.trim().trim_matches(['"', '\''])))
+        .collect()
+}
+
+#[test]
+fn attributes_match_the_published_registry() {
+    let mut compared = 0;
+    for file in ["registry.yaml", "deprecated/registry-deprecated.yaml"] {
+        let Some(yaml) = published(&format!("model/gen-ai/{file}")) else { return };
+        for entry in yaml.split("\n      - id: ").skip(1) {
+            let key = entry.lines().next().unwrap();
+            let ours = registry::definition(key).unwrap_or_else(|| panic!("{key} is missing"));
+            let type_name = match ours.value_type {
+                Type::Text | Type::OneOf(_) => "string",
+                Type::Texts => "string[]",
+                Type::Boolean => "boolean",
+                Type::Integer | Type::Count => "int",
+                Type::Double(..) => "double",
+                Type::Shaped(_) | Type::Any => "any",
+            };
+            let theirs = values(entry, 8, "type")[0];
+            assert_eq!(type_name, if theirs.is_empty() { "string" } else { theirs }, "{key}");
+            assert_eq!(ours.successor.is_some(), file.starts_with("deprecated"), "{key}");
+            if let Some(successor) = values(entry, 10, "renamed_to").first() {
+                assert_eq!(ours.successor, Some(*successor));
+            }
+            for member in values(entry, 14, "value") {
+                let Type::OneOf(known) = ours.value_type else { continue };
+                let is_renamed = registry::RENAMED_VALUES.iter().any(|(_, old, _)| *old == member);
+                assert!(known.contains(&member) || is_renamed, "{key} = {member}");
+            }
+            compared += 1;
+        }
+    }
+    assert!(compared >= 60, "{compared}");
+}
+
+#[test]
+fn metrics_events_and_parts_match_the_published_model() {
+    let Some(metrics) = published("model/gen-ai/metrics.yaml") else { return };
+    let names = values(&metrics, 4, "metric_name");
+    assert!(!names.is_empty());
+    for (name, unit) in names.into_iter().zip(values(&metrics, 4, "unit")) {
+        assert!(registry::METRICS.iter().any(|ours| (ours.0, ours.1) == (name, unit)), "{name}");
+    }
+    let events = published("model/gen-ai/events.yaml").unwrap();
+    assert_eq!(values(&events, 4, "name"), registry::EVENTS.iter().map(|event| event.0).collect::<Vec<_>>());
+
+    let schema: Json =
+        serde_json::from_str(&published("schemas/gen-ai-output-messages.json").unwrap()).unwrap();
+    let required = |definition: &Json| {
+        let names = definition["required"].as_array().unwrap().iter().map(|name| name.as_str().unwrap());
+        names.filter(|name| *name != "type").map(str::to_owned).collect::<Vec<_>>()
+    };
+    let names = |fields: &[messages::Field]| fields.iter().map(|field| field.name()).collect::<Vec<_>>();
+    assert_eq!(
+        names(messages::Shape::OutputMessages.required()),
+        required(&schema["$defs"]["OutputMessage"])
+    );
+    for (part_type, fields) in messages::PARTS {
+        let mut definitions = schema["$defs"].as_object().unwrap().values();
+        let theirs = definitions.find(|part| part["properties"]["type"]["const"] == *part_type).unwrap();
+        assert_eq!(names(fields), required(theirs), "{part_type}");
+    }
+}

@@ -1,0 +1,85 @@
+//! The traces that ingest leaves in text: redaction markers and replacement characters.
+
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use super::{Report, Rule, report::quote};
+use crate::otlp::{AnyValue, KeyValue, Origin, Value};
+
+#[derive(Default)]
+struct Marks {
+    is_redacted: bool,
+    is_invalid: bool,
+}
+
+impl Marks {
+    fn read(&mut self, text: &[u8]) {
+        static FINDERS: LazyLock<[Finder; 2]> =
+            LazyLock::new(|| [Finder::new("[REDACTED:"), Finder::new("\u{fffd}")]);
+        // Most strings hold the first byte of neither.
+        let Some(first) = memchr::memchr2(b'[', 0xef, text) else { return };
+        let [marker, replacement] = &*FINDERS;
+        self.is_redacted |= marker.find(&text[first..]).is_some();
+        self.is_invalid |= replacement.find(&text[first..]).is_some();
+    }
+
+    fn read_pair(&mut self, pair: &KeyValue) {
+        self.read(pair.key.as_bytes());
+        self.read_value(pair.value.as_ref());
+    }
+
+    fn read_value(&mut self, value: Option<&AnyValue>) {
+        match value.and_then(|value| value.value.as_ref()) {
+            Some(Value::StringValue(text)) => self.read(text.as_bytes()),
+            Some(Value::BytesValue(bytes)) if str::from_utf8(bytes).is_ok() => self.read(bytes),
+            Some(Value::ArrayValue(array)) => {
+                array.values.iter().for_each(|value| self.read_value(Some(value)))
+            }
+            Some(Value::KvlistValue(list)) => list.values.iter().for_each(|pair| self.read_pair(pair)),
+            _ => {}
+        }
+    }
+
+    fn report(self, key: Option<&str>, place: impl Fn() -> String, report: &mut Report) {
+        if self.is_redacted {
+            let fix = "keep it out of telemetry at the source, and rotate it if it is a credential";
+            report.add(Rule::SecretRedacted, key, format!("part of {} was redacted", place()), fix);
+        }
+        if self.is_invalid {
+            invalid(key, &place(), report);
+        }
+    }
+}
+
+pub(super) fn invalid(key: Option<&str>, place: &str, report: &mut Report) {
+    let message = format!("{place} held invalid text, which reads as U+FFFD");
+    report.add(Rule::InvalidText, key, message, "send UTF-8, and cut strings only between characters");
+}
+
+pub(super) fn check_field(place: &str, text: &str, report: &mut Report) {
+    let mut marks = Marks::default();
+    marks.read(text.as_bytes());
+    marks.report(None, || place.to_owned(), report);
+}
+
+pub(super) fn check_body(body: Option<&AnyValue>, report: &mut Report) {
+    let mut marks = Marks::default();
+    marks.read_value(body);
+    marks.report(None, || "the body".to_owned(), report);
+}
+
+pub(super) fn check_attributes(attributes: &[KeyValue], report: &mut Report) {
+    for pair in attributes {
+        let mut marks = Marks::default();
+        marks.read_pair(pair);
+        marks.report(Some(&pair.key), || quote(&pair.key), report);
+    }
+}
+
+pub(super) fn check_origin(origin: &Origin, report: &mut Report) {
+    check_attributes(origin.resource_attributes(), report);
+    if let Some(scope) = &origin.scope {
+        check_attributes(&scope.attributes, report);
+    }
+}
