@@ -1,1 +1,23 @@
+//! Forwards what the store committed to upstreams: OTLP over HTTP or gRPC, and JSON Lines files.
+//!
+//! There is no queue here. A [`Forwarder`] follows the store's outbox with one cursor for each upstream
+//! and signal, and hands the records to an [`Exporter`], which only sends. Delivery is at least once.
 
+mod config;
+mod exporter;
+mod file;
+mod follow;
+mod forwarder;
+mod otlp;
+mod records;
+mod route;
+mod secret;
+#[cfg(test)]
+mod tests;
+
+pub use config::{Compression, Content, Protocol, UpstreamConfig, validate};
+pub use exporter::{Accepted, Export, ExportError, Exporter, Fault};
+pub use forwarder::Forwarder;
+pub use records::Records;
+pub use route::Route;
+pub use secret::{Scrubber, Secret};

@@ -1,0 +1,81 @@
+//! What a destination has to do, and how it says what went wrong.
+
+use std::{pin::Pin, time::Duration};
+
+use crate::Records;
+
+pub type Export<'a> = Pin<Box<dyn Future<Output = Result<Accepted, ExportError>> + Send + 'a>>;
+
+/// An exporter only sends. Retries, splitting, progress and the masking of secrets happen around it.
+pub trait Exporter: Send + Sync {
+    /// Makes one attempt, in bounded time. After `Ok` the records are never offered again.
+    fn export(&self, records: Records) -> Export<'_>;
+
+    /// How much protobuf to offer at once, unless the configuration says otherwise.
+    fn batch_bytes(&self) -> usize {
+        2_000_000
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Accepted {
+    /// The size of the records before compression. A small batch shows that there is no backlog.
+    pub bytes: usize,
+    /// How many of them a partial success rejected. OTLP forbids sending those again.
+    pub rejected: u64,
+    pub warning: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// No answer came.
+    Unreachable,
+    /// The upstream is overloaded or failing.
+    Unavailable,
+    /// The key is missing or wrong.
+    Unauthorized,
+    /// Nothing takes this protocol or signal at this address.
+    Misdirected,
+    /// The upstream objects to something in the records.
+    Invalid,
+    TooLarge,
+}
+
+impl Fault {
+    /// Whether other records could fare better. After any other fault the same ones are sent again.
+    pub fn blames_records(self) -> bool {
+        matches!(self, Self::Invalid | Self::TooLarge)
+    }
+}
+
+/// Its message may quote the upstream, so it goes through a [`Scrubber`](crate::Scrubber) to be shown.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ExportError {
+    pub fault: Fault,
+    pub message: String,
+    pub hint: Option<&'static str>,
+    /// How long the upstream asked to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+impl ExportError {
+    pub fn new(fault: Fault, message: impl Into<String>) -> Self {
+        Self { fault, message: message.into(), hint: None, retry_after: None }
+    }
+
+    #[must_use]
+    pub fn with_hint(mut self, hint: &'static str) -> Self {
+        self.hint = Some(hint);
+        self
+    }
+}
+
+/// Runs `work` off the async threads. A panic there is one failed attempt, not the end of a lane.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ExportError> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| ExportError::new(Fault::Unavailable, format!("cannot prepare a batch: {error}")))
+}

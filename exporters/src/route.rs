@@ -1,0 +1,115 @@
+//! Notices when what this collector forwards comes back to it.
+//!
+//! Each request names its sender's store and the stores that the sender lately heard from, so after one
+//! round a collector finds its own id. The loop ends in the store: a record that returns is a duplicate,
+//! which is not stored and so not forwarded again.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use http::HeaderValue;
+
+const MEMORY: Duration = Duration::from_secs(300);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_SENDERS: usize = 32;
+const MAX_ID_BYTES: usize = 64;
+
+#[derive(Debug, Clone)]
+pub struct Route {
+    store_id: Arc<str>,
+    heard: Arc<Mutex<Heard>>,
+}
+
+#[derive(Debug, Default)]
+struct Heard {
+    senders: BTreeMap<String, Instant>,
+    own_id: Option<Instant>,
+    warned: Option<Instant>,
+}
+
+impl Route {
+    pub const HEADER: &'static str = "spanbook-via";
+
+    pub fn new(store_id: impl AsRef<str>) -> Self {
+        Self { store_id: store_id.as_ref().into(), heard: Arc::default() }
+    }
+
+    /// Takes note of a request's [`Route::HEADER`].
+    pub fn observe(&self, header_value: impl AsRef<[u8]>) {
+        self.observe_at(&String::from_utf8_lossy(header_value.as_ref()), Instant::now());
+    }
+
+    /// Whether this collector's own records came back in the last five minutes.
+    pub fn loop_detected(&self) -> bool {
+        self.heard().own_id.is_some_and(|at| at.elapsed() < MEMORY)
+    }
+
+    pub(crate) fn header_value(&self) -> Option<HeaderValue> {
+        HeaderValue::try_from(self.ids_at(Instant::now())).ok()
+    }
+
+    fn observe_at(&self, ids: &str, now: Instant) {
+        let mut heard = self.heard();
+        heard.senders.retain(|_, at| now.duration_since(*at) < MEMORY);
+        for id in ids.split(',').map(str::trim).filter(|id| is_id(id)) {
+            if id == &*self.store_id {
+                heard.own_id = Some(now);
+            } else if heard.senders.len() < MAX_SENDERS || heard.senders.contains_key(id) {
+                heard.senders.insert(id.to_owned(), now);
+            }
+        }
+        let warned_lately = heard.warned.is_some_and(|at| now.duration_since(at) < WARNING_INTERVAL);
+        if heard.own_id == Some(now) && !warned_lately {
+            heard.warned = Some(now);
+            tracing::warn!(
+                "forwarding loop: an upstream sends this collector's records back to it. They are not \
+                 stored or forwarded twice; remove one upstream of the loop"
+            );
+        }
+    }
+
+    fn ids_at(&self, now: Instant) -> String {
+        let heard = self.heard();
+        let recent = heard.senders.iter().filter(|(_, at)| now.duration_since(**at) < MEMORY);
+        let ids: Vec<&str> = [&*self.store_id].into_iter().chain(recent.map(|(id, _)| id.as_str())).collect();
+        ids.join(",")
+    }
+
+    fn heard(&self) -> MutexGuard<'_, Heard> {
+        self.heard.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn is_id(text: &str) -> bool {
+    (1..=MAX_ID_BYTES).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ring_is_noticed_after_one_round_and_a_chain_never() {
+        let ring: Vec<Route> = (0..8).map(|number| Route::new(format!("store{number}"))).collect();
+        for pair in ring.windows(2) {
+            pair[1].observe(pair[0].header_value().unwrap());
+        }
+        assert!(!ring.iter().any(Route::loop_detected));
+        ring[0].observe(ring[7].header_value().unwrap());
+        assert!(ring[0].loop_detected());
+    }
+
+    #[test]
+    fn senders_are_checked_bounded_and_forgotten() {
+        let (route, now) = (Route::new("me"), Instant::now());
+        route.observe_at(" a , <b>,,\u{fffd}", now);
+        assert_eq!(route.ids_at(now), "me,a");
+        (0..100).for_each(|number| route.observe_at(&format!("s{number}"), now));
+        assert_eq!(route.ids_at(now).split(',').count(), 1 + MAX_SENDERS);
+        assert_eq!(route.ids_at(now + MEMORY), "me");
+    }
+}

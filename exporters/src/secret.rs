@@ -1,0 +1,170 @@
+//! Keeps keys out of logs, errors and status. Backends take them in headers, in the URL's user, path
+//! and query, and some repeat them in their replies.
+
+use std::fmt;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+use url::Url;
+
+use crate::{ExportError, UpstreamConfig};
+
+const MASK: &str = "***";
+const MAX_MESSAGE_CHARS: usize = 400;
+/// A secret this long is masked wherever it occurs, a shorter one only as a word of its own.
+const DISTINCTIVE_BYTES: usize = 8;
+/// Path segments that are shown. Any other could be a key.
+const COMMON_SEGMENTS: [&str; 11] =
+    ["", "v1", "v2", "api", "otlp", "otel", "public", "ingest", "traces", "logs", "metrics"];
+
+/// Text from the configuration that may hold a key. It prints masked.
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MASK)
+    }
+}
+
+/// The URL without its user, its query and the uncommon parts of its path.
+pub(crate) fn masked_url(url: &Url) -> String {
+    let shown = |segment| if COMMON_SEGMENTS.contains(&segment) { segment } else { MASK };
+    let path: Vec<&str> = url.path().split('/').map(shown).collect();
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    let query = if url.query().is_some() { "?***" } else { "" };
+    format!("{}://{}{port}{}{query}", url.scheme(), url.host_str().unwrap_or_default(), path.join("/"))
+}
+
+pub(crate) fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// The URL's user and password, as Basic authentication carries them.
+pub(crate) fn basic_credentials(url: &Url) -> Option<String> {
+    let (user, password) = (url.username(), url.password().unwrap_or_default());
+    (!user.is_empty() || !password.is_empty())
+        .then(|| BASE64_STANDARD.encode(format!("{}:{}", decoded(user), decoded(password))))
+}
+
+pub(crate) fn uncommon_segments(url: &Url) -> impl Iterator<Item = &str> {
+    url.path().split('/').filter(|segment| !COMMON_SEGMENTS.contains(segment))
+}
+
+/// Makes text that may quote an upstream fit to show: without its secrets, on one line, and short.
+#[derive(Clone, Default)]
+pub struct Scrubber {
+    secrets: Vec<String>,
+}
+
+impl Scrubber {
+    pub fn new(config: &UpstreamConfig) -> Self {
+        let mut scrubber = Self::default();
+        for value in config.headers.values() {
+            scrubber.add_header(value.expose().trim());
+        }
+        config.urls_with_secrets().iter().for_each(|url| scrubber.add_url(url));
+        // The longest go first, or masking a part would hide the whole from the search.
+        scrubber.secrets.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+        scrubber.secrets.dedup();
+        scrubber
+    }
+
+    pub fn scrub(&self, text: &str) -> String {
+        let masked = self.secrets.iter().fold(text.to_owned(), |text, secret| mask(&text, secret));
+        let words = masked.split(|c: char| c.is_whitespace() || c.is_control());
+        let mut line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+        if let Some((end, _)) = line.char_indices().nth(MAX_MESSAGE_CHARS) {
+            line.replace_range(end.., "…");
+        }
+        line
+    }
+
+    /// The failure, then the way out.
+    pub(crate) fn describe(&self, error: &ExportError) -> String {
+        let message = self.scrub(&error.message);
+        error.hint.map(|hint| format!("{message} ({hint})")).unwrap_or(message)
+    }
+
+    fn add_header(&mut self, value: &str) {
+        self.add(value);
+        let Some((scheme, key)) = value.split_once(' ') else { return };
+        self.add(key.trim());
+        if scheme.eq_ignore_ascii_case("basic")
+            && let Ok(credentials) = BASE64_STANDARD.decode(key.trim())
+        {
+            String::from_utf8_lossy(&credentials).splitn(2, ':').for_each(|part| self.add(part));
+        }
+    }
+
+    fn add_url(&mut self, url: &Url) {
+        let pairs = url.query().unwrap_or_default().split('&');
+        let values = pairs.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
+        let user = [url.username(), url.password().unwrap_or_default()];
+        for part in uncommon_segments(url).chain(values).chain(user) {
+            self.add(part);
+            self.add(&decoded(part));
+        }
+        self.add(&basic_credentials(url).unwrap_or_default());
+    }
+
+    /// A reply may escape a key's punctuation, so its long runs of letters and digits count too.
+    fn add(&mut self, secret: &str) {
+        let runs = secret.split(|c: char| !c.is_alphanumeric()).filter(|run| run.len() >= DISTINCTIVE_BYTES);
+        self.secrets.extend(runs.chain([secret]).filter(|part| !part.is_empty()).map(str::to_owned));
+    }
+}
+
+fn mask(text: &str, secret: &str) -> String {
+    let mut masked = String::with_capacity(text.len());
+    let mut copied = 0;
+    for (start, _) in text.to_ascii_lowercase().match_indices(&secret.to_ascii_lowercase()) {
+        let end = start + secret.len();
+        let is_inside_word =
+            text[..start].ends_with(char::is_alphanumeric) || text[end..].starts_with(char::is_alphanumeric);
+        if secret.len() >= DISTINCTIVE_BYTES || !is_inside_word {
+            masked.extend([&text[copied..start], MASK]);
+            copied = end;
+        }
+    }
+    masked + &text[copied..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_spelling_of_a_key_survives() {
+        let url = "https://ann:p%40ss@otlp.example.com/adapt_hunter2hunter2/api/otlp/traces?key=q1w2";
+        let mut config = UpstreamConfig::from_url(url).unwrap();
+        config.headers.insert("authorization".into(), "Bearer abcdefgh/ijklmnop".into());
+        config.headers.insert("x-version".into(), "4".into());
+        let scrubber = Scrubber::new(&config);
+        for (reply, shown) in [
+            ("HTTP 404: no /adapt_hunter2hunter2/api?key=q1w2", "HTTP 404: no /***/api?key=***"),
+            (r#"{"bad":"abcdefgh\/ijklmnop"}"#, r#"{"bad":"***\/***"}"#),
+            ("unknown token ABCDEFGH/IJKLMNOP", "unknown token ***"),
+            ("ann:p@ss is Basic YW5uOnBAc3M=", "***:*** is Basic ***"),
+            ("cannot\r\n\x1b[31mgo", "cannot [31mgo"),
+        ] {
+            assert_eq!(scrubber.scrub(reply), shown);
+        }
+        assert_eq!(masked_url(&url.parse().unwrap()), "https://otlp.example.com/***/api/otlp/traces?***");
+        assert!(!format!("{config:?}").contains("hunter2") && !format!("{config:?}").contains("abcdefgh"));
+    }
+}
