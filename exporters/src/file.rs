@@ -98,7 +98,7 @@ impl Files {
     }
 }
 
-pub(crate) fn folder(path: &Path) -> &Path {
+fn folder(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -107,7 +107,11 @@ fn open(path: &Path) -> io::Result<File> {
     // Prompts are in it.
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.read(true).append(true).create(true).open(path)
+    let file = options.read(true).append(true).create(true).open(path)?;
+    // Another process, such as `doctor`, must not take a line that is being written for a torn one.
+    // Some file systems have no locks, which is no reason to stop.
+    let _ = file.lock();
+    Ok(file)
 }
 
 /// Makes the file end in a whole line, and returns its length. A request that a crash cut short was

@@ -9,6 +9,7 @@ mod file;
 mod follow;
 mod forwarder;
 mod otlp;
+pub mod probe;
 mod records;
 mod route;
 mod secret;

@@ -68,8 +68,8 @@ impl OtlpExporter {
     ) -> Result<Accepted, ExportError> {
         let no_target = || ExportError::new(Fault::Misdirected, format!("no endpoint is set for {signal}"));
         let target = self.targets.get(&signal).ok_or_else(no_target)?;
-        let refuses_gzip = matches!(&target.transport, Transport::Grpc(client) if client.refuses_gzip());
-        let (encoding, is_gzip) = (self.encoding, self.compression == Compression::Gzip && !refuses_gzip);
+        let (encoding, is_gzip) =
+            (self.encoding, self.compression == Compression::Gzip && !target.refuses_gzip());
         let (bytes, body) = blocking(move || {
             let request = encode(encoding);
             (request.len(), Body { bytes: if is_gzip { gzip(&request) } else { request }.into(), is_gzip })
@@ -101,7 +101,16 @@ impl OtlpExporter {
 
 impl Exporter for OtlpExporter {
     fn export(&self, records: Records) -> Export<'_> {
-        Box::pin(self.send(records.signal(), move |encoding| records.encode(encoding)))
+        Box::pin(async move {
+            let signal = records.signal();
+            let refuses_gzip = || self.targets.get(&signal).is_some_and(Target::refuses_gzip);
+            let send = |records: Records| self.send(signal, move |encoding| records.encode(encoding));
+            let was_known = refuses_gzip();
+            match send(records.clone()).await {
+                Err(_) if refuses_gzip() && !was_known => send(records).await,
+                outcome => outcome,
+            }
+        })
     }
 }
 
@@ -117,6 +126,10 @@ impl Target {
             _ => Transport::Http(http::Client::new(config, url, proxy)?),
         };
         Ok(Self { transport, headers, shown })
+    }
+
+    fn refuses_gzip(&self) -> bool {
+        matches!(&self.transport, Transport::Grpc(client) if client.refuses_gzip())
     }
 }
 

@@ -1,0 +1,302 @@
+//! Finds out whether an upstream really takes data. A 200 alone does not show that: catch-all
+//! gateways and captive proxies give one to anything. So what must be refused is sent as well.
+
+mod other_protocol;
+mod wrong_key;
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use serde::Serialize;
+use spanbook_schema::{
+    TraceId,
+    otlp::{AnyValue, Batch, KeyValue, Origin, Record, Resource, Signal, Span, Value, trace::span::SpanKind},
+    outbox::Stored,
+};
+
+use crate::{
+    Accepted, ExportError, Exporter, Fault, Protocol, Records, Scrubber, UpstreamConfig, file::FileExporter,
+    otlp::OtlpExporter,
+};
+
+/// The `service.name` of test traces.
+pub const TEST_SERVICE: &str = "spanbook-doctor";
+/// Shorter than for forwarding, since a person waits and the requests are tiny.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Neither protobuf nor JSON.
+const GARBAGE: &[u8] = b"\xff\xff\xff\xff spanbook doctor: this is not OTLP and should be refused";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Passed,
+    Skipped,
+    Warning,
+    Failed,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub outcome: Outcome,
+    pub detail: String,
+    /// What to do about it.
+    pub fix: Option<String>,
+}
+
+impl Check {
+    pub fn new(name: &'static str, outcome: Outcome, detail: impl Into<String>) -> Self {
+        Self { name, outcome, detail: detail.into(), fix: None }
+    }
+
+    #[must_use]
+    pub fn with_fix(mut self, fix: impl Into<String>) -> Self {
+        self.fix = Some(fix.into());
+        self
+    }
+}
+
+/// What was found about one upstream. It holds no secret.
+#[derive(Debug, Clone, Serialize)]
+pub struct Diagnosis {
+    pub name: String,
+    pub protocol: &'static str,
+    pub endpoint: String,
+    /// The test trace, if one was sent.
+    pub trace_id: Option<TraceId>,
+    pub checks: Vec<Check>,
+}
+
+/// Sends only to the configured hosts and ports, and nothing that is stored.
+pub async fn diagnose(config: &UpstreamConfig) -> Diagnosis {
+    let config = UpstreamConfig { timeout: config.timeout.or(Some(DEFAULT_TIMEOUT)), ..config.clone() };
+    let signal = config.signals().first().copied().unwrap_or(Signal::Traces);
+    let probe = Probe { scrubber: Scrubber::new(&config), config, signal };
+    let (trace_id, checks) = match probe.config.protocol() {
+        Protocol::ClickHouse => {
+            (None, vec![Check::new("test_trace", Outcome::Skipped, "only OTLP and files are probed")])
+        }
+        _ => {
+            let trace_id = random_trace_id();
+            ((signal == Signal::Traces).then_some(trace_id), probe.run(trace_id).await)
+        }
+    };
+    let Probe { config, .. } = probe;
+    let (name, protocol, endpoint) = (config.name(), config.protocol().name(), config.shown_endpoint());
+    Diagnosis { name, protocol, endpoint, trace_id, checks }
+}
+
+type Answer = Result<Accepted, ExportError>;
+
+struct Probe {
+    config: UpstreamConfig,
+    scrubber: Scrubber,
+    /// Traces, unless the upstream gets none.
+    signal: Signal,
+}
+
+impl Probe {
+    async fn run(&self, trace_id: TraceId) -> Vec<Check> {
+        let answer = send(&self.config, test_records(self.signal, trace_id)).await;
+        let mut checks = Vec::from_iter(self.path(answer.is_ok()));
+        checks.push(self.test_trace(&answer, trace_id));
+        if self.config.protocol() == Protocol::File {
+            return checks;
+        }
+        match &answer {
+            Ok(_) => {
+                checks.extend([self.garbage().await, self.wrong_key().await]);
+                checks.extend(self.other_signals().await);
+            }
+            Err(error) => checks.extend(other_protocol::check(&self.config, self.signal, error).await),
+        }
+        checks.push(self.proxy(&answer).await);
+        checks
+    }
+
+    fn path(&self, was_taken: bool) -> Option<Check> {
+        let outcome = if was_taken { Outcome::Warning } else { Outcome::Failed };
+        if let Some(signal) = self.config.doubled_path() {
+            let detail =
+                format!("the path is doubled: `endpoint` ends in /{signal}, and /v1/{signal} is added");
+            let fix = format!("rename `endpoint` to `{signal}_endpoint`, or take /v1/{signal} off its end");
+            return Some(Check::new("path", outcome, detail).with_fix(fix));
+        }
+        let url = self.config.url(self.signal).ok().filter(|_| self.config.protocol().is_otlp_http())?;
+        let usual = format!("/v1/{}", self.signal);
+        if url.path().contains(&usual.repeat(2)) || url.path().contains(&format!("/v1{usual}")) {
+            let check =
+                Check::new("path", outcome, format!("the path is doubled: it repeats part of {usual}"));
+            return Some(check.with_fix(format!("correct the URL so that requests go to {usual} once")));
+        }
+        let check = Check::new("path", outcome, format!("{}_endpoint has no path", self.signal));
+        (url.path() == "/" && !was_taken).then(|| check.with_fix(format!("it is used as given: add {usual}")))
+    }
+
+    fn test_trace(&self, answer: &Answer, trace_id: TraceId) -> Check {
+        let (name, what) = match self.signal {
+            Signal::Traces => ("test_trace", format!("trace {trace_id}")),
+            signal => (signal.name(), format!("an empty request of {signal}")),
+        };
+        match answer {
+            Ok(Accepted { rejected: 0, warning: None, .. }) => {
+                Check::new(name, Outcome::Passed, format!("{what} was accepted"))
+            }
+            Ok(Accepted { rejected, warning, .. }) => {
+                let words = self.scrubber.scrub(warning.as_deref().unwrap_or("no reason was given"));
+                if *rejected == 0 {
+                    return Check::new(name, Outcome::Warning, format!("{what} was accepted, but: {words}"));
+                }
+                Check::new(name, Outcome::Failed, format!("{what} got a success that rejects it: {words}"))
+                    .with_fix("see to the reason that the upstream gives; it drops such spans for good")
+            }
+            Err(error) => {
+                let detail = format!("{what} did not get through: {}", self.scrubber.scrub(&error.message));
+                Check::new(name, Outcome::Failed, detail).with_fix(fix(error))
+            }
+        }
+    }
+
+    async fn garbage(&self) -> Check {
+        let answer = async { otlp(&self.config)?.send(self.signal, |_| GARBAGE.to_vec()).await }.await;
+        self.must_be_refused(
+            "garbage",
+            "a body that is not OTLP",
+            answer,
+            "check the endpoint's host and path",
+        )
+    }
+
+    async fn wrong_key(&self) -> Check {
+        let Some(config) = wrong_key::substitute(&self.config) else {
+            return Check::new("wrong_key", Outcome::Skipped, "no key is configured");
+        };
+        let answer = send(&config, test_records(self.signal, random_trace_id())).await;
+        self.must_be_refused("wrong_key", "a wrong key", answer, "check the key, and the header it goes in")
+    }
+
+    fn must_be_refused(&self, name: &'static str, what: &str, answer: Answer, fix: &str) -> Check {
+        match answer {
+            Ok(accepted) if accepted.rejected > 0 => {
+                Check::new(name, Outcome::Passed, format!("{what} was rejected in a partial success"))
+            }
+            Ok(_) => {
+                Check::new(name, Outcome::Failed, format!("{what} was accepted, so a success proves nothing"))
+                    .with_fix(format!("look for the test trace in the backend; if it is not there, {fix}"))
+            }
+            Err(error) if error.fault == Fault::Unreachable || error.retry_after.is_some() => {
+                let words = self.scrubber.scrub(&error.message);
+                Check::new(name, Outcome::Warning, format!("{what} got no clear answer: {words}"))
+            }
+            Err(error) => {
+                let words = self.scrubber.scrub(&error.message);
+                Check::new(name, Outcome::Passed, format!("{what} was refused: {words}"))
+            }
+        }
+    }
+
+    /// Many backends take only traces, and the other signals would then wait for ever.
+    async fn other_signals(&self) -> Vec<Check> {
+        let mut checks = Vec::new();
+        for signal in self.config.signals().into_iter().filter(|signal| *signal != self.signal) {
+            checks.push(match send(&self.config, Records::new(signal, Vec::new())).await {
+                Ok(_) => Check::new(signal.name(), Outcome::Passed, "an empty request was accepted"),
+                Err(error) if error.fault == Fault::Invalid => {
+                    Check::new(signal.name(), Outcome::Skipped, "the endpoint takes no empty request")
+                }
+                Err(error) => {
+                    Check::new(signal.name(), Outcome::Warning, self.scrubber.scrub(&error.message))
+                        .with_fix(format!("if this backend takes no {signal}, leave them out of `signals`"))
+                }
+            });
+        }
+        checks
+    }
+
+    async fn proxy(&self, proxied: &Answer) -> Check {
+        let Some(proxy) = self.config.url(self.signal).ok().and_then(|url| self.config.proxy_for(&url))
+        else {
+            return Check::new("proxy", Outcome::Skipped, "no proxy applies");
+        };
+        let without = UpstreamConfig { proxy: Some("none".into()), ..self.config.clone() };
+        let direct_id = random_trace_id();
+        let direct = send(&without, test_records(self.signal, direct_id)).await;
+        let check =
+            |outcome, detail: &str| Check::new("proxy", outcome, format!("{}: {detail}", proxy.origin()));
+        let words = |error: &ExportError| self.scrubber.scrub(&error.message);
+        let bypass = r#"set proxy = "none" for this upstream, or add its host to NO_PROXY"#;
+        match (proxied, &direct) {
+            (Ok(_), Ok(_)) if self.signal == Signal::Traces => check(
+                Outcome::Passed,
+                &format!("accepted with and without it; trace {direct_id} went without it"),
+            ),
+            (Ok(_), Ok(_)) => check(Outcome::Passed, "accepted with and without it"),
+            (Ok(_), Err(error)) if error.fault == Fault::Unreachable => {
+                check(Outcome::Passed, "the upstream can be reached only through it")
+            }
+            (Ok(_), Err(error)) => {
+                let detail =
+                    format!("it may be answering for the upstream, which itself says {}", words(error));
+                check(Outcome::Failed, &detail).with_fix(bypass)
+            }
+            (Err(_), Ok(_)) => {
+                check(Outcome::Failed, "requests fail through it, and work without it").with_fix(bypass)
+            }
+            (Err(_), Err(error)) => {
+                check(Outcome::Warning, &format!("fails without it too: {}", words(error)))
+            }
+        }
+    }
+}
+
+fn fix(error: &ExportError) -> &'static str {
+    error.hint.unwrap_or(match error.fault {
+        Fault::Unreachable => "check the host and port, and that the upstream runs",
+        Fault::Invalid | Fault::TooLarge => r#"try another `protocol`, or compression = "none""#,
+        _ => "the upstream itself is failing; records wait in the store until it recovers",
+    })
+}
+
+fn misconfigured(problem: String) -> ExportError {
+    ExportError::new(Fault::Misdirected, problem).with_hint("correct this upstream's settings")
+}
+
+fn otlp(config: &UpstreamConfig) -> Result<OtlpExporter, ExportError> {
+    OtlpExporter::new(config, None).map_err(misconfigured)
+}
+
+async fn send(config: &UpstreamConfig, records: Records) -> Answer {
+    match config.protocol() {
+        Protocol::File => FileExporter::new(config).map_err(misconfigured)?.export(records).await,
+        _ => otlp(config)?.export(records).await,
+    }
+}
+
+fn random_trace_id() -> TraceId {
+    TraceId::from_bytes(&fastrand::u128(1..).to_be_bytes()).expect("16 bytes, not all zero")
+}
+
+/// A trace of one span, or for another signal no records.
+fn test_records(signal: Signal, trace_id: TraceId) -> Records {
+    if signal != Signal::Traces {
+        return Records::new(signal, Vec::new());
+    }
+    let value = Some(AnyValue { value: Some(Value::StringValue(TEST_SERVICE.into())) });
+    let attributes = vec![KeyValue { key: "service.name".into(), value, ..KeyValue::default() }];
+    let origin =
+        Origin { resource: Some(Resource { attributes, ..Resource::default() }), ..Origin::default() };
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+    let span = Span {
+        trace_id: trace_id.as_bytes().to_vec(),
+        span_id: fastrand::u64(1..).to_be_bytes().to_vec(),
+        name: "spanbook doctor".into(),
+        kind: SpanKind::Internal.into(),
+        start_time_unix_nano: now.saturating_sub(1_000_000),
+        end_time_unix_nano: now,
+        ..Span::default()
+    };
+    let batch = Batch::Spans(vec![Record { origin: Arc::new(origin), item: span }]);
+    Records::new(signal, vec![Stored { seqs: vec![1], batch: Arc::new(batch) }])
+}

@@ -1,0 +1,82 @@
+//! Asks a port that did not understand what else it speaks. These requests are empty and carry no key,
+//! since some go without TLS.
+
+use spanbook_schema::otlp::Signal;
+
+use super::{Check, Outcome, send};
+use crate::{ExportError, Fault, Protocol, Records, UpstreamConfig, config::host_and_port};
+
+pub(super) async fn check(config: &UpstreamConfig, signal: Signal, error: &ExportError) -> Option<Check> {
+    let url = config.url(signal).ok()?;
+    let (is_grpc, has_tls) = (config.protocol() == Protocol::Grpc, url.scheme() == "https");
+    // A port may speak both protocols, so a plain refusal in the configured one is another fault.
+    let was_understood = error.message.starts_with(if is_grpc { "gRPC " } else { "HTTP 404" });
+    if was_understood || !matches!(error.fault, Fault::Unreachable | Fault::Misdirected | Fault::Invalid) {
+        return None;
+    }
+    let address = host_and_port(&url);
+    let speaks = |(is_grpc, has_tls)| speaks(config, signal, &address, is_grpc, has_tls);
+    let others = [(!is_grpc, has_tls), (is_grpc, !has_tls), (!is_grpc, !has_tls)];
+    let (first, second, third) = tokio::join!(speaks(others[0]), speaks(others[1]), speaks(others[2]));
+    let found =
+        others.into_iter().zip([first, second, third]).find_map(|(other, speaks)| speaks.then_some(other));
+    if let Some((found_grpc, found_tls)) = found {
+        let detail =
+            format!("{address} speaks {}, not {}", name(found_grpc, found_tls), name(is_grpc, has_tls));
+        let (protocol, scheme) = settings(found_grpc, found_tls);
+        let fix = format!(
+            r#"use {scheme}://{address} with protocol = "{}", or the upstream's port for {}"#,
+            protocol.name(),
+            name(is_grpc, has_tls)
+        );
+        return Some(Check::new("protocol", Outcome::Failed, detail).with_fix(fix));
+    }
+    let (usual_port, other_port) = if is_grpc { (4317, 4318) } else { (4318, 4317) };
+    (url.port() == Some(other_port)).then(|| {
+        Check::new(
+            "protocol",
+            Outcome::Warning,
+            format!("port {other_port} is usually for {}", name(!is_grpc, false)),
+        )
+        .with_fix(format!("try port {usual_port}, or the other `protocol`"))
+    })
+}
+
+async fn speaks(
+    config: &UpstreamConfig,
+    signal: Signal,
+    address: &str,
+    is_grpc: bool,
+    has_tls: bool,
+) -> bool {
+    let (protocol, scheme) = settings(is_grpc, has_tls);
+    // Whichever the scheme, the way there stays the one that forwarding takes.
+    let has_proxy = config.url(signal).is_ok_and(|url| config.proxy_for(&url).is_some());
+    let config = UpstreamConfig {
+        protocol: Some(protocol),
+        endpoint: Some(format!("{scheme}://{address}").as_str().into()),
+        signals: Some(vec![signal]),
+        timeout: config.timeout,
+        proxy: if has_proxy { config.proxy.clone() } else { Some("none".into()) },
+        tls_ca: config.tls_ca.clone(),
+        ..UpstreamConfig::default()
+    };
+    match send(&config, Records::new(signal, Vec::new())).await {
+        Ok(_) => true,
+        Err(error) if is_grpc => error.message.starts_with("gRPC "),
+        Err(error) => error.fault == Fault::Unauthorized,
+    }
+}
+
+fn settings(is_grpc: bool, has_tls: bool) -> (Protocol, &'static str) {
+    match (is_grpc, has_tls) {
+        (true, true) => (Protocol::Grpc, "grpcs"),
+        (true, false) => (Protocol::Grpc, "grpc"),
+        (false, true) => (Protocol::HttpProtobuf, "https"),
+        (false, false) => (Protocol::HttpProtobuf, "http"),
+    }
+}
+
+fn name(is_grpc: bool, has_tls: bool) -> String {
+    format!("{}{}", if is_grpc { "gRPC" } else { "OTLP/HTTP" }, if has_tls { " with TLS" } else { "" })
+}
