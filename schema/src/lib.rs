@@ -4,6 +4,7 @@
 //! [`outbox`] are how the other crates reach each other.
 
 pub mod analysis;
+pub mod content;
 pub mod conventions;
 mod error;
 mod ids;

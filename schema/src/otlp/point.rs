@@ -81,6 +81,22 @@ impl Point {
         with_data!(self.data(), data => &data.data_points[0].attributes)
     }
 
+    pub(crate) fn attributes_and_exemplars_mut(&mut self) -> (&mut Vec<KeyValue>, &mut [Exemplar]) {
+        macro_rules! both {
+            ($data:ident) => {{
+                let point = &mut $data.data_points[0];
+                (&mut point.attributes, &mut point.exemplars)
+            }};
+        }
+        match self.0.data.as_mut().expect("a point is only made from a metric with data") {
+            Data::Gauge(data) => both!(data),
+            Data::Sum(data) => both!(data),
+            Data::Histogram(data) => both!(data),
+            Data::ExponentialHistogram(data) => both!(data),
+            Data::Summary(data) => (&mut data.data_points[0].attributes, &mut []),
+        }
+    }
+
     pub fn exemplars(&self) -> &[Exemplar] {
         match self.data() {
             Data::Gauge(data) => &data.data_points[0].exemplars,
