@@ -11,6 +11,7 @@ mod ids;
 pub mod otlp;
 pub mod outbox;
 pub mod query;
+pub mod redact;
 pub mod rows;
 #[cfg(test)]
 mod test_records;
