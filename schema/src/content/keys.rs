@@ -20,8 +20,8 @@ pub(super) enum Class {
 #[rustfmt::skip]
 const CONTAINERS: &[&str] = &[
     "answer", "args", "argument", "arguments", "body", "choices", "content", "contents", "definitions", "documents",
-    "history", "inputs", "instructions", "kwargs", "messages", "outputs", "parts", "payload", "prompts", "question",
-    "records", "result", "results", "text", "variable", "variables", "vector",
+    "history", "inputs", "instructions", "kwargs", "messages", "outputs", "parameters", "params", "parts",
+    "payload", "prompts", "question", "records", "result", "results", "text", "variable", "variables", "vector",
 ];
 
 /// The same, except that a few labels directly beneath describe the content: `input.mime_type`.
@@ -38,7 +38,7 @@ const MEASURES: &[&str] = &[
 
 #[rustfmt::skip]
 const LABELS: &[&str] = &[
-    "arch", "class", "code", "decision", "effort", "env", "environment", "fingerprint", "format", "id", "ids", "kind",
+    "arch", "class", "decision", "effort", "env", "environment", "fingerprint", "format", "id", "ids", "kind",
     "language", "level", "method", "mimetype", "modality", "mode", "model", "namespace", "operation", "outcome",
     "phase", "provider", "region", "role", "route", "scheme", "sha256", "status", "subtype", "success", "tier",
     "timestamp", "tool", "transport", "type", "uuid", "version",
@@ -83,7 +83,8 @@ pub(super) fn classify(key: &str) -> Class {
         }
     }
     let is_finish_reason = is_among(last, &["reason", "reasons"]) && is_among(previous, &["finish", "stop"]);
-    if is_among(last, LABELS) || is_finish_reason {
+    let is_error_code = is_among(last, &["code"]) && is_among(previous, &["error", "status"]);
+    if is_among(last, LABELS) || is_finish_reason || is_error_code {
         Class::Label
     } else if is_usage {
         Class::Usage
@@ -131,8 +132,6 @@ fn exception(key: &str) -> Option<Class> {
         | "gen_ai.evaluation.score.label" => Class::Name,
         "gen_ai.evaluation.score.value" => Class::Measure,
         "url.full" | "http.url" => Class::Url,
-        // Source code, not a status code.
-        "code" => Class::Content,
         _ if is_requested_tool() => Class::Label,
         _ => return None,
     })

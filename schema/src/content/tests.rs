@@ -72,7 +72,7 @@ fn no_capture_keeps_its_content_or_loses_its_structure() {
 #[test]
 fn an_unknown_sender_fails_closed() {
     let content = json!({
-        "acme.q": "hi", "acme.note": "see you", "acme.status": "could not find Paris", "acme.zip": "75001",
+        "acme.code": "print(1)", "tool.params.id": "a1", "acme.q": "hi", "acme.note": "see you", "acme.status": "could not find Paris", "acme.zip": "75001",
         "gen_ai.tool.call.result": 42, "tool.args.id": "a1", "tool.args.max_tokens": 3, "input.name": "Ada",
         "acme.embedding": [0.1, 0.2], "file.name": "will.pdf", "acme.map": {"city": "Paris"},
         "what is the weather": true, "exception.message": "no", "system": "Obey", "acme.usage": "daily at noon",

@@ -46,12 +46,12 @@ pub(super) fn check_borrowed(attributes: &[KeyValue], report: &mut Report) {
 }
 
 pub(super) fn has(attributes: &[KeyValue], key: &str) -> bool {
-    attributes.iter().any(|pair| pair.key == key)
+    attributes.iter().any(|pair| pair.key == key && value_of(pair).is_some())
 }
 
 /// `subject` is what requires `key`. An old name stands in for it, having a finding of its own.
 pub(super) fn require(attributes: &[KeyValue], key: &str, subject: std::fmt::Arguments, report: &mut Report) {
-    let Some(pair) = attributes.iter().rfind(|pair| pair.key == key) else {
+    let Some(pair) = attributes.iter().rfind(|pair| pair.key == key && value_of(pair).is_some()) else {
         if !registry::RENAMED.iter().any(|(old, _, new)| *new == key && has(attributes, old)) {
             let fix = match registry::definition(key).map(|definition| definition.value_type) {
                 Some(Type::OneOf(values)) => format!("set {key}; well-known values: {}", values.join(", ")),
@@ -100,7 +100,9 @@ fn renamed_value(key: &str, value: Option<&Value>) -> Option<&'static str> {
 fn check_value(key: &str, value_type: Type, value: Option<&Value>, report: &mut Report) {
     let is_text = |element: &AnyValue| matches!(element.value, Some(Value::StringValue(_)));
     let expected = match (value_type, value) {
-        (Type::Any, _)
+        // JavaScript senders write `undefined` as an empty value, which is as good as none.
+        (_, None)
+        | (Type::Any, _)
         | (Type::Text, Some(Value::StringValue(_)))
         | (Type::Boolean, Some(Value::BoolValue(_)))
         | (Type::Integer, Some(Value::IntValue(_)))

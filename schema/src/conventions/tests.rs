@@ -126,6 +126,9 @@ fn a_fault_of_many_messages_or_keys_is_reported_once() {
 #[test]
 fn operations_require_their_attributes_and_name() {
     let check = |name, attributes, expected| assert_finds(check_span, &span(name, attributes), expected);
+    let unset =
+        json!({"gen_ai.operation.name": "chat", "gen_ai.provider.name": null, "gen_ai.request.seed": null});
+    check("chat", unset, &["missing_required gen_ai.provider.name"]);
     check("x", json!({"gen_ai.request.model": "m"}), &["missing_required gen_ai.operation.name"]);
     check("chat", json!({"gen_ai.operation.name": "chat"}), &["missing_required gen_ai.provider.name"]);
     check(
