@@ -135,3 +135,20 @@ fn content_is_dropped_from_every_place() {
         assert!(!json.contains("Paris") && json.contains(kept), "{json}");
     }
 }
+
+#[test]
+fn captures_keep_the_counts_that_exist_only_inside_a_string() {
+    let mut captures = captures();
+    for (name, field) in [
+        ("genkit", "thoughtsTokens"),
+        ("langfuse-sdk", "cached_tokens"),
+        ("langgraph-langsmith-otel", "input_token_details"),
+        ("litellm", "cached_tokens"),
+        ("mlflow-tracing", "cache_read_input_tokens"),
+        ("vercel-ai-5", "cache_creation_input_tokens"),
+    ] {
+        let batches = &mut captures.iter_mut().find(|capture| capture.name == name).unwrap().batches;
+        batches.iter_mut().for_each(drop_content);
+        assert!(batches.iter().any(|batch| as_json(batch).contains(field)), "{name} loses {field}");
+    }
+}
