@@ -64,6 +64,40 @@ pub struct Totals {
     pub unpriced_calls: i64,
 }
 
+impl Totals {
+    /// A request that failed before it used a token has no cost to miss, so it is not unpriced.
+    pub fn of_call(call: &LlmCall) -> Self {
+        let used_nothing = call.is_error && call.input_tokens.max(call.output_tokens) <= Some(0);
+        Self {
+            llm_calls: 1,
+            tool_calls: 0,
+            input_tokens: call.input_tokens,
+            output_tokens: call.output_tokens,
+            cache_read_tokens: call.cache_read_tokens,
+            cache_write_tokens: call.cache_write_tokens,
+            reasoning_tokens: call.reasoning_tokens,
+            cost_usd: call.cost_usd,
+            unpriced_calls: i64::from(call.cost_usd.is_none() && !used_nothing),
+        }
+    }
+
+    /// Counts stop at the largest `i64`.
+    pub fn add(&mut self, other: &Self) {
+        fn sum<T: Copy>(total: &mut Option<T>, more: Option<T>, add: fn(T, T) -> T) {
+            *total = total.zip(more).map(|(a, b)| add(a, b)).or(*total).or(more);
+        }
+        self.llm_calls += other.llm_calls;
+        self.tool_calls += other.tool_calls;
+        self.unpriced_calls += other.unpriced_calls;
+        sum(&mut self.input_tokens, other.input_tokens, i64::saturating_add);
+        sum(&mut self.output_tokens, other.output_tokens, i64::saturating_add);
+        sum(&mut self.cache_read_tokens, other.cache_read_tokens, i64::saturating_add);
+        sum(&mut self.cache_write_tokens, other.cache_write_tokens, i64::saturating_add);
+        sum(&mut self.reasoning_tokens, other.reasoning_tokens, i64::saturating_add);
+        sum(&mut self.cost_usd, other.cost_usd, |a, b| a + b);
+    }
+}
+
 named_enum! {
     /// Why a trace's history is not complete.
     IncompleteReason {

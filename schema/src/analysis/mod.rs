@@ -10,17 +10,37 @@
 //! The result does not depend on the order of the observations, and unrelated ones do not affect each
 //! other, so a store may analyse each related group alone, or everything at once.
 
+mod attributes;
+mod calls;
+mod clusters;
+mod completeness;
+mod content;
+mod dialects;
+mod forest;
+mod groups;
+mod observer;
 mod prices;
+mod reader;
+mod summary;
+mod tools;
+mod transcript;
+mod usage;
+
+#[cfg(test)]
+mod tests;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::prices::{Price, Prices};
+use self::forest::Forest;
+pub use self::{
+    observer::{Observation, Observer},
+    prices::{Price, Prices},
+};
 use crate::{
     Seq, TraceId,
-    otlp::{LogRecord, Point, Record, Span},
     rows::{
-        ConversationShare, Evaluation, Finding, Gap, LlmCall, MessageList, RunShare, ToolCall, Totals,
-        TraceRow, Uncounted,
+        ConversationShare, Evaluation, Finding, Gap, LlmCall, MessageList, RunShare, ToolCall, TraceRow,
+        Uncounted,
     },
 };
 
@@ -46,49 +66,6 @@ pub struct ResponseTie {
     pub end_unix_nano: u64,
 }
 
-/// What analysis needs to know of one record.
-#[derive(Debug, Clone)]
-pub struct Observation {
-    seq: Seq,
-    unit: Unit,
-}
-
-impl Observation {
-    pub fn seq(&self) -> Seq {
-        self.seq
-    }
-
-    pub fn unit(&self) -> &Unit {
-        &self.unit
-    }
-
-    pub fn conversation_id(&self) -> Option<&str> {
-        None
-    }
-
-    pub fn response_tie(&self) -> Option<ResponseTie> {
-        None
-    }
-}
-
-/// Reads records. It remembers recent messages, within a bound, so that a resent history is parsed once.
-#[derive(Debug, Default)]
-pub struct Observer {}
-
-impl Observer {
-    pub fn span(&mut self, seq: Seq, record: &Record<Span>) -> Observation {
-        Observation { seq, unit: Unit::Trace(record.trace_id()) }
-    }
-
-    pub fn log(&mut self, seq: Seq, record: &Record<LogRecord>) -> Observation {
-        Observation { seq, unit: record.trace_id().map_or(Unit::Alone(seq), Unit::Trace) }
-    }
-
-    pub fn point(&mut self, seq: Seq, _record: &Record<Point>) -> Observation {
-        Observation { seq, unit: Unit::Alone(seq) }
-    }
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Analysis {
     /// One for each trace that has a span.
@@ -106,28 +83,19 @@ pub struct Analysis {
     pub superseded: Vec<Seq>,
 }
 
-pub fn analyse(observations: &[Observation], _prices: &Prices) -> Analysis {
-    let mut span_counts = std::collections::BTreeMap::new();
-    for observation in observations {
-        if let Unit::Trace(trace_id) = observation.unit {
-            *span_counts.entry(trace_id).or_insert(0) += 1;
-        }
+pub fn analyse(observations: &[Observation], prices: &Prices) -> Analysis {
+    let mut analysis = Analysis::default();
+    for group in groups::related(observations) {
+        let group = groups::without_superseded(group, &mut analysis);
+        let forest = Forest::new(&group);
+        let mut ledger = summary::Ledger::new(&forest);
+        let calls = calls::count(&forest, prices, &mut ledger, &mut analysis);
+        let tools = tools::count(&forest, &mut ledger, &mut analysis);
+        let transcripts = transcript::write(&forest, &calls, &mut analysis);
+        let gaps = completeness::gaps(&forest, &calls, &transcripts, &tools);
+        summary::write(&forest, ledger, &gaps, &mut analysis);
+        analysis.gaps.extend(gaps);
+        analysis.findings.extend(group.iter().flat_map(|record| &record.findings).cloned());
     }
-    let row = |(trace_id, span_count)| TraceRow {
-        trace_id,
-        root_name: None,
-        service_name: None,
-        start_time: None,
-        duration_ms: None,
-        span_count,
-        error_count: 0,
-        totals: Totals::default(),
-        conversation_id: None,
-        run_id: None,
-        user_id: None,
-        has_attachment: false,
-        history_complete: false,
-        incomplete_reasons: Vec::new(),
-    };
-    Analysis { traces: span_counts.into_iter().map(row).collect(), ..Analysis::default() }
+    analysis
 }

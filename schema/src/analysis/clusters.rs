@@ -1,0 +1,119 @@
+//! Gathers the reports that describe one thing: one call to a model, or one execution of a tool.
+
+use super::{Observation, forest::Forest};
+
+/// How far a log record's time may lie from that of the span that it repeats.
+const MAX_LOG_DELAY_NANOS: u64 = 30_000_000_000;
+/// How many neighbours in time a report is compared with, which keeps matching linear.
+const NEIGHBOURS: usize = 16;
+
+/// Disjoint sets of indexes, each named by its smallest member.
+pub(super) struct Sets(Vec<usize>);
+
+impl Sets {
+    pub(super) fn new(size: usize) -> Self {
+        Self((0..size).collect())
+    }
+
+    pub(super) fn find(&mut self, mut index: usize) -> usize {
+        while self.0[index] != index {
+            self.0[index] = self.0[self.0[index]];
+            index = self.0[index];
+        }
+        index
+    }
+
+    pub(super) fn join(&mut self, a: usize, b: usize) -> usize {
+        let (a, b) = (self.find(a), self.find(b));
+        self.0[a.max(b)] = a.min(b);
+        a.min(b)
+    }
+}
+
+/// How sure it is that two reports are of one thing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Match {
+    Certain,
+    /// They look alike, which counts only if no voice would then have reported the thing twice.
+    Likely,
+}
+
+pub(super) struct Clusters<'f> {
+    forest: &'f Forest<'f>,
+    sets: Sets,
+    /// For each set, a bit for each voice in it.
+    voices: Vec<u64>,
+    pub has_many_voices: bool,
+}
+
+impl<'f> Clusters<'f> {
+    pub(super) fn new(forest: &'f Forest, reports: &[usize]) -> Self {
+        let mut known = Vec::new();
+        let mut voices = vec![0; forest.nodes.len()];
+        for &report in reports {
+            let voice = forest[report].record.voice;
+            if !known.contains(&voice) && known.len() < 63 {
+                known.push(voice);
+            }
+            voices[report] = 1 << known.iter().position(|other| *other == voice).unwrap_or(63);
+        }
+        Self { forest, sets: Sets::new(voices.len()), voices, has_many_voices: known.len() > 1 }
+    }
+
+    pub(super) fn join(&mut self, a: usize, b: usize, certainty: Match) {
+        let (a, b) = (self.sets.find(a), self.sets.find(b));
+        if certainty == Match::Certain || self.voices[a] & self.voices[b] == 0 {
+            let set = self.sets.join(a, b);
+            self.voices[set] = self.voices[a] | self.voices[b];
+        }
+    }
+
+    /// Joins reports that have the same key and that `judge` accepts, those nearest in time first.
+    pub(super) fn join_by<K: Ord + Copy>(
+        &mut self,
+        keyed: impl Iterator<Item = (K, usize)>,
+        judge: impl Fn(usize, usize) -> Option<Match>,
+    ) {
+        let end = |index: usize| self.forest[index].record.last();
+        let mut keyed: Vec<_> = keyed.map(|(key, index)| (key, end(index), index)).collect();
+        keyed.sort_unstable();
+        let mut pairs = Vec::new();
+        for (position, &(key, a_end, a)) in keyed.iter().enumerate() {
+            let later = keyed[position + 1..].iter().take(NEIGHBOURS).take_while(|other| other.0 == key);
+            for &(_, b_end, b) in later {
+                let found = judge(a, b)
+                    .filter(|found| *found == Match::Certain || self.voices[a] & self.voices[b] == 0);
+                pairs.extend(found.map(|certainty| (b_end - a_end, a, b, certainty)));
+            }
+        }
+        pairs.sort_unstable_by_key(|&(distance, a, b, _)| (distance, a, b));
+        for (_, a, b, certainty) in pairs {
+            self.join(a, b, certainty);
+        }
+    }
+
+    /// The clusters in the order of their first reports, each with its members ordered by `rank`.
+    pub(super) fn finish<R: Ord>(mut self, reports: &[usize], rank: impl Fn(usize) -> R) -> Vec<Vec<usize>> {
+        let mut members: Vec<_> = reports.iter().map(|&report| (self.sets.find(report), report)).collect();
+        members.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| (rank(a.1), a.1).cmp(&(rank(b.1), b.1))));
+        members
+            .chunk_by(|a, b| a.0 == b.0)
+            .map(|set| set.iter().map(|(_, report)| *report).collect())
+            .collect()
+    }
+}
+
+/// Two spans must overlap, and one that starts as the other ends does not. Log records get some leeway.
+pub(super) fn coincide(a: &Observation, b: &Observation) -> bool {
+    let (start, end) = (a.start.max(b.start), a.last().min(b.last()));
+    if a.is_span() && b.is_span() {
+        start < end || a.contains(b) || b.contains(a)
+    } else {
+        start <= end.saturating_add(MAX_LOG_DELAY_NANOS)
+    }
+}
+
+/// Whether both are known, and differ.
+pub(super) fn differ<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
+    a.zip(b).is_some_and(|(a, b)| a != b)
+}

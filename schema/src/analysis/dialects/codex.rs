@@ -1,0 +1,75 @@
+//! Codex: `codex.*` log records, and optional spans that share no call id with them.
+
+use super::Dialect;
+use crate::{
+    analysis::{
+        reader::{Fill, Kind, Reader},
+        usage::{Excludes, UsageKeys},
+    },
+    otlp::text_attribute,
+    rows::Direction,
+};
+
+pub(super) const DIALECT: Dialect = Dialect {
+    name: "codex",
+    applies: |reader| {
+        reader.name.starts_with("codex.")
+            || reader.attributes.has_namespace("codex")
+            || event_conversation(reader).is_some()
+    },
+    kind,
+    read,
+};
+
+const USAGE: UsageKeys = UsageKeys {
+    input: &["input_token_count", "codex.turn.token_usage.input_tokens"],
+    output: &["output_token_count", "codex.turn.token_usage.output_tokens"],
+    cache_read: &["cached_token_count", "codex.turn.token_usage.cached_input_tokens"],
+    cache_write: &["cache_write_token_count", "codex.turn.token_usage.cache_write_input_tokens"],
+    reasoning: &[
+        "reasoning_token_count",
+        "codex.usage.reasoning_output_tokens",
+        "codex.turn.token_usage.reasoning_output_tokens",
+    ],
+    total: &[],
+};
+
+/// Spans name their conversation only in their events.
+fn event_conversation<'a>(reader: &Reader<'a, '_>) -> Option<&'a str> {
+    reader.events.iter().find_map(|event| text_attribute(&event.attributes, "conversation.id"))
+}
+
+fn kind(reader: &Reader) -> Option<Kind> {
+    let attributes = &reader.attributes;
+    let has_failed =
+        || attributes.has("error.message") || attributes.number("http.response.status_code") >= Some(400.0);
+    Some(match reader.name {
+        "codex.sse_event" | "codex.websocket_event" if attributes.has("input_token_count") => Kind::Model,
+        // A request that works is counted by the event that ends its stream.
+        "codex.api_request" if has_failed() => Kind::Model,
+        "codex.tool_result" => Kind::Tool,
+        "codex.user_prompt" | "codex.agent_response" => Kind::Agent,
+        _ if attributes.has("codex.turn.token_usage.input_tokens") => Kind::Agent,
+        _ if !reader.is_log && attributes.text("codex.tool.phase") == Some("dispatch") => Kind::Tool,
+        _ => return None,
+    })
+}
+
+fn read(reader: &mut Reader) {
+    let attributes = reader.attributes;
+    let conversation = event_conversation(reader);
+    reader.outcome();
+    let facts = &mut reader.facts;
+    facts.conversation_id.fill(attributes.text("conversation.id").or(conversation));
+    facts.user_id.fill(attributes.text("user.account_id"));
+    if facts.is(Kind::Tool) {
+        facts.tool_name.fill(attributes.text("tool_name"));
+        facts.call_id.fill(attributes.text("call_id"));
+        return reader.input_and_output("arguments", "output");
+    }
+    facts.request_model.fill(attributes.text("model"));
+    facts.failed |= facts.is(Kind::Model) && reader.name == "codex.api_request";
+    reader.usage(&USAGE, Excludes::Nothing);
+    reader.text_message(Direction::Input, "prompt");
+    reader.text_message(Direction::Output, "response");
+}

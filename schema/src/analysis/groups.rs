@@ -1,0 +1,116 @@
+//! Splits observations into related groups, each in an order that does not depend on their arrival.
+
+use std::cmp::Ordering;
+
+use foldhash::{HashMap, HashMapExt};
+
+use super::{Analysis, Observation, Unit, clusters::Sets};
+use crate::rows::{Finding, Level};
+
+/// Within a group, each unit's records lie together: its spans by start, then its log records by time.
+pub(super) fn related(observations: &[Observation]) -> Vec<Vec<&Observation>> {
+    let mut sorted: Vec<&Observation> = observations.iter().collect();
+    sorted.sort_unstable_by(|a, b| order(a, b));
+    let units: Vec<&[&Observation]> = sorted.chunk_by(|a, b| a.unit == b.unit).collect();
+    if units.len() == 1 {
+        return vec![sorted];
+    }
+    let mut sets = Sets::new(units.len());
+    join_conversations(&units, &mut sets);
+    join_ties(&units, &mut sets);
+    let mut groups = vec![Vec::new(); units.len()];
+    for (index, unit) in units.iter().enumerate() {
+        groups[sets.find(index)].extend_from_slice(unit);
+    }
+    groups.retain(|group| !group.is_empty());
+    groups
+}
+
+fn order(a: &Observation, b: &Observation) -> Ordering {
+    fn unit(record: &Observation) -> (u8, Option<&crate::TraceId>, &str) {
+        match &record.unit {
+            Unit::Trace(trace_id) => (0, Some(trace_id), ""),
+            Unit::Conversation(id) => (1, None, id),
+            Unit::Alone(_) => (2, None, ""),
+        }
+    }
+    let place = |record: &Observation| {
+        let time = if record.is_span() { record.start } else { record.end };
+        (!record.is_span(), time, record.facts.ordinal, record.span_id, record.digest, record.seq)
+    };
+    unit(a).cmp(&unit(b)).then_with(|| place(a).cmp(&place(b)))
+}
+
+fn join_conversations(units: &[&[&Observation]], sets: &mut Sets) {
+    let mut conversations = HashMap::new();
+    for (index, unit) in units.iter().enumerate() {
+        if let Unit::Conversation(id) = &unit[0].unit {
+            conversations.insert(id.as_str(), index);
+        }
+    }
+    for (index, unit) in units.iter().enumerate().filter(|_| !conversations.is_empty()) {
+        for conversation in unit.iter().filter_map(|record| conversations.get(record.conversation_id()?)) {
+            sets.join(index, *conversation);
+        }
+    }
+}
+
+fn join_ties(units: &[&[&Observation]], sets: &mut Sets) {
+    let mut ties = Vec::new();
+    for (index, unit) in units.iter().enumerate() {
+        ties.extend(unit.iter().filter_map(|record| Some((record.response_tie()?, index))));
+    }
+    ties.sort_unstable_by_key(|(tie, _)| (tie.key, tie.start_unix_nano));
+    for same_key in ties.chunk_by(|a, b| a.0.key == b.0.key) {
+        let mut longest = same_key[0];
+        for &(tie, index) in &same_key[1..] {
+            if tie.start_unix_nano <= longest.0.end_unix_nano {
+                sets.join(longest.1, index);
+            }
+            if tie.end_unix_nano > longest.0.end_unix_nano {
+                longest = (tie, index);
+            }
+        }
+    }
+}
+
+/// Of the versions of a span, keeps the finished one, else the later.
+pub(super) fn without_superseded<'a>(
+    mut group: Vec<&'a Observation>,
+    analysis: &mut Analysis,
+) -> Vec<&'a Observation> {
+    let ids = |record: &Observation| (record.span_id, record.trace_id());
+    let mut spans: Vec<usize> = (0..group.len()).filter(|index| group[*index].is_span()).collect();
+    spans.sort_unstable_by_key(|&index| (ids(group[index]), group[index].end != 0, group[index].seq));
+    let mut superseded = Vec::new();
+    for versions in spans.chunk_by(|a, b| ids(group[*a]) == ids(group[*b])) {
+        if let [older @ .., kept] = versions
+            && !older.is_empty()
+        {
+            superseded.extend_from_slice(older);
+            analysis.findings.push(conflict(group[*kept], versions.len()));
+        }
+    }
+    if !superseded.is_empty() {
+        analysis.superseded.extend(superseded.iter().map(|index| group[*index].seq));
+        superseded.sort_unstable();
+        let mut indexes = 0..;
+        group.retain(|_| indexes.next().is_some_and(|index| superseded.binary_search(&index).is_err()));
+    }
+    group
+}
+
+fn conflict(kept: &Observation, versions: usize) -> Finding {
+    Finding {
+        trace_id: kept.trace_id(),
+        span_id: kept.span_id,
+        service_name: kept.sender.service_name.clone(),
+        rule: "duplicate_span".to_owned(),
+        level: Level::Improvement,
+        attribute: None,
+        message: format!(
+            "the span was sent in {versions} versions; the finished one is shown, else the latest"
+        ),
+        fix: "export each span once, when it has ended, and give every span an id of its own".to_owned(),
+    }
+}

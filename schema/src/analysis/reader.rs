@@ -1,0 +1,275 @@
+//! What dialects read from and write to. Several may apply to one record; the first to give a fact wins.
+
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{
+    attributes::Attributes,
+    content::{MessageCache, Messages, payloads},
+    usage::{Count, Excludes, Usage, UsageKeys},
+};
+use crate::{
+    otlp::{AnyValue, trace::span::Event},
+    rows::{Direction, Evaluation, Finding, Level, RunStatus},
+};
+
+/// What a record stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A request to a model.
+    Model,
+    /// An execution of a tool.
+    Tool,
+    /// A stage of its parent's tool execution.
+    ToolStage,
+    /// An agent's or a workflow's span, or a log record of its question or answer.
+    Agent,
+    /// Anything else that a framework marks: a chain, a step, a handoff.
+    Step,
+    /// A log record of what was sent to a model. The call is counted by its response.
+    Request,
+    /// A log record of one message of a call.
+    Message,
+}
+
+/// All that dialects can say of one record.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Facts {
+    pub kind: Option<Kind>,
+    pub dialect: &'static str,
+    pub failed: bool,
+    pub usage: Usage,
+    pub provider: Option<String>,
+    pub request_model: Option<String>,
+    pub response_model: Option<String>,
+    pub finish_reason: Option<String>,
+    pub response_id: Option<IdHash>,
+    pub request_id: Option<IdHash>,
+    pub tool_name: Option<String>,
+    pub call_id: Option<String>,
+    pub arguments: Option<Arc<str>>,
+    pub result: Option<Arc<str>>,
+    /// Indexed by [`Direction`].
+    pub messages: [Messages; 3],
+    pub has_cut_content: bool,
+    pub has_attachment: bool,
+    /// For a log record, how long before it the operation began.
+    pub duration_nanos: u64,
+    /// Orders log records that have the same time.
+    pub ordinal: u32,
+    pub conversation_id: Option<String>,
+    pub user_id: Option<String>,
+    pub agent_name: Option<String>,
+    pub run_id: Option<String>,
+    pub parent_run_id: Option<String>,
+    pub run_status: Option<RunStatus>,
+    pub evaluations: Vec<Evaluation>,
+}
+
+impl Facts {
+    pub(super) fn is(&self, kind: Kind) -> bool {
+        self.kind == Some(kind)
+    }
+
+    pub(super) fn model(&self) -> Option<&str> {
+        self.response_model.as_deref().or(self.request_model.as_deref())
+    }
+
+    pub(super) fn messages(&self, direction: Direction) -> &Messages {
+        &self.messages[direction as usize]
+    }
+
+    pub(super) fn has_messages(&self) -> bool {
+        self.messages.iter().any(|list| !list.is_empty())
+    }
+}
+
+/// An id that is only ever compared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct IdHash(pub u64);
+
+impl From<&str> for IdHash {
+    fn from(id: &str) -> Self {
+        Self(xxh3_64(id.as_bytes()))
+    }
+}
+
+pub(super) trait Fill {
+    /// Takes `text` unless it is empty or there is a value already.
+    fn fill(&mut self, text: Option<impl AsRef<str>>);
+}
+
+impl<T: for<'a> From<&'a str>> Fill for Option<T> {
+    #[inline]
+    fn fill(&mut self, text: Option<impl AsRef<str>>) {
+        if self.is_none() {
+            *self = text.filter(|text| !text.as_ref().is_empty()).map(|text| text.as_ref().into());
+        }
+    }
+}
+
+pub(super) struct Reader<'a, 'c> {
+    /// A span's name, or a log record's event name.
+    pub name: &'a str,
+    pub attributes: Attributes<'a>,
+    pub events: &'a [Event],
+    pub body: Option<&'a AnyValue>,
+    pub is_log: bool,
+    pub is_root: bool,
+    pub facts: Facts,
+    /// Without ids, which the observer adds.
+    pub findings: Vec<Finding>,
+    pub cache: &'c mut MessageCache,
+}
+
+impl Reader<'_, '_> {
+    #[inline]
+    pub(super) fn usage(&mut self, keys: &UsageKeys, habit: Excludes) {
+        let attributes = self.attributes;
+        let usage = keys.read(|key| {
+            let count = Count::of_value(attributes.get(key)?)?;
+            // The conventions judge their own keys, and keys without a namespace have no declared type.
+            let is_excused = !key.contains('.') && matches!(count, Count::Mistyped(_));
+            if !matches!(count, Count::Integer(_)) && !key.starts_with("gen_ai.usage.") && !is_excused {
+                self.report_count(key, count);
+            }
+            Some(count)
+        });
+        self.add_usage(usage.including(habit));
+    }
+
+    /// Reads a provider's or a framework's usage object, which was found in the attribute `key`.
+    pub(super) fn usage_object(&mut self, key: &str, object: &Json, habit: Excludes) {
+        let usage = UsageKeys::IN_OBJECT.read(|pointer| {
+            Count::of_json(object.pointer(pointer)?).inspect(|count| self.report_count(key, *count))
+        });
+        self.add_usage(usage.including(habit));
+    }
+
+    fn add_usage(&mut self, usage: Usage) {
+        let known = &mut self.facts.usage;
+        let fill = |known: Option<i64>, new: Option<i64>| known.filter(|count| *count > 0).or(new).or(known);
+        known.input = fill(known.input, usage.input);
+        known.output = fill(known.output, usage.output);
+        known.cache_read = fill(known.cache_read, usage.cache_read);
+        known.cache_write = fill(known.cache_write, usage.cache_write);
+        known.reasoning = fill(known.reasoning, usage.reasoning);
+        known.is_damaged |= usage.is_damaged;
+    }
+
+    fn report_count(&mut self, key: &str, count: Count) {
+        let (rule, problem) = match count {
+            Count::Integer(_) => return,
+            Count::Mistyped(_) => ("wrong_type", "is not an integer"),
+            Count::NotANumber => ("wrong_type", "is not a number, so it is unknown"),
+            Count::OutOfRange => ("bad_value", "is not a whole number from 0 to 2^53, so it is unknown"),
+        };
+        let fix = "send the count as an integer, or leave it out when it is not known";
+        self.report(rule, Level::Violation, key, format!("a token count in {key} {problem}"), fix);
+    }
+
+    pub(super) fn report(&mut self, rule: &str, level: Level, key: &str, message: String, fix: &str) {
+        self.findings.push(Finding {
+            trace_id: None,
+            span_id: None,
+            service_name: None,
+            rule: rule.to_owned(),
+            level,
+            attribute: Some(key.to_owned()),
+            message,
+            fix: fix.to_owned(),
+        });
+    }
+
+    /// Frameworks repeat the content on every step. Only these records' copies are worth reading.
+    pub(super) fn wants(&self, direction: Direction) -> bool {
+        let speaks = match self.facts.kind {
+            Some(Kind::Model | Kind::Agent | Kind::Request | Kind::Message) => true,
+            Some(Kind::Tool | Kind::ToolStage) => false,
+            Some(Kind::Step) => self.is_root,
+            None => self.is_root || self.facts.usage.is_reported(),
+        };
+        speaks && self.facts.messages(direction).is_empty()
+    }
+
+    /// Reads messages of any known shape from the attribute `key`.
+    #[inline]
+    pub(super) fn messages(&mut self, direction: Direction, key: &str) {
+        if self.attributes.has(key)
+            && self.wants(direction)
+            && let Some(text) = self.attributes.payload(key)
+        {
+            self.append_messages(direction, key, &text);
+        }
+    }
+
+    pub(super) fn append_messages(&mut self, direction: Direction, key: &str, text: &str) {
+        let is_call = !matches!(self.facts.kind, Some(Kind::Agent | Kind::Step));
+        if self.cache.read(text, direction, is_call, &mut self.facts.messages).is_ok() {
+            return;
+        }
+        self.facts.has_cut_content = true;
+        if !matches!(key, "gen_ai.input.messages" | "gen_ai.output.messages" | "gen_ai.system_instructions") {
+            let message = format!("{key} ends in the middle of its JSON, so its last messages are lost");
+            let fix = "raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, or shorten the text inside the messages";
+            self.report("bad_message", Level::Violation, key, message, fix);
+        }
+    }
+
+    /// Reads messages that were flattened into keys such as `PREFIX0.role`.
+    pub(super) fn indexed_messages(&mut self, direction: Direction, prefix: &str) {
+        if self.wants(direction) {
+            let messages = self.cache.read_indexed(self.attributes.under(prefix), direction);
+            self.facts.messages[direction as usize] = messages;
+        }
+    }
+
+    /// Takes the attribute `key` as the text of one message, whatever it looks like.
+    pub(super) fn text_message(&mut self, direction: Direction, key: &str) {
+        // Coding agents write a marker in place of text that they were told to keep back.
+        let is_withheld = |text: &str| matches!(text, "<REDACTED>" | "[REDACTED]");
+        if let Some(text) = self.attributes.payload(key).filter(|text| !is_withheld(text)) {
+            self.message(direction, &Json::from(text));
+        }
+    }
+
+    pub(super) fn message(&mut self, direction: Direction, message: &Json) {
+        if self.wants(direction) {
+            self.facts.messages[direction as usize].extend(self.cache.read_one(message, direction));
+        }
+    }
+
+    /// Reads the two attributes that hold a tool's arguments and result, or anything else's messages.
+    pub(super) fn input_and_output(&mut self, input_key: &str, output_key: &str) {
+        if self.facts.is(Kind::Tool) {
+            self.tool_arguments(self.attributes.payload(input_key).as_deref());
+            self.tool_result(self.attributes.payload(output_key).as_deref());
+        } else {
+            self.messages(Direction::Input, input_key);
+            self.messages(Direction::Output, output_key);
+        }
+    }
+
+    pub(super) fn tool_arguments(&mut self, text: Option<&str>) {
+        if self.facts.arguments.is_none() {
+            self.facts.arguments.fill(text.map(payloads::arguments));
+        }
+    }
+
+    pub(super) fn tool_result(&mut self, text: Option<&str>) {
+        if let Some(text) = text.filter(|_| self.facts.result.is_none()) {
+            let result = payloads::result(text);
+            self.facts.result.fill(Some(result.text));
+            self.facts.call_id.fill(result.call_id);
+            self.facts.failed |= result.failed;
+        }
+    }
+
+    /// Reads `duration_ms` and `success`, which the coding agents share.
+    pub(super) fn outcome(&mut self) {
+        self.facts.duration_nanos = self.attributes.number("duration_ms").map_or(0, |ms| (ms * 1e6) as u64);
+        self.facts.failed |= self.attributes.flag("success") == Some(false);
+    }
+}

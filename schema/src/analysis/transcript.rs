@@ -1,0 +1,212 @@
+//! Gives each call its messages once, from whichever of its records has them, and keeps what was said
+//! outside any call. Evaluations are tied to their calls here too.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
+
+use super::{
+    Analysis,
+    calls::Call,
+    clusters::coincide,
+    content::{Messages, Parsed},
+    forest::{Forest, Node},
+    reader::{IdHash, Kind},
+};
+use crate::rows::{Direction, MessageList};
+
+/// How far the log record of a request may lie from the start of its call.
+const MAX_REQUEST_SKEW_NANOS: u64 = 1_000_000_000;
+
+/// The messages of each call, by [`Direction`].
+pub(super) type Transcripts = Vec<[Messages; 3]>;
+
+pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) -> Transcripts {
+    write_evaluations(forest, calls, analysis);
+    if !forest.nodes.iter().any(|node| node.facts.has_messages()) {
+        return Vec::new();
+    }
+    let owners = owners(forest, calls);
+    let mut transcripts = Transcripts::with_capacity(calls.len());
+    for call in calls {
+        transcripts.push(std::array::from_fn(|direction| {
+            let lists = call.iter().map(|report| &forest[*report].facts.messages[direction]);
+            // Of two copies, one may have been cut or emptied.
+            let size = |list: &&Messages| list.iter().filter(|parsed| !parsed.is_empty()).count();
+            let best = if call.len() > 1 { lists.rev().max_by_key(size) } else { lists.last() };
+            best.cloned().unwrap_or_default()
+        }));
+    }
+    let mut loose = Loose::default();
+    let mut sources: Vec<[Option<Kind>; 3]> = vec![[None; 3]; calls.len()];
+    for (node, owner) in forest.nodes.iter().zip(&owners).filter(|(node, _)| is_fragment(node)) {
+        for (direction, messages) in
+            node.facts.messages.iter().enumerate().filter(|(_, list)| !list.is_empty())
+        {
+            let Some(call) = *owner else {
+                loose.add(node, Direction::ALL[direction], messages);
+                continue;
+            };
+            let (list, source) = (&mut transcripts[call][direction], &mut sources[call][direction]);
+            if list.is_empty() || (*source == Some(Kind::Message) && node.facts.is(Kind::Message)) {
+                *source = node.facts.kind;
+                list.extend_from_slice(messages);
+            }
+        }
+    }
+
+    for (call, transcript) in calls.iter().zip(&transcripts) {
+        let conversation = call.iter().find_map(|report| forest[*report].ids.conversation);
+        for (direction, messages) in
+            Direction::ALL.iter().zip(transcript).filter(|(_, list)| !list.is_empty())
+        {
+            analysis.messages.push(list(&forest[call[0]], conversation, *direction, messages));
+        }
+    }
+    let agents =
+        forest.nodes.iter().zip(&owners).filter(|(node, owner)| owner.is_none() && !is_fragment(node));
+    let mut agents = agents.map(|(node, _)| node).filter(|node| node.facts.has_messages()).peekable();
+    if agents.peek().is_some() {
+        add_uncarried(agents, &transcripts, &mut loose);
+    }
+    let rows = loose
+        .lists
+        .iter()
+        .map(|(node, direction, messages)| list(node, node.ids.conversation, *direction, messages));
+    analysis.messages.extend(rows);
+    transcripts
+}
+
+fn is_fragment(node: &Node) -> bool {
+    node.facts.is(Kind::Message) || node.facts.is(Kind::Request)
+}
+
+/// For each node, the call that it reports, or whose request or message it holds.
+fn owners(forest: &Forest, calls: &[Call]) -> Vec<Option<usize>> {
+    let mut owners = vec![None; forest.nodes.len()];
+    let reports = || {
+        calls.iter().enumerate().flat_map(|(call, reports)| reports.iter().map(move |report| (call, *report)))
+    };
+    reports().for_each(|(call, report)| owners[report] = Some(call));
+    if !forest.nodes.iter().any(is_fragment) {
+        return owners;
+    }
+    let mut by_start: Vec<_> =
+        reports().map(|(call, report)| (forest[report].record.start, call, report)).collect();
+    by_start.sort_unstable();
+    for (index, node) in forest.nodes.iter().enumerate().filter(|(_, node)| is_fragment(node)) {
+        let after = by_start.partition_point(|(start, ..)| *start <= node.record.start);
+        let nearby = by_start[after.saturating_sub(32)..by_start.len().min(after + 8)].iter();
+        let distance = |report: usize| forest[report].record.start.abs_diff(node.record.start);
+        let belongs = |report: usize| match node.facts.request_id {
+            Some(id) => {
+                forest[report].facts.request_id == Some(id) && coincide(forest[report].record, node.record)
+            }
+            None => node.facts.is(Kind::Request) && distance(report) <= MAX_REQUEST_SKEW_NANOS,
+        };
+        let nearby = nearby.filter(|(.., report)| forest[*report].is_beside(node) && belongs(*report));
+        let nearest = || nearby.min_by_key(|(.., report)| distance(*report)).map(|(_, call, _)| *call);
+        owners[index] = node.parent().and_then(|span| owners[span]).or_else(nearest);
+    }
+    owners
+}
+
+/// Messages of no call. Those of one span and direction form one list.
+#[derive(Default)]
+struct Loose<'f> {
+    lists: Vec<(&'f Node<'f>, Direction, Messages)>,
+    by_span: HashMap<(crate::TraceId, crate::SpanId, Direction), usize>,
+}
+
+impl<'f> Loose<'f> {
+    fn add(&mut self, node: &'f Node<'f>, direction: Direction, messages: &[Arc<Parsed>]) {
+        let next = self.lists.len();
+        let span = node.record.trace_id().zip(node.record.span_id);
+        let index =
+            span.map_or(next, |(trace, span)| *self.by_span.entry((trace, span, direction)).or_insert(next));
+        if index == next {
+            self.lists.push((node, direction, Vec::new()));
+        }
+        self.lists[index].2.extend_from_slice(messages);
+    }
+}
+
+/// Adds the questions and answers of agents that neither a call nor an enclosing agent carries.
+fn add_uncarried<'f>(
+    agents: impl Iterator<Item = &'f Node<'f>>,
+    transcripts: &Transcripts,
+    loose: &mut Loose<'f>,
+) {
+    let is_answer = |direction: Direction| direction == Direction::Output;
+    let mut carried: HashSet<(bool, IdHash)> = HashSet::new();
+    let of_calls = transcripts.iter().flat_map(|lists| Direction::ALL.iter().zip(lists));
+    for (direction, messages) in
+        of_calls.chain(loose.lists.iter().map(|(_, direction, list)| (direction, list)))
+    {
+        let prints = messages.iter().flat_map(|parsed| &parsed.fingerprints);
+        carried.extend(prints.map(|print| (is_answer(*direction), *print)));
+    }
+    let has_call_with =
+        [0, 1, 2].map(|direction| transcripts.iter().any(|lists| !lists[direction].is_empty()));
+    let mut said_by: HashMap<(bool, IdHash), &Node> = HashMap::new();
+    for node in agents {
+        for (&direction, messages) in Direction::ALL.iter().zip(&node.facts.messages) {
+            // What a mere step takes and returns is more often its state than something said.
+            if !node.facts.is(Kind::Agent) && has_call_with[direction as usize] {
+                continue;
+            }
+            let key = |print: &IdHash| (is_answer(direction), *print);
+            let is_new = |print: &IdHash| {
+                let is_enclosed = |other: &&Node| other.is_beside(node) && other.record.contains(node.record);
+                !carried.contains(&key(print)) && !said_by.get(&key(print)).is_some_and(is_enclosed)
+            };
+            // An agent's output may be its whole history.
+            let fits = |parsed: &Parsed| {
+                !is_answer(direction) || parsed.message.role.as_deref() == Some("assistant")
+            };
+            let is_kept = |parsed: &&Arc<Parsed>| {
+                fits(parsed)
+                    && (parsed.fingerprints.iter().any(is_new)
+                        || (parsed.fingerprints.is_empty() && carried.is_empty()))
+            };
+            let kept: Messages = messages.iter().filter(is_kept).cloned().collect();
+            if !kept.is_empty() {
+                said_by.extend(
+                    kept.iter().flat_map(|parsed| &parsed.fingerprints).map(|print| (key(print), node)),
+                );
+                loose.add(node, direction, &kept);
+            }
+        }
+    }
+}
+
+fn list(node: &Node, conversation: Option<&str>, direction: Direction, messages: &Messages) -> MessageList {
+    MessageList {
+        trace_id: node.record.trace_id(),
+        span_id: node.record.span_id,
+        conversation_id: conversation.map(Into::into),
+        time: node.record.start_time(),
+        direction,
+        messages: messages.iter().map(|parsed| Arc::clone(&parsed.message)).collect(),
+    }
+}
+
+/// An evaluation with no span names the response that it judges.
+fn write_evaluations(forest: &Forest, calls: &[Call], analysis: &mut Analysis) {
+    let mut by_response: Option<HashMap<IdHash, usize>> = None;
+    let index = || {
+        let reports = calls.iter().flat_map(|call| call.iter().map(|report| (*report, call[0])));
+        reports.filter_map(|(report, counted)| Some((forest[report].facts.response_id?, counted))).collect()
+    };
+    for node in &forest.nodes {
+        for mut evaluation in node.facts.evaluations.iter().cloned() {
+            if let Some(id) = node.facts.response_id.filter(|_| evaluation.span_id.is_none())
+                && let Some(judged) = by_response.get_or_insert_with(index).get(&id)
+            {
+                let judged = forest[*judged].record;
+                (evaluation.trace_id, evaluation.span_id) = (judged.trace_id(), judged.span_id);
+            }
+            analysis.evaluations.push(evaluation);
+        }
+    }
+}
