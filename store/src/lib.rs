@@ -1,1 +1,174 @@
+//! The only crate that knows DuckDB.
+//!
+//! Three threads run while a [`Store`] is open: the writer commits requests in groups, the analyser
+//! keeps the derived tables up with them, and the housekeeper takes checkpoints and recovers from
+//! faults. Each drops what it holds in memory when a transaction fails and starts again from the
+//! tables, so recovering from a fault is the same code as starting.
 
+mod columns;
+mod database;
+mod derived;
+mod error;
+mod functions;
+mod housekeeper;
+mod migrations;
+mod outbox;
+mod query;
+mod raw;
+mod sandbox;
+mod select;
+mod state;
+mod tail;
+mod texts;
+mod values;
+mod writer;
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, mpsc},
+    thread::JoinHandle,
+    time::Duration,
+};
+
+use duckdb::Connection;
+use parking_lot::Mutex;
+use spanbook_schema::{Error, analysis::Prices};
+use tokio::sync::{Notify, Semaphore};
+
+use crate::{database::Database, derived::Derived, error::Result, raw::RawWriter, tail::Tail};
+pub use crate::{error::StoreError, migrations::FORMAT_VERSION, raw::Incoming, writer::Appended};
+
+/// What one query may take.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub query_time: Duration,
+    pub query_memory_bytes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { query_time: Duration::from_secs(20), query_memory_bytes: 384 << 20 }
+    }
+}
+
+impl Limits {
+    /// Queries are stopped at their limit, so the rest is always there for commits and checkpoints.
+    fn engine_memory_bytes(&self) -> u64 {
+        self.query_memory_bytes + (256 << 20)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// Must exist.
+    pub folder: PathBuf,
+    pub prices: Prices,
+    pub limits: Limits,
+    /// How long to wait for another process to release the file.
+    pub lock_wait: Duration,
+}
+
+/// What the threads and the queries share.
+struct Core {
+    database: Database,
+    store_id: String,
+    prices: Prices,
+    tail: Tail,
+    /// Held for each commit. `None` makes the writer load its state from the tables.
+    writer: Mutex<Option<RawWriter>>,
+    derived: Derived,
+    query_slots: Arc<Semaphore>,
+    replay_asked: Notify,
+}
+
+pub struct Store {
+    core: Arc<Core>,
+    queue: mpsc::Sender<writer::Job>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Store {
+    /// Opens the store in `options.folder`, creating or migrating it. This blocks.
+    pub fn open(options: Options) -> Result<Self> {
+        const CONCURRENT_QUERIES: usize = 4;
+        let database = Database::open(&options.folder, options.limits, options.lock_wait)?;
+        let (store_id, last_seqs, derived) = database.write(|connection| {
+            let store_id = state::get(connection, state::STORE_ID)?.unwrap_or_default();
+            Ok((store_id, RawWriter::last_seqs(connection)?, Derived::open(connection, &options.prices)?))
+        })?;
+        let core = Arc::new(Core {
+            database,
+            store_id,
+            prices: options.prices,
+            tail: Tail::new(last_seqs),
+            writer: Mutex::new(None),
+            derived,
+            query_slots: Arc::new(Semaphore::new(CONCURRENT_QUERIES)),
+            replay_asked: Notify::new(),
+        });
+        let spawn = |name: &str, run: Box<dyn FnOnce(&Core) + Send>| {
+            let core = Arc::clone(&core);
+            let thread = std::thread::Builder::new().name(name.to_owned()).stack_size(16 << 20);
+            thread.spawn(move || run(&core)).map_err(StoreError::io(&options.folder))
+        };
+        let (queue, jobs) = mpsc::channel();
+        let threads = vec![
+            spawn("writer", Box::new(move |core| writer::run(core, &jobs)))?,
+            spawn("analyser", Box::new(derived::run))?,
+            spawn("housekeeper", Box::new(housekeeper::run))?,
+        ];
+        Ok(Self { core, queue, threads: Mutex::new(threads) })
+    }
+
+    /// Commits what is queued, takes a checkpoint and releases the file. This blocks.
+    pub fn close(&self) {
+        let threads = std::mem::take(&mut *self.threads.lock());
+        if threads.is_empty() {
+            return;
+        }
+        // The writer tells the other two to stop once its queue is empty.
+        let _ = self.queue.send(writer::Job::Close);
+        for thread in threads {
+            if thread.join().is_err() {
+                tracing::error!("a thread of the store panicked");
+                self.core.tail.close();
+            }
+        }
+        self.core.database.close();
+    }
+
+    /// False while the store is recovering from a fault, such as a full disk.
+    pub fn is_healthy(&self) -> bool {
+        !self.core.database.is_broken()
+    }
+
+    /// Runs blocking work off the async threads.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Core) -> Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let core = Arc::clone(&self.core);
+        let outcome = tokio::task::spawn_blocking(move || work(&core)).await;
+        Ok(outcome.map_err(|error| Error::unavailable(format!("the store failed: {error}")))??)
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.blocking(|core| core.database.read(work)).await
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.blocking(|core| core.database.write(work)).await
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,1 +1,34 @@
-//! Questions.
+//! The questions that can be put to a store. Each is answered in one place; the API, MCP, the web UI
+//! and the command line only present the answers.
+
+mod export;
+mod search;
+mod sql;
+mod status;
+mod trace;
+
+pub use export::{Export, ExportPage};
+pub use search::{Order, Position, Search, SearchPage, TraceStatus};
+pub use sql::{Column, Sql, SqlResult};
+pub use status::{AnalysisStatus, Delivery, SignalStatus, Status};
+pub use trace::{Trace, TraceRef};
+
+use crate::Reply;
+
+/// Every answer covers all that was acknowledged before the call, or fails with `catching_up`.
+pub trait Query: Send + Sync {
+    /// Runs one statement that only reads, within limits on time, memory and size.
+    fn sql(&self, request: Sql) -> Reply<'_, SqlResult>;
+
+    fn search(&self, search: Search) -> Reply<'_, SearchPage>;
+
+    fn trace(&self, id: TraceRef) -> Reply<'_, Trace>;
+
+    /// The trace's spans as they were stored, every version of each, as one OTLP/JSON request.
+    fn trace_otlp(&self, id: TraceRef) -> Reply<'_, String>;
+
+    fn export(&self, request: Export) -> Reply<'_, ExportPage>;
+
+    /// Does not wait for analysis, since it must answer when something is stuck.
+    fn status(&self) -> Reply<'_, Status>;
+}

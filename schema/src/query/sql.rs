@@ -1,0 +1,46 @@
+//! Users' SQL and its result.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sql {
+    /// One statement that only reads.
+    pub query: String,
+    /// The most rows to return.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<usize>,
+}
+
+impl Sql {
+    pub const DEFAULT_LIMIT: usize = 10_000;
+    pub const MAX_LIMIT: usize = 1_000_000;
+
+    pub fn new(query: impl Into<String>) -> Self {
+        Self { query: query.into(), limit: None }
+    }
+
+    pub fn row_limit(&self) -> usize {
+        self.limit.unwrap_or(Self::DEFAULT_LIMIT).min(Self::MAX_LIMIT)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub type_name: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SqlResult {
+    pub columns: Vec<Column>,
+    pub rows: Vec<Vec<Json>>,
+    /// More rows exist than are given.
+    pub truncated: bool,
+    /// How to get the rest, when `truncated`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+}

@@ -1,0 +1,122 @@
+//! One trace with all that is known about it.
+
+use std::{fmt, str::FromStr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, TraceId,
+    analysis::Analysis,
+    rows::{Evaluation, Finding, Gap, LlmCall, LogRow, MessageList, SpanRow, ToolCall, TraceRow, Uncounted},
+};
+
+/// A trace id or the start of one, in lower-case hex.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TraceRef(String);
+
+impl TraceRef {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// `None` for a prefix.
+    pub fn whole(&self) -> Option<TraceId> {
+        self.0.parse().ok()
+    }
+
+    /// Picks the trace that is meant, given the first few ids that start this way.
+    pub fn choose(&self, candidates: &[TraceId]) -> Result<TraceId, Error> {
+        match candidates {
+            [only] => Ok(*only),
+            [] => Err(self.not_found()),
+            several => {
+                let ids: Vec<String> = several.iter().map(TraceId::to_string).collect();
+                Err(Error::bad_request(format!("several trace ids start with {self}"))
+                    .with_hint(format!("give more digits; among them are {}", ids.join(", "))))
+            }
+        }
+    }
+
+    pub fn not_found(&self) -> Error {
+        Error::not_found(format!("trace {self} was not found"))
+            .with_hint("search the traces to see which are stored; its spans may not have been exported yet")
+    }
+}
+
+impl FromStr for TraceRef {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        // Some tools print trace ids with 0x in front, or as UUIDs.
+        let digits = text.trim().trim_start_matches("0x").replace('-', "").to_ascii_lowercase();
+        if (1..=32).contains(&digits.len()) && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+            return Ok(Self(digits));
+        }
+        let shown: String = text.chars().take(64).collect();
+        Err(Error::bad_request(format!("{shown:?} is not a trace id"))
+            .with_hint("give its 32 hex digits, or enough of the first ones to be unique"))
+    }
+}
+
+impl From<TraceId> for TraceRef {
+    fn from(id: TraceId) -> Self {
+        Self(id.to_string())
+    }
+}
+
+impl fmt::Display for TraceRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Trace {
+    #[serde(flatten)]
+    pub row: TraceRow,
+    /// In order of their start.
+    pub spans: Vec<SpanRow>,
+    /// In order of their time.
+    pub logs: Vec<LogRow>,
+    /// The rows behind the count `llm_calls`.
+    pub counted_llm_calls: Vec<LlmCall>,
+    /// The rows behind the count `tool_calls`.
+    pub counted_tool_calls: Vec<ToolCall>,
+    /// Reports that were left out of the totals, each with the reason.
+    pub uncounted: Vec<Uncounted>,
+    pub messages: Vec<MessageList>,
+    /// What `incomplete_reasons` refers to.
+    pub gaps: Vec<Gap>,
+    pub findings: Vec<Finding>,
+    pub evaluations: Vec<Evaluation>,
+}
+
+impl Trace {
+    /// Takes one trace out of the analysis of its group. `None` if it has no span there.
+    pub fn assemble(
+        id: TraceId,
+        analysis: Analysis,
+        mut spans: Vec<SpanRow>,
+        mut logs: Vec<LogRow>,
+    ) -> Option<Self> {
+        fn keep<T>(mut rows: Vec<T>, is_ours: impl Fn(&T) -> bool) -> Vec<T> {
+            rows.retain(is_ours);
+            rows
+        }
+        spans.sort_by_key(|span| (span.start_time, span.span_id));
+        logs.sort_by_key(|log| log.time);
+        Some(Self {
+            row: analysis.traces.into_iter().find(|row| row.trace_id == id)?,
+            spans,
+            logs,
+            counted_llm_calls: keep(analysis.llm_calls, |row| row.trace_id == Some(id)),
+            counted_tool_calls: keep(analysis.tool_calls, |row| row.trace_id == Some(id)),
+            uncounted: keep(analysis.uncounted, |row| row.trace_id == Some(id)),
+            messages: keep(analysis.messages, |row| row.trace_id == Some(id)),
+            gaps: keep(analysis.gaps, |row| row.trace_id == id),
+            findings: keep(analysis.findings, |row| row.trace_id == Some(id)),
+            evaluations: keep(analysis.evaluations, |row| row.trace_id == Some(id)),
+        })
+    }
+}

@@ -1,0 +1,174 @@
+-- The views live in memory and are made anew at each start, so changing one needs no migration.
+-- Functions named spanbook_* are defined in src/functions.rs. They fetch shared text only for the rows
+-- and columns that a query really reads.
+
+CREATE VIEW spans AS
+SELECT
+    trace_id, span_id, parent_span_id, name,
+    CASE kind
+        WHEN 1 THEN 'internal' WHEN 2 THEN 'server' WHEN 3 THEN 'client'
+        WHEN 4 THEN 'producer' WHEN 5 THEN 'consumer' ELSE 'unspecified'
+    END AS kind,
+    service_name, scope_name, start_time, end_time,
+    CASE WHEN end_time > start_time OR (end_time = start_time AND end_nanos >= start_nanos)
+        THEN ((epoch_us(end_time) - epoch_us(start_time))::DOUBLE * 1000 + (end_nanos - start_nanos)) / 1e6
+    END AS duration_ms,
+    CASE status_code WHEN 1 THEN 'ok' WHEN 2 THEN 'error' ELSE 'unset' END AS status,
+    status_message, operation,
+    spanbook_restore(attributes) AS attributes,
+    spanbook_resource(origin_id) AS resource,
+    spanbook_restore(coalesce(events, '[]')) AS events,
+    coalesce(links, '[]')::JSON AS links,
+    received_at
+FROM store.raw_spans
+ANTI JOIN store.superseded USING (seq);
+
+CREATE VIEW logs AS
+SELECT
+    time, trace_id, span_id, service_name, severity, event_name,
+    spanbook_restore(body) ->> '$' AS body,
+    spanbook_restore(attributes) AS attributes,
+    spanbook_resource(origin_id) AS resource,
+    scope_name,
+    nullif(severity_number, 0) AS severity_number,
+    received_at
+FROM store.raw_logs;
+
+CREATE VIEW metrics AS
+SELECT
+    time, service_name, name, unit, type, value, count, sum,
+    buckets::JSON AS buckets,
+    coalesce(exemplars, '[]')::JSON AS exemplars,
+    attributes::JSON AS attributes,
+    spanbook_resource(origin_id) AS resource,
+    int_value, temporality, start_time, scope_name, received_at
+FROM store.raw_points;
+
+CREATE VIEW traces AS
+SELECT
+    trace_id, root_name, service_name, start_time, duration_ms, span_count, error_count,
+    llm_calls, tool_calls, input_tokens, output_tokens, cost_usd, unpriced_calls,
+    conversation_id, run_id, user_id, history_complete, incomplete_reasons,
+    cache_read_tokens, cache_write_tokens, reasoning_tokens, has_attachment
+FROM store.traces;
+
+CREATE VIEW gaps AS SELECT * EXCLUDE (group_no) FROM store.gaps;
+
+CREATE VIEW llm_calls AS SELECT * EXCLUDE (group_no) FROM store.llm_calls;
+
+CREATE VIEW tool_calls AS
+SELECT
+    trace_id, span_id, service_name, start_time, duration_ms, tool_name, call_id,
+    spanbook_payload(arguments_id) AS arguments,
+    spanbook_payload(result_id) AS result,
+    is_error, conversation_id, run_id
+FROM store.tool_calls;
+
+CREATE VIEW uncounted AS SELECT * EXCLUDE (group_no) FROM store.uncounted;
+
+CREATE VIEW messages AS
+SELECT
+    trace_id, span_id, conversation_id, direction, position, role,
+    spanbook_text(id) AS text,
+    spanbook_parts(id) AS parts,
+    has_attachment, time
+FROM (
+    SELECT *, unnest(content_ids) AS id, generate_subscripts(content_ids, 1) - 1 AS position
+    FROM store.message_lists
+)
+JOIN store.contents USING (id);
+
+CREATE VIEW findings AS SELECT * EXCLUDE (group_no) FROM store.findings;
+
+CREATE VIEW evaluations AS SELECT * EXCLUDE (group_no) FROM store.evaluations;
+
+CREATE VIEW runs AS
+WITH RECURSIVE
+    parents AS (
+        SELECT run_id, min(parent_run_id) AS parent_run_id
+        FROM store.run_shares WHERE parent_run_id <> run_id GROUP BY run_id
+    ),
+    -- Walks down from the runs whose parent has none, so a cycle is never entered and has no root.
+    roots AS (
+        SELECT run_id, parent_run_id AS root_run_id FROM parents
+        WHERE parent_run_id NOT IN (SELECT run_id FROM parents)
+        UNION ALL
+        SELECT parents.run_id, root_run_id FROM parents JOIN roots ON parents.parent_run_id = roots.run_id
+    )
+SELECT
+    run_id,
+    any_value(parents.parent_run_id) AS parent_run_id,
+    CASE WHEN any_value(parents.parent_run_id) IS NULL THEN run_id ELSE any_value(root_run_id) END AS root_run_id,
+    arg_min(conversation_id, (first_time, conversation_id)) AS conversation_id,
+    coalesce(arg_max(status, (last_time, status)), 'running') AS status,
+    arg_min(user_id, (first_time, user_id)) AS user_id,
+    min(first_time) AS first_time,
+    max(last_time) AS last_time,
+    count(DISTINCT trace_id) AS trace_count,
+    arg_min(service_name, (first_time, service_name)) AS service_name,
+    min(first_time) AS start_time,
+    (epoch_us(max(last_time)) - epoch_us(min(first_time))) / 1000 AS duration_ms,
+    sum(span_count)::BIGINT AS span_count,
+    sum(error_count)::BIGINT AS error_count,
+    sum(llm_calls)::BIGINT AS llm_calls,
+    sum(tool_calls)::BIGINT AS tool_calls,
+    sum(input_tokens) AS input_tokens,
+    sum(output_tokens) AS output_tokens,
+    sum(cache_read_tokens) AS cache_read_tokens,
+    sum(cache_write_tokens) AS cache_write_tokens,
+    sum(reasoning_tokens) AS reasoning_tokens,
+    sum(cost_usd) AS cost_usd,
+    sum(unpriced_calls)::BIGINT AS unpriced_calls,
+    bool_and(len(incomplete_reasons) = 0) AS history_complete,
+    list_sort(list_distinct(flatten(list(incomplete_reasons)))) AS incomplete_reasons
+FROM store.run_shares
+LEFT JOIN parents USING (run_id)
+LEFT JOIN roots USING (run_id)
+GROUP BY run_id;
+
+CREATE VIEW conversations AS
+SELECT
+    conversation_id,
+    arg_min(user_id, (first_time, user_id)) AS user_id,
+    min(first_time) AS first_time,
+    max(last_time) AS last_time,
+    count(DISTINCT trace_id) AS trace_count,
+    arg_min(service_name, (first_time, service_name)) AS service_name,
+    min(first_time) AS start_time,
+    (epoch_us(max(last_time)) - epoch_us(min(first_time))) / 1000 AS duration_ms,
+    sum(span_count)::BIGINT AS span_count,
+    sum(error_count)::BIGINT AS error_count,
+    sum(llm_calls)::BIGINT AS llm_calls,
+    sum(tool_calls)::BIGINT AS tool_calls,
+    sum(input_tokens) AS input_tokens,
+    sum(output_tokens) AS output_tokens,
+    sum(cache_read_tokens) AS cache_read_tokens,
+    sum(cache_write_tokens) AS cache_write_tokens,
+    sum(reasoning_tokens) AS reasoning_tokens,
+    sum(cost_usd) AS cost_usd,
+    sum(unpriced_calls)::BIGINT AS unpriced_calls,
+    bool_and(len(incomplete_reasons) = 0) AS history_complete,
+    list_sort(list_distinct(flatten(list(incomplete_reasons)))) AS incomplete_reasons
+FROM store.conversation_shares
+GROUP BY conversation_id;
+
+CREATE VIEW deliveries AS
+SELECT
+    upstream AS name,
+    sum(CASE signal
+        WHEN 'traces' THEN (SELECT count(*) FROM store.raw_spans WHERE seq > cursor)
+        WHEN 'logs' THEN (SELECT count(*) FROM store.raw_logs WHERE seq > cursor)
+        ELSE (SELECT count(*) FROM store.raw_points WHERE seq > cursor)
+    END + coalesce(replaying, 0))::BIGINT AS pending,
+    sum(delivered)::BIGINT AS delivered,
+    sum(rejected_unnamed + coalesce(refused, 0))::BIGINT AS rejected,
+    max(last_success) AS last_success,
+    string_agg(DISTINCT last_error, '; ' ORDER BY last_error) AS last_error,
+    sum(coalesce(refused, 0))::BIGINT AS set_aside,
+    bool_or(is_configured) AS is_configured
+FROM store.lanes
+LEFT JOIN (
+    SELECT upstream, signal, count_if(is_replaying) AS replaying, count_if(NOT is_replaying) AS refused
+    FROM store.set_aside GROUP BY ALL
+) USING (upstream, signal)
+GROUP BY upstream;

@@ -1,0 +1,216 @@
+//! The DuckDB instance: opening, connections, transactions and checkpoints.
+//!
+//! The file is attached as `store` to an in-memory database that holds the views.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use duckdb::{Config, Connection};
+use parking_lot::{Mutex, RwLock};
+
+use crate::{
+    Limits,
+    error::{Result, StoreError},
+    functions, migrations,
+    select::literal,
+};
+
+const FILE_NAME: &str = "spanbook.duckdb";
+
+/// Small row groups keep checkpoints short and zone maps sharp. The storage version is pinned so that
+/// a newer DuckDB does not change the file behind the format version's back.
+const ATTACH_OPTIONS: &str = "ROW_GROUP_SIZE 16384, STORAGE_VERSION 'v2.0.0'";
+
+/// Connections to one instance. The instance closes when the last of them is gone.
+pub(crate) struct Pool(Mutex<Vec<Connection>>);
+
+impl Pool {
+    pub(crate) fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let connection = {
+            let mut idle = self.0.lock();
+            // The first connection is never lent, so that there is always one to clone.
+            match idle.len() {
+                0 => return Err(StoreError::Closed),
+                1 => idle[0].try_clone()?,
+                _ => idle.pop().ok_or(StoreError::Closed)?,
+            }
+        };
+        let result = work(&connection);
+        if result.is_ok() && connection.is_autocommit() {
+            self.0.lock().push(connection);
+        }
+        result
+    }
+}
+
+pub(crate) struct Database {
+    folder: PathBuf,
+    limits: Limits,
+    /// Work holds this for reading; reopening and closing wait for all work to end.
+    pool: RwLock<Option<Arc<Pool>>>,
+    /// Write transactions hold this for reading; a checkpoint needs them all finished.
+    writing: RwLock<()>,
+    is_broken: AtomicBool,
+}
+
+impl Database {
+    pub(crate) fn open(folder: &Path, limits: Limits, lock_wait: Duration) -> Result<Self> {
+        let database = Self {
+            folder: folder.to_owned(),
+            limits,
+            pool: RwLock::new(None),
+            writing: RwLock::new(()),
+            is_broken: AtomicBool::new(false),
+        };
+        let deadline = Instant::now() + lock_wait;
+        let pool = loop {
+            match database.connect() {
+                Err(StoreError::Locked { .. }) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(fastrand::u64(20..100)));
+                }
+                outcome => break outcome?,
+            }
+        };
+        *database.pool.write() = Some(pool);
+        Ok(database)
+    }
+
+    fn connect(&self) -> Result<Arc<Pool>> {
+        let config = Config::default()
+            .enable_autoload_extension(false)?
+            .with("memory_limit", format!("{}B", self.limits.engine_memory_bytes()))?
+            .with("temp_directory", self.scratch_folder().to_string_lossy())?
+            .with("max_temp_directory_size", "4GB")?
+            // Checkpoints are taken by the housekeeper, off the senders' path.
+            .with("checkpoint_threshold", "1TB")?;
+        let connection = Connection::open_in_memory_with_flags(config)?;
+        // Sorts and joins spill to disk well before the query would be stopped.
+        let spill_bytes = self.limits.query_memory_bytes / 3;
+        connection.execute_batch(&format!(
+            "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL operator_memory_limit = '{spill_bytes}B'"
+        ))?;
+        if self.file().exists() {
+            // Opening for writing would replay the log into a file that may not be ours to change.
+            self.attach(&connection, "READ_ONLY")?;
+            migrations::refuse_newer(&connection, &self.file())?;
+            connection.execute_batch("DETACH store")?;
+        }
+        self.attach(&connection, ATTACH_OPTIONS)?;
+        migrations::run(&connection, &self.file())?;
+
+        // With the lock held, whatever lies here was left by a crash.
+        let _ = fs::remove_dir_all(self.scratch_folder());
+        let pool = Arc::new(Pool(Mutex::new(vec![connection.try_clone()?])));
+        functions::register(&connection, Arc::downgrade(&pool))?;
+        connection.execute_batch(include_str!("../sql/views.sql"))?;
+        connection.execute_batch(include_str!("../sql/guards.sql"))?;
+        connection.execute_batch(&format!(
+            "SET allowed_directories = [{}]; SET enable_external_access = false; SET lock_configuration = true",
+            literal(&self.scratch_folder().to_string_lossy())
+        ))?;
+        Ok(pool)
+    }
+
+    fn attach(&self, connection: &Connection, options: &str) -> Result<()> {
+        let path = self.file();
+        let attach = format!("ATTACH {} AS store ({options})", literal(&path.to_string_lossy()));
+        connection.execute_batch(&attach).map_err(|source| {
+            let message = source.to_string();
+            if !message.contains("Could not set lock") {
+                return StoreError::Unreadable { path, source };
+            }
+            let holder =
+                message.split_once("is held in ").and_then(|(_, rest)| rest.split_inclusive(')').next());
+            StoreError::Locked { holder: holder.unwrap_or("unknown").to_owned(), path }
+        })
+    }
+
+    /// Runs statements that each see the latest commit.
+    pub(crate) fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let result = self.pool.read().as_ref().ok_or(StoreError::Closed)?.with(work);
+        if result.as_ref().is_err_and(StoreError::needs_reopening) {
+            self.is_broken.store(true, Ordering::Relaxed);
+        }
+        result
+    }
+
+    /// Runs statements that all see the same commit and cannot write.
+    pub(crate) fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        self.with(|connection| in_transaction(connection, "BEGIN TRANSACTION READ ONLY", work))
+    }
+
+    /// Runs one transaction. Once this returns `Ok`, it survives a crash.
+    pub(crate) fn write<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        self.with(|connection| {
+            let _writing = self.writing.read();
+            in_transaction(connection, "BEGIN TRANSACTION", work)
+        })
+    }
+
+    /// Compresses the write-ahead log into the file, which also frees the memory that it took.
+    pub(crate) fn checkpoint(&self) -> Result<()> {
+        self.with(|connection| {
+            let _alone = self.writing.write();
+            Ok(connection.execute_batch("CHECKPOINT store")?)
+        })
+    }
+
+    pub(crate) fn is_broken(&self) -> bool {
+        self.is_broken.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn reopen(&self) -> Result<()> {
+        let mut pool = self.pool.write();
+        *pool = None;
+        *pool = Some(self.connect()?);
+        self.is_broken.store(false, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Releases the file. A query that is still running keeps it until it ends.
+    pub(crate) fn close(&self) {
+        if let Some(mut pool) = self.pool.try_write_for(Duration::from_secs(2)) {
+            *pool = None;
+        }
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    fn file(&self) -> PathBuf {
+        self.folder.join(FILE_NAME)
+    }
+
+    /// The only folder that SQL may write to: for spilling, and for Parquet on its way out.
+    pub(crate) fn scratch_folder(&self) -> PathBuf {
+        self.folder.join("scratch")
+    }
+
+    pub(crate) fn log_bytes(&self) -> u64 {
+        fs::metadata(self.file().with_added_extension("wal")).map_or(0, |log| log.len())
+    }
+
+    pub(crate) fn size_bytes(&self) -> u64 {
+        fs::metadata(self.file()).map_or(0, |file| file.len()) + self.log_bytes()
+    }
+}
+
+/// A failure needs no rollback: the pool drops the connection, and the transaction with it.
+fn in_transaction<T>(
+    connection: &Connection,
+    begin: &str,
+    work: impl FnOnce(&Connection) -> Result<T>,
+) -> Result<T> {
+    connection.execute_batch(begin)?;
+    let value = work(connection)?;
+    connection.execute_batch("COMMIT")?;
+    Ok(value)
+}

@@ -1,0 +1,186 @@
+//! When to analyse what.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::{Duration, Instant},
+};
+
+use duckdb::Connection;
+use spanbook_schema::{
+    Seq,
+    analysis::{self, Analysis, Observer, Prices, Unit},
+    otlp::Signal,
+    rows::{Finding, Level},
+};
+
+use super::{
+    rebuild::Rebuild,
+    related::{self, Member},
+    tables::{self, Group},
+    units::{Members, Units},
+};
+use crate::{Core, error::Result, raw, state, texts::Interner};
+
+const READ_BYTES: usize = 8 << 20;
+/// Rows are written after this many records, or this long, whichever comes first.
+const WRITE_EVERY_RECORDS: u64 = 8192;
+const WRITE_EVERY: Duration = Duration::from_secs(1);
+/// A trace waits this long for its root, and so is analysed at most this often while it grows.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// Requests on parallel connections overtake each other, so a root's children may follow it closely.
+const OVERTAKING_RECORDS: u64 = 2048;
+/// Past either of these, nothing waits any longer.
+const MOST_WAITING_RECORDS: usize = 50_000;
+const MOST_WAITING_READS: usize = 256;
+
+pub(super) struct Analyser {
+    observer: Observer,
+    /// Observed, but not in the derived tables yet.
+    waiting: Units,
+    observed: Seq,
+    analysed_through: Seq,
+    last_write: (Instant, Seq),
+    reads_since_write: usize,
+    last_group: u64,
+    contents: Interner,
+    rebuild: Option<Rebuild>,
+}
+
+impl Analyser {
+    pub(super) fn load(connection: &Connection) -> Result<Self> {
+        let analysed_through = state::get(connection, state::ANALYSED_THROUGH)?.unwrap_or(0);
+        let rebuild: Option<Rebuild> = state::get(connection, state::REBUILD)?;
+        Ok(Self {
+            observer: Observer::default(),
+            waiting: Units::default(),
+            observed: analysed_through,
+            analysed_through,
+            last_write: (Instant::now(), analysed_through),
+            reads_since_write: 0,
+            last_group: tables::last_group(connection)?.max(rebuild.map_or(0, |it| it.last_old_group())),
+            contents: Interner::load(connection, "contents")?,
+            rebuild,
+        })
+    }
+
+    pub(super) fn observed(&self) -> Seq {
+        self.observed
+    }
+
+    pub(super) fn analysed_through(&self) -> Seq {
+        self.analysed_through
+    }
+
+    pub(super) fn rebuild_pending(&self) -> Option<u64> {
+        self.rebuild.map(|rebuild| rebuild.pending())
+    }
+
+    pub(super) fn patience(&self) -> Duration {
+        if self.rebuild.is_some() { Duration::ZERO } else { WRITE_EVERY }
+    }
+
+    /// Does a bounded piece of work, and returns how many groups it analysed.
+    pub(super) fn step(&mut self, core: &Core, wanted: Seq) -> Result<u64> {
+        let (batches, observed) = core.read_after(&Signal::ALL, self.observed, READ_BYTES)?;
+        batches.iter().for_each(|stored| self.waiting.add(&mut self.observer, stored));
+        self.reads_since_write += usize::from(!batches.is_empty());
+        self.observed = observed;
+
+        let is_asked = wanted > self.analysed_through && self.observed >= wanted;
+        let (written_at, written_through) = self.last_write;
+        let is_time = self.observed - written_through >= WRITE_EVERY_RECORDS
+            || self.reads_since_write >= MOST_WAITING_READS
+            || written_at.elapsed() >= WRITE_EVERY;
+        if self.observed > self.analysed_through && (is_asked || is_time) {
+            return self.write_due(core, if is_asked { wanted } else { 0 });
+        }
+        match self.rebuild {
+            Some(rebuild) if self.observed >= core.tail.last_seq() => self.rebuild_some(core, rebuild),
+            _ => Ok(0),
+        }
+    }
+
+    /// Writes the units that look whole, have waited long, or hold a record up to `wanted`.
+    fn write_due(&mut self, core: &Core, wanted: Seq) -> Result<u64> {
+        let is_crowded = self.waiting.observations().count() > MOST_WAITING_RECORDS;
+        let now = Instant::now();
+        let is_due = |unit: &Unit, members: &mut Members| {
+            let looks_whole = members.has_root && members.last_seq + OVERTAKING_RECORDS <= self.observed;
+            is_crowded
+                || looks_whole
+                || members.first_seq <= wanted
+                || matches!(unit, Unit::Alone(_))
+                || now - members.since > LONGEST_WAIT
+        };
+        let due = Units(self.waiting.0.extract_if(is_due).collect());
+        let first_waiting = self.waiting.0.values().map(|members| members.first_seq).min();
+        let through = first_waiting.map_or(self.observed, |seq| seq - 1);
+        (self.last_write, self.reads_since_write) = ((now, self.observed), 0);
+        if due.0.is_empty() && through == self.analysed_through {
+            return Ok(0);
+        }
+        let analyses =
+            self.write(core, due, |connection| state::set(connection, state::ANALYSED_THROUGH, through))?;
+        self.analysed_through = through;
+        Ok(analyses)
+    }
+
+    fn rebuild_some(&mut self, core: &Core, mut rebuild: Rebuild) -> Result<u64> {
+        let mut units = Units::default();
+        rebuild.done = core.database.read(|connection| {
+            let seqs = raw::next_seqs(connection, &Signal::ALL, (rebuild.done, rebuild.through), READ_BYTES)?;
+            raw::load(connection, &seqs)?.iter().for_each(|stored| units.add(&mut self.observer, stored));
+            Ok(seqs.last().unwrap_or(rebuild.through))
+        })?;
+        let analyses = self.write(core, units, |connection| rebuild.save(connection))?;
+        self.rebuild = Some(rebuild).filter(|rebuild| rebuild.pending() > 0);
+        Ok(analyses)
+    }
+
+    /// Replaces the rows of `units` and their relatives, in one transaction with `note_progress`.
+    fn write(
+        &mut self,
+        core: &Core,
+        mut units: Units,
+        note_progress: impl FnOnce(&Connection) -> Result<()>,
+    ) -> Result<u64> {
+        let outdated =
+            core.database.read(|connection| related::gather(connection, &mut self.observer, &mut units))?;
+        let mut groups = Vec::new();
+        for mut members in related::into_groups(units) {
+            let analysis = analyse(&mut members, &core.prices);
+            // Most data points and plain logs give no rows, and nothing will ever look for them.
+            if !matches!(members[0].unit, Unit::Alone(_)) || analysis != Analysis::default() {
+                self.last_group += 1;
+                groups.push(Group { number: self.last_group, members, analysis });
+            }
+        }
+        core.database.write(|connection| {
+            if !outdated.is_empty() {
+                tables::delete_groups(connection, &crate::select::among("group_no", &outdated))?;
+            }
+            tables::append(connection, &groups, &mut self.contents)?;
+            note_progress(connection)
+        })?;
+        Ok(groups.len() as u64)
+    }
+}
+
+fn analyse(group: &mut [Member], prices: &Prices) -> Analysis {
+    let mut observations = std::mem::take(&mut group[0].members.observations);
+    group[1..].iter_mut().for_each(|member| observations.append(&mut member.members.observations));
+    catch_unwind(AssertUnwindSafe(|| analysis::analyse(&observations, prices))).unwrap_or_else(|_| {
+        let failed = |member: &Member| Finding {
+            trace_id: if let Unit::Trace(id) = member.unit { Some(id) } else { None },
+            span_id: None,
+            service_name: None,
+            rule: "analysis_failed".to_owned(),
+            level: Level::Information,
+            attribute: None,
+            message: "a bug in spanbook kept these records out of the totals; they are stored whole"
+                .to_owned(),
+            fix: "report it with the output of `spanbook export`".to_owned(),
+        };
+        Analysis { findings: group.iter().map(failed).collect(), ..Analysis::default() }
+    })
+}

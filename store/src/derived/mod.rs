@@ -1,0 +1,130 @@
+//! The derived tables: a cache of [`spanbook_schema::analysis`] over the raw ones.
+//!
+//! The analyser reads each commit and writes lazily, since a trace is cheapest to analyse once it is
+//! whole. A query asks it to finish, and waits. How far it has come is committed with its rows, so
+//! after a crash it reads on from there.
+
+mod analyser;
+mod rebuild;
+mod related;
+mod tables;
+mod units;
+
+use std::time::{Duration, Instant};
+
+use duckdb::Connection;
+use parking_lot::Mutex;
+use spanbook_schema::{Error, ErrorCode, Seq, analysis::Prices};
+use tokio::sync::watch;
+
+pub(crate) use self::units::{group_of_trace, observe};
+use self::{analyser::Analyser, rebuild::Rebuild};
+use crate::{Core, Store, error::Result, state};
+
+const CATCH_UP_WAIT: Duration = Duration::from_secs(20);
+/// A rebuild that is over this soon after opening is waited for. A longer one serves the old rows.
+const SHORT_REBUILD: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Progress {
+    /// Every record up to here is in the derived tables.
+    pub(crate) analysed_through: Seq,
+    pub(crate) rebuild_pending: Option<u64>,
+    pub(crate) analyses: u64,
+    pub(crate) last_error: Option<String>,
+}
+
+pub(crate) struct Derived {
+    /// Held for each step. `None` makes the analyser load its state from the tables.
+    analyser: Mutex<Option<Analyser>>,
+    progress: watch::Sender<Progress>,
+    opened: Instant,
+}
+
+impl Derived {
+    pub(crate) fn open(connection: &Connection, prices: &Prices) -> Result<Self> {
+        let progress = Progress {
+            analysed_through: state::get(connection, state::ANALYSED_THROUGH)?.unwrap_or(0),
+            rebuild_pending: Rebuild::start_if_outdated(connection, prices)?.map(|rebuild| rebuild.pending()),
+            ..Progress::default()
+        };
+        Ok(Self {
+            analyser: Mutex::new(None),
+            progress: watch::Sender::new(progress),
+            opened: Instant::now(),
+        })
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        self.progress.borrow().clone()
+    }
+}
+
+pub(crate) fn run(core: &Core) {
+    let (mut observed, mut patience) = (0, Duration::ZERO);
+    loop {
+        let analysed = core.derived.progress.borrow().analysed_through;
+        let wanted = core.tail.wait_for_work(observed, analysed, patience);
+        if core.tail.is_closed() {
+            // What is left is analysed at the next start, from the raw tables.
+            return;
+        }
+        match step(core, wanted) {
+            Ok(next) => (observed, patience) = next,
+            Err(error) => {
+                tracing::error!("analysis failed and will be tried again: {error}");
+                core.derived.progress.send_modify(|progress| progress.last_error = Some(error.to_string()));
+                core.tail.stays_open_for(Duration::from_secs(1));
+                patience = Duration::ZERO;
+            }
+        }
+    }
+}
+
+/// Returns how far the analyser has read, and how long it can wait if nothing happens.
+fn step(core: &Core, wanted: Seq) -> Result<(Seq, Duration)> {
+    let mut slot = core.derived.analyser.lock();
+    let mut analyser = slot.take().map_or_else(|| core.database.read(Analyser::load), Ok)?;
+    let analyses = analyser.step(core, wanted)?;
+    core.derived.progress.send_modify(|progress| {
+        progress.analysed_through = analyser.analysed_through();
+        progress.rebuild_pending = analyser.rebuild_pending();
+        progress.analyses += analyses;
+        progress.last_error = None;
+    });
+    let next = (analyser.observed(), analyser.patience());
+    *slot = Some(analyser);
+    Ok(next)
+}
+
+impl Store {
+    /// Returns once the derived tables cover all that was acknowledged before the call.
+    pub(crate) async fn catch_up(&self) -> Result<(), Error> {
+        let derived = &self.core.derived;
+        let wanted = self.core.tail.demand_analysis();
+        let mut progress = derived.progress.subscribe();
+        let rebuilt = progress.wait_for(|progress| progress.rebuild_pending.is_none());
+        drop(tokio::time::timeout_at((derived.opened + SHORT_REBUILD).into(), rebuilt).await);
+        let caught_up = progress.wait_for(|progress| progress.analysed_through >= wanted);
+        if tokio::time::timeout(CATCH_UP_WAIT, caught_up).await.is_ok() {
+            return Ok(());
+        }
+        let Progress { analysed_through, last_error, .. } = derived.progress();
+        let behind = wanted.saturating_sub(analysed_through);
+        let hint =
+            last_error.map_or("try again in a moment".to_owned(), |error| format!("analysis fails: {error}"));
+        Err(Error::new(ErrorCode::CatchingUp, format!("{behind} acknowledged records are not analysed yet"))
+            .with_hint(hint))
+    }
+
+    /// Waits until the derived tables are whole and current, or analysis fails. For commands that hold
+    /// the store too briefly for that to happen behind them.
+    pub async fn finish_analysis(&self) {
+        let wanted = self.core.tail.demand_analysis();
+        let is_over = |progress: &Progress| {
+            progress.last_error.is_some()
+                || (progress.analysed_through >= wanted && progress.rebuild_pending.is_none())
+        };
+        drop(self.core.derived.progress.subscribe().wait_for(is_over).await);
+    }
+}

@@ -1,0 +1,187 @@
+//! [`Outbox`] on DuckDB, and the operator's say over upstreams.
+
+use chrono::Utc;
+use duckdb::{Connection, params};
+use spanbook_schema::{
+    Error, Reply, Seq,
+    otlp::Signal,
+    outbox::{Lane, Outbox, Progress, Start, Stored},
+};
+
+use crate::{Store, columns::Columns, error::Result, raw, select};
+
+const OF_LANE: &str = "upstream = ? AND signal = ?";
+
+impl Outbox for Store {
+    fn store_id(&self) -> &str {
+        &self.core.store_id
+    }
+
+    fn open<'a>(&'a self, lane: &'a Lane, start: Start) -> Reply<'a, Seq> {
+        let lane = lane.clone();
+        let first = if start == Start::Now { self.core.tail.last_seq() } else { 0 };
+        Box::pin(self.write(move |connection| {
+            let key = [&lane.upstream, lane.signal.name()];
+            if replace(connection, &lane, "true AS is_configured", &[])? == 0 {
+                let insert = format!(
+                    "INSERT INTO store.lanes VALUES (?, ?, {first}, {first}, 0, 0, NULL, NULL, true)"
+                );
+                connection.execute(&insert, key)?;
+            }
+            Ok(connection.query_row(
+                &format!("SELECT cursor FROM store.lanes WHERE {OF_LANE}"),
+                key,
+                |row| row.get(0),
+            )?)
+        }))
+    }
+
+    fn next(&self, signal: Signal, mut after: Seq, max_bytes: usize) -> Reply<'_, Vec<Stored>> {
+        Box::pin(async move {
+            loop {
+                self.core.tail.wait_past(signal, after).await;
+                let batches;
+                (batches, after) =
+                    self.blocking(move |core| core.read_after(&[signal], after, max_bytes)).await?;
+                if !batches.is_empty() {
+                    return Ok(batches);
+                }
+            }
+        })
+    }
+
+    fn next_replay<'a>(&'a self, lane: &'a Lane) -> Reply<'a, Stored> {
+        Box::pin(async move {
+            loop {
+                let asked = self.core.replay_asked.notified();
+                let lane = lane.clone();
+                if let Some(stored) = self.read(move |connection| replaying(connection, &lane)).await? {
+                    return Ok(stored);
+                }
+                asked.await;
+            }
+        })
+    }
+
+    fn advance<'a>(&'a self, lane: &'a Lane, progress: Progress) -> Reply<'a, ()> {
+        let lane = lane.clone();
+        Box::pin(self.write(move |connection| advance(connection, &lane, &progress)))
+    }
+
+    fn report_error<'a>(&'a self, lane: &'a Lane, error: String) -> Reply<'a, ()> {
+        let lane = lane.clone();
+        Box::pin(self.write(move |connection| {
+            replace(connection, &lane, "?::VARCHAR AS last_error", &[Some(&error)]).map(drop)
+        }))
+    }
+}
+
+/// Changes some columns of a lane's row, and returns how many rows there were.
+fn replace(connection: &Connection, lane: &Lane, changes: &str, values: &[Option<&str>]) -> Result<usize> {
+    let key = [lane.upstream.as_str(), lane.signal.name()];
+    let old = format!("SELECT max(rowid) FROM store.lanes WHERE {OF_LANE}");
+    let Some(old) = connection.query_row(&old, key, |row| row.get::<_, Option<i64>>(0))? else {
+        return Ok(0);
+    };
+    let insert =
+        format!("INSERT INTO store.lanes SELECT * REPLACE ({changes}) FROM store.lanes WHERE rowid = {old}");
+    connection.execute(&insert, duckdb::params_from_iter(values))?;
+    Ok(connection.execute("DELETE FROM store.lanes WHERE rowid = ?", [old])?)
+}
+
+fn advance(connection: &Connection, lane: &Lane, progress: &Progress) -> Result<()> {
+    let Progress { through, delivered, rejected_unnamed, set_aside, recovered, warning } = progress;
+    let mut changes = format!(
+        "greatest(cursor, {through}) AS cursor, delivered + {delivered} AS delivered, \
+         rejected_unnamed + {rejected_unnamed} AS rejected_unnamed"
+    );
+    if *delivered > 0 {
+        let now = Utc::now().timestamp_micros();
+        changes += &format!(", make_timestamptz({now}) AS last_success, ?::VARCHAR AS last_error");
+    } else {
+        changes += ", coalesce(?::VARCHAR, last_error) AS last_error";
+    }
+    let complaint = warning.as_deref().or(set_aside.last().map(|(_, reason)| reason.as_str()));
+    replace(connection, lane, &changes, &[complaint])?;
+
+    let settled: Vec<Seq> = set_aside.iter().map(|(seq, _)| seq).chain(recovered).copied().collect();
+    if !settled.is_empty() {
+        let delete =
+            format!("DELETE FROM store.set_aside WHERE {OF_LANE} AND {}", select::among("seq", &settled));
+        connection.execute(&delete, [&lane.upstream, lane.signal.name()])?;
+    }
+    Columns::of(set_aside)
+        .text(|_| lane.upstream.as_str())
+        .text(|_| lane.signal.name())
+        .u64(|(seq, _)| *seq)
+        .text(|(_, reason)| reason.as_str())
+        .bool(|_| false)
+        .append(connection, "set_aside")
+}
+
+fn replaying(connection: &Connection, lane: &Lane) -> Result<Option<Stored>> {
+    let mut seqs = raw::Seqs::default();
+    let sql =
+        format!("SELECT seq FROM store.set_aside WHERE {OF_LANE} AND is_replaying ORDER BY seq LIMIT 64");
+    select::for_each(connection, &sql, [&lane.upstream, lane.signal.name()], |row| {
+        seqs.extend(lane.signal, [row.get(0)?]);
+        Ok(())
+    })?;
+    Ok(raw::load(connection, &seqs)?.pop())
+}
+
+impl Store {
+    /// Marks every lane as no longer configured. Opening one marks it again, so call this first.
+    pub async fn release_lanes(&self) -> Result<(), Error> {
+        self.write(|connection| Ok(connection.execute_batch("UPDATE store.lanes SET is_configured = false")?))
+            .await
+    }
+
+    /// Has the records that an upstream refused sent again, and returns how many they are.
+    pub async fn replay_upstream(&self, name: String) -> Result<u64, Error> {
+        self.require_upstream(&name).await?;
+        let replay = "UPDATE store.set_aside SET is_replaying = true WHERE upstream = ?";
+        let records = self.write(move |connection| Ok(connection.execute(replay, [name])?)).await?;
+        self.core.replay_asked.notify_waiters();
+        Ok(records as u64)
+    }
+
+    /// Forgets an upstream's progress, and returns how many records it will now never get.
+    pub async fn drop_upstream(&self, name: String) -> Result<u64, Error> {
+        self.require_upstream(&name).await?;
+        self.write(move |connection| {
+            let undelivered = "SELECT pending + set_aside FROM deliveries WHERE name = ?";
+            let records = connection.query_row(undelivered, [&name], |row| row.get(0))?;
+            connection.execute("DELETE FROM store.lanes WHERE upstream = ?", params![name])?;
+            connection.execute("DELETE FROM store.set_aside WHERE upstream = ?", params![name])?;
+            Ok(records)
+        })
+        .await
+    }
+
+    async fn require_upstream(&self, name: &str) -> Result<(), Error> {
+        let known = self.read(|connection| {
+            let mut names: Vec<String> = Vec::new();
+            select::for_each(
+                connection,
+                "SELECT DISTINCT upstream FROM store.lanes ORDER BY 1",
+                [],
+                |row| {
+                    names.push(row.get(0)?);
+                    Ok(())
+                },
+            )?;
+            Ok(names)
+        });
+        let known = known.await?;
+        if known.iter().any(|known| known == name) {
+            return Ok(());
+        }
+        let hint = if known.is_empty() {
+            "there are none".to_owned()
+        } else {
+            format!("there are: {}", known.join(", "))
+        };
+        Err(Error::not_found(format!("there is no upstream named {name:?}")).with_hint(hint))
+    }
+}

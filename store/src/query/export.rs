@@ -1,0 +1,58 @@
+//! Records back out as OTLP/JSON.
+
+use std::sync::Arc;
+
+use duckdb::Connection;
+use spanbook_schema::{
+    Error, Seq,
+    otlp::Batch,
+    query::{Export, ExportPage, Search},
+};
+
+use super::{search, trace};
+use crate::{Core, raw, sandbox::Failure};
+
+/// Of protobuf. A line of this size, as JSON, is one that any collector takes.
+const PAGE_BYTES: usize = 1 << 20;
+const PAGE_TRACES: usize = 50;
+
+pub(super) fn page(core: &Core, connection: &Connection, request: &Export) -> Result<ExportPage, Failure> {
+    let (mut batches, next_cursor) = match &request.search {
+        Some(search) => of_search(connection, search, request.cursor.clone())?,
+        None => of_all(core, connection, request)?,
+    };
+    batches.retain(|batch| request.signals().contains(&batch.signal()));
+    Ok(ExportPage {
+        lines: batches.iter().map(trace::json_line).collect(),
+        records: batches.iter().map(|batch| batch.len() as u64).sum(),
+        next_cursor,
+    })
+}
+
+type Batches = (Vec<Batch>, Option<String>);
+
+fn of_search(connection: &Connection, search: &Search, cursor: Option<String>) -> Result<Batches, Failure> {
+    let found = search::page(connection, &Search { cursor, limit: Some(PAGE_TRACES), ..search.clone() })?;
+    let ids: Vec<_> = found.traces.iter().map(|trace| trace.trace_id).collect();
+    Ok((trace::records(connection, &ids)?, found.next_cursor))
+}
+
+/// The cursor also holds where the export ends, so that it ends even while records arrive.
+fn of_all(core: &Core, connection: &Connection, request: &Export) -> Result<Batches, Failure> {
+    let parse = |cursor: &str| -> Option<(Seq, Seq)> {
+        let (after, through) = cursor.split_once('-')?;
+        Some((after.parse().ok()?, through.parse().ok()?))
+    };
+    let (after, through) = match &request.cursor {
+        Some(cursor) => {
+            parse(cursor).ok_or_else(|| Error::bad_request("the cursor does not belong to this export"))?
+        }
+        None => (0, core.tail.last_seq()),
+    };
+    let seqs = raw::next_seqs(connection, request.signals(), (after, through), PAGE_BYTES)?;
+    let batches = raw::load(connection, &seqs)?.into_iter().map(|stored| Arc::unwrap_or_clone(stored.batch));
+    Ok((
+        batches.collect(),
+        seqs.last().filter(|last| *last < through).map(|last| format!("{last}-{through}")),
+    ))
+}

@@ -1,0 +1,39 @@
+//! [`Query`] on DuckDB.
+
+mod export;
+mod search;
+mod status;
+mod trace;
+
+use spanbook_schema::{
+    Reply,
+    query::{Export, ExportPage, Query, Search, SearchPage, Sql, SqlResult, Status, Trace, TraceRef},
+};
+
+use crate::Store;
+
+impl Query for Store {
+    fn sql(&self, request: Sql) -> Reply<'_, SqlResult> {
+        Box::pin(self.run_sql(request))
+    }
+
+    fn search(&self, search: Search) -> Reply<'_, SearchPage> {
+        Box::pin(self.answer(move |_, connection| search::page(connection, &search)))
+    }
+
+    fn trace(&self, id: TraceRef) -> Reply<'_, Trace> {
+        Box::pin(self.answer(move |core, connection| trace::analysed(connection, &core.prices, &id)))
+    }
+
+    fn trace_otlp(&self, id: TraceRef) -> Reply<'_, String> {
+        Box::pin(self.answer(move |_, connection| trace::as_otlp(connection, &id)))
+    }
+
+    fn export(&self, request: Export) -> Reply<'_, ExportPage> {
+        Box::pin(self.answer(move |core, connection| export::page(core, connection, &request)))
+    }
+
+    fn status(&self) -> Reply<'_, Status> {
+        Box::pin(self.blocking(status::read))
+    }
+}

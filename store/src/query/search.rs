@@ -1,0 +1,136 @@
+//! Finding traces. Values reach SQL only as parameters.
+
+use chrono::Utc;
+use duckdb::{Connection, params_from_iter, types::Value};
+use spanbook_schema::{
+    Error,
+    otlp::plain,
+    query::{Order, Position, Search, SearchPage, TraceStatus},
+    rows::TraceRow,
+    time::Timestamp,
+};
+
+use crate::{raw::pieces, sandbox::Failure, select};
+
+/// A condition on `store.traces`, with a value for each `?` in it.
+struct Filter {
+    condition: String,
+    values: Vec<Value>,
+}
+
+impl Filter {
+    /// Every `?` stands for the same value.
+    fn new(condition: &str, value: impl Into<Value>) -> Self {
+        Self { condition: condition.to_owned(), values: vec![value.into(); condition.matches('?').count()] }
+    }
+}
+
+pub(super) fn page(connection: &Connection, search: &Search) -> Result<SearchPage, Failure> {
+    let (order, position) = (search.order_by.unwrap_or_default(), search.position()?);
+    let now = position.map_or_else(Utc::now, |position| position.now);
+    let key = sort_key(order);
+    let mut filters = filters(search, now)?;
+    if let Some(Position { key: last_key, trace_id, .. }) = position {
+        filters.push(Filter {
+            condition: format!("{key} < ? OR ({key} = ? AND trace_id < ?)"),
+            values: vec![last_key.into(), last_key.into(), trace_id.to_string().into()],
+        });
+    }
+    let conditions: String = filters.iter().map(|filter| format!(" AND ({})", filter.condition)).collect();
+    let sql = format!(
+        "SELECT * EXCLUDE (group_no, other_services) FROM store.traces WHERE true{conditions} \
+         ORDER BY {key} DESC, trace_id DESC LIMIT {}",
+        search.page_size() + 1
+    );
+    let values = filters.into_iter().flat_map(|filter| filter.values);
+    let mut traces: Vec<TraceRow> = select::rows(connection, &sql, params_from_iter(values))?;
+    let has_more = traces.len() > search.page_size();
+    traces.truncate(search.page_size());
+    let position = |last: &TraceRow| Position { order, key: order.key(last), trace_id: last.trace_id, now };
+    let next_cursor = traces.last().filter(|_| has_more).map(|last| position(last).to_cursor());
+    Ok(SearchPage { traces, next_cursor })
+}
+
+/// The same number as [`Order::key`].
+fn sort_key(order: Order) -> &'static str {
+    match order {
+        Order::StartTime => "coalesce(epoch_us(start_time)::DOUBLE, -1)",
+        Order::Duration => "coalesce(duration_ms, -1)",
+        Order::Tokens => {
+            "coalesce(input_tokens::DOUBLE + output_tokens::DOUBLE, input_tokens, output_tokens, -1)"
+        }
+        Order::Cost => "coalesce(cost_usd, -1)",
+    }
+}
+
+fn filters(search: &Search, now: Timestamp) -> Result<Vec<Filter>, Error> {
+    let (start, end) = search.window(now)?;
+    let when = |condition, time: Option<Timestamp>| Some(Filter::new(condition, time?.timestamp_micros()));
+    let text = |condition, value: &Option<String>| Some(Filter::new(condition, value.clone()?));
+    let filters = [
+        when("start_time >= make_timestamptz(?::BIGINT)", start),
+        when("start_time <= make_timestamptz(?::BIGINT)", end),
+        text("service_name = ? OR list_contains(other_services, ?)", &search.service_name),
+        search.min_duration_ms.map(|least| Filter::new("duration_ms >= ?", least)),
+        search.status.map(|status| Filter::new("(error_count > 0) = ?", status == TraceStatus::Error)),
+        search.has_attachment.map(|wanted| Filter::new("has_attachment = ?", wanted)),
+        search.history_complete.map(|wanted| Filter::new("history_complete = ?", wanted)),
+        text(
+            "trace_id IN (SELECT trace_id FROM store.conversation_shares WHERE conversation_id = ?)",
+            &search.conversation_id,
+        ),
+        text("trace_id IN (SELECT trace_id FROM store.run_shares WHERE run_id = ?)", &search.run_id),
+        text("user_id = ?", &search.user_id),
+        text(MODEL, &search.model),
+        text("trace_id IN (SELECT trace_id FROM store.tool_calls WHERE tool_name = ?)", &search.tool),
+        text(
+            "trace_id IN (SELECT trace_id FROM store.raw_spans WHERE name = ? OR operation = ?)",
+            &search.operation_name,
+        ),
+        text(TEXT, &search.text),
+    ];
+    Ok(filters.into_iter().flatten().chain(search.tags.iter().map(|(key, value)| tag(key, value))).collect())
+}
+
+/// Providers answer with a dated name, so `gpt-4o` finds `gpt-4o-2024-08-06`, but not `gpt-4o-mini`.
+const MODEL: &str = r"trace_id IN (
+    SELECT trace_id FROM store.llm_calls
+    WHERE model = ? OR regexp_replace(model, '[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$', '') = ?)";
+
+const TEXT: &str = "trace_id IN (
+    WITH found AS MATERIALIZED (SELECT id FROM store.contents WHERE spanbook_matches(text, is_message, ?))
+    SELECT trace_id FROM (SELECT trace_id, unnest(content_ids) AS id FROM store.message_lists) SEMI JOIN found USING (id)
+    UNION ALL SELECT trace_id FROM store.tool_calls SEMI JOIN found ON id = arguments_id
+    UNION ALL SELECT trace_id FROM store.tool_calls SEMI JOIN found ON id = result_id
+    UNION ALL SELECT trace_id FROM store.raw_spans
+        WHERE status_message IS NOT NULL AND spanbook_matches(status_message, false, ?)
+    UNION ALL SELECT trace_id FROM store.raw_spans
+        WHERE contains(events, '\"exception.') AND spanbook_matches(spanbook_restore(events)::VARCHAR, true, ?))";
+
+/// The attribute has this value, or is a list that holds it.
+fn tag(key: &str, value: &str) -> Filter {
+    let pointer = format!("/{}", key.replace('~', "~0").replace('/', "~1"));
+    let has_value = |json: &str| {
+        format!(
+            "CASE WHEN json_type({json}, ?) = 'ARRAY' THEN list_contains(json_extract({json}, ?)::VARCHAR[], ?) \
+             ELSE json_extract_string({json}, ?) = ? END"
+        )
+    };
+    let has_value_values =
+        [&pointer, &pointer, value, &pointer, value].map(|text| Value::from(text.to_owned()));
+    // A plain search of the stored text spares parsing most rows. A long value is not in its row, but its key is.
+    let is_long = value.len() >= pieces::LONG_BYTES;
+    let mut must_contain = String::new();
+    plain::write_escaped(if is_long { key } else { value }, &mut must_contain);
+    let attributes = if is_long { "spanbook_restore(attributes)" } else { "attributes" };
+    let condition = format!(
+        "trace_id IN (
+            SELECT trace_id FROM store.raw_spans WHERE CASE WHEN contains(attributes, ?) THEN {} END
+            UNION ALL
+            SELECT trace_id FROM store.raw_spans WHERE origin_id IN (SELECT id FROM store.origins WHERE {}))",
+        has_value(attributes),
+        has_value("text"),
+    );
+    let values = [must_contain.into()].into_iter().chain(has_value_values.clone()).chain(has_value_values);
+    Filter { condition, values: values.collect() }
+}

@@ -1,0 +1,93 @@
+//! One trace, read from the raw tables and analysed afresh. That takes fewer queries than collecting
+//! its rows from a dozen derived tables, and gives the same, since it is the same function.
+
+use duckdb::Connection;
+use foldhash::HashSet;
+use spanbook_schema::{
+    Seq, TraceId,
+    analysis::{self, Observer, Prices},
+    otlp::{Batch, Encoding},
+    outbox::Stored,
+    query::{Trace, TraceRef},
+    rows::{LogRow, SpanRow},
+};
+
+use crate::{derived, error::StoreError, raw, sandbox::Failure, select};
+
+fn resolve(connection: &Connection, id: &TraceRef) -> Result<TraceId, Failure> {
+    if let Some(whole) = id.whole() {
+        return Ok(whole);
+    }
+    let mut candidates = Vec::new();
+    let sql = "SELECT trace_id FROM store.traces WHERE starts_with(trace_id, ?) ORDER BY trace_id LIMIT 5";
+    select::for_each(connection, sql, [id.as_str()], |row| {
+        candidates.push(row.get::<_, String>(0)?.parse().map_err(StoreError::damaged)?);
+        Ok(())
+    })?;
+    Ok(id.choose(&candidates)?)
+}
+
+pub(super) fn analysed(
+    connection: &Connection,
+    prices: &Prices,
+    reference: &TraceRef,
+) -> Result<Trace, Failure> {
+    let id = resolve(connection, reference)?;
+    let group = raw::load(connection, &derived::group_of_trace(connection, id)?)?;
+    let (mut observer, mut observations) = (Observer::default(), Vec::new());
+    for stored in &group {
+        derived::observe(&mut observer, stored, |_, observation| observations.push(observation));
+    }
+    let analysis = analysis::analyse(&observations, prices);
+    let superseded: HashSet<Seq> = analysis.superseded.iter().copied().collect();
+    let (mut spans, mut logs) = (Vec::new(), Vec::new());
+    for Stored { seqs, batch } in &group {
+        match &**batch {
+            Batch::Spans(records) => {
+                let shown = records
+                    .iter()
+                    .zip(seqs)
+                    .filter(|(span, seq)| span.trace_id() == id && !superseded.contains(seq));
+                spans.extend(shown.map(|(span, _)| SpanRow::from(span)));
+            }
+            Batch::Logs(records) => {
+                logs.extend(records.iter().filter(|log| log.trace_id() == Some(id)).map(LogRow::from));
+            }
+            Batch::Points(_) => {}
+        }
+    }
+    Ok(Trace::assemble(id, analysis, spans, logs).ok_or_else(|| reference.not_found())?)
+}
+
+/// The spans and the log records of these traces, without the rest of their groups.
+pub(super) fn records(connection: &Connection, ids: &[TraceId]) -> Result<Vec<Batch>, StoreError> {
+    let mut seqs = raw::Seqs::default();
+    for id in ids {
+        seqs.append(derived::group_of_trace(connection, *id)?);
+    }
+    let only_ours = |stored: Stored| match std::sync::Arc::unwrap_or_clone(stored.batch) {
+        Batch::Spans(spans) => {
+            Some(Batch::Spans(spans.into_iter().filter(|span| ids.contains(&span.trace_id())).collect()))
+        }
+        Batch::Logs(logs) => Some(Batch::Logs(
+            logs.into_iter().filter(|log| log.trace_id().is_some_and(|id| ids.contains(&id))).collect(),
+        )),
+        Batch::Points(_) => None,
+    };
+    Ok(raw::load(connection, &seqs)?
+        .into_iter()
+        .filter_map(only_ours)
+        .filter(|batch| !batch.is_empty())
+        .collect())
+}
+
+pub(super) fn as_otlp(connection: &Connection, reference: &TraceRef) -> Result<String, Failure> {
+    let batches = records(connection, &[resolve(connection, reference)?])?;
+    let spans =
+        batches.iter().find(|batch| matches!(batch, Batch::Spans(_))).ok_or_else(|| reference.not_found())?;
+    Ok(json_line(spans))
+}
+
+pub(super) fn json_line(batch: &Batch) -> String {
+    String::from_utf8(batch.encode(Encoding::Json)).expect("JSON is UTF-8")
+}

@@ -1,0 +1,152 @@
+//! Attributes as the JSON that the views show, and back without loss.
+//!
+//! Plain JSON says nearly every attribute exactly. The few that it cannot (bytes, NaN, a repeated key,
+//! no value at all) are also kept as protobuf, with their positions, in the row's `rest`.
+
+use foldhash::HashMap;
+use prost::Message;
+use serde_json::{Map, Value as Json};
+use spanbook_schema::otlp::{AnyValue, KeyValue, Value, plain};
+
+use super::pieces::Pieces;
+use crate::error::{Result, StoreError};
+
+/// What a row's other columns cannot say.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Rest {
+    /// The record as protobuf, without the fields that have a column.
+    #[prost(bytes, tag = "1")]
+    pub(super) record: Vec<u8>,
+    #[prost(message, repeated, tag = "2")]
+    exceptions: Vec<Exception>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Exception {
+    /// 0 for the record's own attributes, `n` for those of its `n`th event.
+    #[prost(uint32, tag = "1")]
+    list: u32,
+    #[prost(uint32, tag = "2")]
+    position: u32,
+    #[prost(message, required, tag = "3")]
+    attribute: KeyValue,
+}
+
+impl Rest {
+    pub(super) fn from_column(column: Option<&[u8]>) -> Result<Self> {
+        Self::decode(column.unwrap_or_default()).map_err(StoreError::damaged)
+    }
+
+    pub(super) fn into_column(self) -> Option<Vec<u8>> {
+        Some(self.encode_to_vec()).filter(|bytes| !bytes.is_empty())
+    }
+
+    pub(super) fn record<T: Message + Default>(&self) -> Result<T> {
+        T::decode(self.record.as_slice()).map_err(StoreError::damaged)
+    }
+
+    /// Appends `attributes` as a JSON object, and keeps those that it does not say exactly.
+    pub(super) fn write_list<'a>(
+        &mut self,
+        list: u32,
+        attributes: &'a [KeyValue],
+        pieces: &mut Pieces<'a>,
+        out: &mut String,
+    ) {
+        let repeated = repeated_keys(attributes);
+        for (position, attribute) in (0..).zip(attributes) {
+            if !is_exact_pair(attribute) || repeated.contains_key(attribute.key.as_str()) {
+                self.exceptions.push(Exception { list, position, attribute: attribute.clone() });
+            }
+        }
+        write_object(attributes, &repeated, pieces, out);
+    }
+
+    pub(super) fn read_list(&self, list: u32, mut object: Map<String, Json>) -> Vec<KeyValue> {
+        let first = self.exceptions.partition_point(|exception| exception.list < list);
+        let exceptions = || self.exceptions[first..].iter().take_while(|exception| exception.list == list);
+        let inexact: foldhash::HashSet<&str> = exceptions().map(|it| it.attribute.key.as_str()).collect();
+        if !inexact.is_empty() {
+            object.retain(|key, _| !inexact.contains(key.as_str()));
+        }
+        let mut exact = plain::from_object(object).into_iter();
+        let mut attributes = Vec::with_capacity(exact.len());
+        for exception in exceptions() {
+            attributes
+                .extend(exact.by_ref().take((exception.position as usize).saturating_sub(attributes.len())));
+            attributes.push(exception.attribute.clone());
+        }
+        attributes.extend(exact);
+        attributes
+    }
+}
+
+/// The keys that occur more than once, each with its last position.
+fn repeated_keys(attributes: &[KeyValue]) -> HashMap<&str, usize> {
+    const FEW: usize = 32;
+    let is_first =
+        |(at, pair): (usize, &KeyValue)| attributes[..at].iter().all(|earlier| earlier.key != pair.key);
+    let mut repeated = HashMap::default();
+    if attributes.len() > FEW || !attributes.iter().enumerate().all(is_first) {
+        let mut seen = foldhash::HashSet::default();
+        for (position, pair) in attributes.iter().enumerate() {
+            if !seen.insert(&pair.key) {
+                repeated.insert(pair.key.as_str(), position);
+            }
+        }
+    }
+    repeated
+}
+
+fn is_exact_pair(pair: &KeyValue) -> bool {
+    pair.key_strindex == 0 && pair.value.as_ref().is_some_and(is_exact)
+}
+
+pub(super) fn is_exact(value: &AnyValue) -> bool {
+    match &value.value {
+        None | Some(Value::StringValue(_) | Value::BoolValue(_) | Value::IntValue(_)) => true,
+        Some(Value::DoubleValue(number)) => number.is_finite(),
+        Some(Value::BytesValue(_) | Value::StringValueStrindex(_)) => false,
+        Some(Value::ArrayValue(array)) => array.values.iter().all(is_exact),
+        Some(Value::KvlistValue(list)) => {
+            list.values.iter().all(is_exact_pair) && repeated_keys(&list.values).is_empty()
+        }
+    }
+}
+
+fn write_object<'a>(
+    attributes: &'a [KeyValue],
+    repeated: &HashMap<&str, usize>,
+    pieces: &mut Pieces<'a>,
+    out: &mut String,
+) {
+    let is_shown =
+        |(at, pair): &(usize, &KeyValue)| repeated.get(pair.key.as_str()).is_none_or(|last| last == at);
+    out.push('{');
+    for (index, (_, pair)) in attributes.iter().enumerate().filter(is_shown).enumerate() {
+        out.push_str(if index == 0 { "" } else { "," });
+        plain::write_text(&pair.key, out);
+        out.push(':');
+        write_value(pair.value.as_ref(), pieces, out);
+    }
+    out.push('}');
+}
+
+pub(super) fn write_value<'a>(value: Option<&'a AnyValue>, pieces: &mut Pieces<'a>, out: &mut String) {
+    match value.and_then(|value| value.value.as_ref()) {
+        Some(Value::StringValue(text)) => pieces.write_text(text, out),
+        Some(Value::IntValue(number)) => out.push_str(itoa::Buffer::new().format(*number)),
+        Some(Value::KvlistValue(list)) => {
+            write_object(&list.values, &repeated_keys(&list.values), pieces, out)
+        }
+        Some(Value::ArrayValue(array)) => {
+            out.push('[');
+            for (index, item) in array.values.iter().enumerate() {
+                out.push_str(if index == 0 { "" } else { "," });
+                write_value(Some(item), pieces, out);
+            }
+            out.push(']');
+        }
+        _ => out.push_str(&plain::to_json(value).to_string()),
+    }
+}

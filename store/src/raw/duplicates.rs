@@ -1,0 +1,82 @@
+//! Telling a resent record from a new one, without an index.
+//!
+//! A record is known by its own time and a digest of it and its origin. The time bounds the search,
+//! and most records need none, being later than all that is stored.
+
+use std::sync::Arc;
+
+use duckdb::Connection;
+use foldhash::{HashMap, HashSet};
+use prost::Message;
+use spanbook_schema::otlp::{Origin, Record, Signal};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{Item, table};
+use crate::{error::Result, select};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Identity {
+    /// Microseconds; `None` when the record has no time.
+    pub(super) time: Option<i64>,
+    pub(super) digest: u64,
+}
+
+/// Each record's identity and its size as protobuf. Stored digests rest on this never changing.
+pub(super) fn identify<T: Item>(records: &[Record<T>]) -> Vec<(Identity, u32)> {
+    let mut identities = Vec::with_capacity(records.len());
+    let mut occurrences: HashMap<u64, u64> = HashMap::default();
+    let mut encoded = Vec::new();
+    for same_origin in records.chunk_by(|a, b| Arc::ptr_eq(&a.origin, &b.origin)) {
+        let origin = xxh3_64(&Origin::encode_to_vec(&same_origin[0].origin));
+        for record in same_origin {
+            encoded.clear();
+            record.item.message().encode_raw(&mut encoded);
+            let mut digest = xxh3_64_with_seed(&encoded, origin);
+            // Logs and points have no id, so two equal ones in a request are two events.
+            if T::SIGNAL != Signal::Traces {
+                let ordinal = occurrences.entry(digest).or_default();
+                digest = digest.wrapping_add(*ordinal);
+                *ordinal += 1;
+            }
+            let time = T::time(record).map(|time| time.timestamp_micros());
+            identities.push((Identity { time, digest }, u32::try_from(encoded.len()).unwrap_or(u32::MAX)));
+        }
+    }
+    identities
+}
+
+/// Those of `suspects` that are stored already.
+pub(super) fn already_stored(
+    connection: &Connection,
+    signal: Signal,
+    mut suspects: Vec<Identity>,
+) -> Result<HashSet<Identity>> {
+    const HOUR_MICROS: i64 = 3_600_000_000;
+    const MOST_SEARCHES: usize = 8;
+    let (table, time) = table(signal);
+    suspects.sort_unstable();
+    let (timeless, timed) = suspects.split_at(suspects.partition_point(|suspect| suspect.time.is_none()));
+    // One straggler must not stretch the search over all that lies between it and the rest.
+    let is_near = |a: &Identity, b: &Identity| b.time.unwrap_or(0) - a.time.unwrap_or(0) < HOUR_MICROS;
+    let mut searches: Vec<&[Identity]> = timed.chunk_by(is_near).collect();
+    if searches.len() > MOST_SEARCHES {
+        searches = vec![timed];
+    }
+    let mut stored = HashSet::default();
+    for search in searches.into_iter().chain([timeless]).filter(|search| !search.is_empty()) {
+        let when = match (search[0].time, search[search.len() - 1].time) {
+            (Some(first), Some(last)) => {
+                format!("BETWEEN make_timestamptz({first}::BIGINT) AND make_timestamptz({last}::BIGINT)")
+            }
+            _ => "IS NULL".to_owned(),
+        };
+        let digests: Vec<u64> = search.iter().map(|suspect| suspect.digest).collect();
+        let among = select::among("digest", &digests);
+        let sql = format!("SELECT epoch_us({time}), digest FROM {table} WHERE {time} {when} AND {among}");
+        select::for_each(connection, &sql, [], |row| {
+            stored.insert(Identity { time: row.get(0)?, digest: row.get(1)? });
+            Ok(())
+        })?;
+    }
+    Ok(stored)
+}

@@ -1,0 +1,90 @@
+//! The raw tables: every record as it was received, in commit order.
+
+mod attributes;
+mod duplicates;
+mod logs;
+pub(crate) mod pieces;
+mod points;
+mod read;
+mod spans;
+mod write;
+
+use duckdb::{Connection, Row};
+use prost::Message;
+use spanbook_schema::{
+    otlp::{Batch, Record, Signal},
+    time::Timestamp,
+};
+
+use self::pieces::Pieces;
+pub use self::write::Incoming;
+pub(crate) use self::{
+    read::{Seqs, load, next_seqs},
+    write::{Committed, RawWriter},
+};
+use crate::{columns::Columns, error::Result, texts::Texts};
+
+/// The table of a signal, and the column by which its duplicates are looked for.
+pub(crate) fn table(signal: Signal) -> (&'static str, &'static str) {
+    match signal {
+        // Spans are sent when they end, so end times follow the table's order most closely.
+        Signal::Traces => ("store.raw_spans", "end_time"),
+        Signal::Logs => ("store.raw_logs", "time"),
+        Signal::Metrics => ("store.raw_points", "time"),
+    }
+}
+
+/// A span, log record or data point, as its raw table holds it.
+trait Item: Sized {
+    const SIGNAL: Signal;
+    /// What [`Item::from_row`] reads.
+    const COLUMNS: &str;
+    /// A row as read, before its pieces are fetched.
+    type Partial;
+
+    fn message(&self) -> &impl Message;
+
+    /// The value of the time column that [`table`] names.
+    fn time(record: &Record<Self>) -> Option<Timestamp>;
+
+    fn records(batch: &Batch) -> &[Record<Self>];
+
+    fn batch(records: Vec<Record<Self>>) -> Batch;
+
+    fn append<'a>(connection: &Connection, rows: &[NewRow<'a, Self>], pieces: &mut Pieces<'a>) -> Result<()>;
+
+    /// Also notes the pieces that the row refers to.
+    fn from_row(row: &Row<'_>, piece_ids: &mut Vec<u64>) -> Result<Self::Partial>;
+
+    fn restore(partial: Self::Partial, pieces: &Texts) -> Result<Self>;
+}
+
+/// A record with the columns that every raw table starts with.
+struct NewRow<'a, T> {
+    seq: u64,
+    received_at: Timestamp,
+    digest: u64,
+    bytes: u32,
+    origin_id: u64,
+    service_name: Option<&'a str>,
+    record: &'a Record<T>,
+}
+
+fn common_columns<'r, R, T: 'r>(rows: &'r [R], new: impl Fn(&'r R) -> &'r NewRow<'r, T>) -> Columns<'r, R> {
+    Columns::of(rows)
+        .u64(|row| new(row).seq)
+        .time(|row| Some(new(row).received_at))
+        .u64(|row| new(row).digest)
+        .u32(|row| new(row).bytes)
+        .u64(|row| new(row).origin_id)
+        .text(|row| new(row).service_name)
+        .text(|row| new(row).record.origin.scope_name())
+}
+
+fn parse_json<T: serde::de::DeserializeOwned>(stored: &str, texts: &Texts) -> Result<T> {
+    serde_json::from_str(&pieces::restore(stored, texts)?).map_err(crate::StoreError::damaged)
+}
+
+fn not_empty(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}

@@ -1,0 +1,131 @@
+//! Long strings, stored as pieces that are each kept once.
+//!
+//! An agent resends its history with every call, so a run's wire size grows with the square of its
+//! length. Cutting between messages makes the same pieces each time. The cuts need no parsing, and a
+//! wrong one costs only space: the pieces, joined, are always the string.
+//!
+//! In stored JSON such a string is written `"\/12,13,14"`. No real string looks like that, because
+//! `/` is never escaped here.
+
+use std::borrow::Cow;
+
+use duckdb::Connection;
+use spanbook_schema::otlp::plain;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::{
+    columns::Columns,
+    error::Result,
+    texts::{Interned, Interner, Texts},
+};
+
+/// Shorter strings stay in their row.
+pub(crate) const LONG_BYTES: usize = 200;
+const MIN_MESSAGE_BYTES: usize = 48;
+const MIN_PARAGRAPH_BYTES: usize = 1024;
+const MARK: &str = "\"\\/";
+
+/// Collects the new pieces of one transaction.
+pub(crate) struct Pieces<'a> {
+    interner: &'a mut Interner,
+    new: Vec<(u64, &'a str)>,
+    oldest_used: Option<u64>,
+}
+
+impl<'a> Pieces<'a> {
+    pub(super) fn new(interner: &'a mut Interner) -> Self {
+        Self { interner, new: Vec::new(), oldest_used: None }
+    }
+
+    /// Appends `text` as a JSON string, or as a reference when it is long.
+    pub(super) fn write_text(&mut self, text: &'a str, out: &mut String) {
+        if text.len() < LONG_BYTES {
+            return plain::write_text(text, out);
+        }
+        out.push_str(MARK);
+        for piece in cut(text) {
+            let id = match self.interner.intern(xxh3_128(piece.as_bytes())) {
+                Interned::Known(id) => id,
+                Interned::New(id) => {
+                    self.new.push((id, piece));
+                    id
+                }
+            };
+            self.oldest_used = Some(self.oldest_used.map_or(id, |oldest| oldest.min(id)));
+            out.push_str(itoa::Buffer::new().format(id));
+            out.push(',');
+        }
+        out.pop();
+        out.push('"');
+    }
+
+    /// The lowest id used since the last call. It tells which rows can still need an old piece.
+    pub(super) fn take_oldest_used(&mut self) -> Option<u64> {
+        self.oldest_used.take()
+    }
+
+    pub(super) fn append(self, connection: &Connection) -> Result<()> {
+        Columns::of(&self.new).u64(|(id, _)| *id).text(|(_, text)| *text).append(connection, "pieces")
+    }
+}
+
+/// Cuts after each object of a JSON list, and in prose at an empty line.
+fn cut(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let bytes = text.as_bytes();
+        let is_cut = |at: &usize| match &bytes[*at..] {
+            [b'}', b']'] => true,
+            [b'}', b',', rest @ ..] => *at >= MIN_MESSAGE_BYTES && rest.trim_ascii_start().starts_with(b"{"),
+            [b'\n', b'\n', ..] => *at >= MIN_PARAGRAPH_BYTES,
+            _ => false,
+        };
+        let end = memchr::memchr2_iter(b'}', b'\n', bytes).find(is_cut).map_or(bytes.len(), |at| at + 1);
+        let piece;
+        (piece, text) = text.split_at(end);
+        (!piece.is_empty()).then_some(piece)
+    })
+}
+
+/// Each reference in `json`: where its mark starts, and its list of ids.
+fn references(json: &str) -> impl Iterator<Item = (usize, &str)> {
+    let starts = memchr::memmem::find_iter(json.as_bytes(), MARK);
+    starts.filter_map(|at| Some((at, json[at + MARK.len()..].split_once('"')?.0)))
+}
+
+/// An id that does not parse becomes 0, which no piece has, so damage is reported and not skipped.
+fn ids(list: &str) -> impl Iterator<Item = u64> {
+    list.split(',').map(|id| id.parse().unwrap_or(0))
+}
+
+pub(crate) fn referenced_by(json: &str) -> impl Iterator<Item = u64> {
+    references(json).flat_map(|(_, list)| ids(list))
+}
+
+pub(crate) fn restore<'j>(json: &'j str, pieces: &Texts) -> Result<Cow<'j, str>> {
+    let (mut whole, mut copied) = (String::new(), 0);
+    for (at, list) in references(json) {
+        whole.push_str(json.get(copied..=at).unwrap_or_default());
+        for id in ids(list) {
+            plain::write_escaped(pieces.get(id)?, &mut whole);
+        }
+        copied = at + MARK.len() + list.len();
+    }
+    Ok(if copied == 0 { json.into() } else { (whole + &json[copied..]).into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grown_history_starts_with_the_same_pieces() {
+        let message =
+            |n: usize| format!(r#"{{"role":"user","parts":[{{"type":"text","content":"question {n}"}}]}}"#);
+        let history = |length| format!("[{}]", (0..length).map(message).collect::<Vec<_>>().join(", "));
+        let (short, long) = (history(3), history(5));
+        let (short_pieces, long_pieces): (Vec<_>, Vec<_>) = (cut(&short).collect(), cut(&long).collect());
+        assert_eq!(short_pieces[..3], long_pieces[..3]);
+        assert_eq!(short_pieces[3..], ["]"]);
+        assert_eq!(long_pieces.concat(), long);
+    }
+}

@@ -1,0 +1,138 @@
+//! Reading records back from the raw tables.
+
+use std::sync::Arc;
+
+use duckdb::Connection;
+use foldhash::HashMap;
+use prost::Message;
+use spanbook_schema::{
+    Seq,
+    otlp::{LogRecord, Origin, Point, Record, Signal, Span},
+    outbox::Stored,
+};
+
+use super::{Item, table};
+use crate::{
+    error::{Result, StoreError},
+    select,
+    texts::{Texts, sorted},
+};
+
+/// Sequence numbers of records, by the table that they lie in.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Seqs([Vec<Seq>; 3]);
+
+impl Seqs {
+    pub(crate) fn of(&self, signal: Signal) -> &[Seq] {
+        &self.0[signal as usize]
+    }
+
+    pub(crate) fn extend(&mut self, signal: Signal, seqs: impl IntoIterator<Item = Seq>) {
+        self.0[signal as usize].extend(seqs);
+    }
+
+    pub(crate) fn append(&mut self, other: Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(ours, theirs)| ours.extend(theirs));
+    }
+
+    pub(crate) fn retain(&mut self, keep: impl Fn(Seq) -> bool) {
+        self.0.iter_mut().for_each(|seqs| seqs.retain(|seq| keep(*seq)));
+    }
+
+    pub(crate) fn last(&self) -> Option<Seq> {
+        self.0.iter().flatten().max().copied()
+    }
+
+    /// The same records in parts of a bounded number, so that they need not be in memory together.
+    pub(crate) fn parts(&self, records: usize) -> Vec<Self> {
+        let mut parts = Vec::new();
+        for signal in Signal::ALL {
+            for seqs in sorted(self.of(signal).iter().copied()).chunks(records) {
+                let mut part = Self::default();
+                part.extend(signal, seqs.iter().copied());
+                parts.push(part);
+            }
+        }
+        parts
+    }
+}
+
+/// The first records of `signals` within `(after, through]`: at least one, about `max_bytes` at most.
+pub(crate) fn next_seqs(
+    connection: &Connection,
+    signals: &[Signal],
+    (after, through): (Seq, Seq),
+    max_bytes: usize,
+) -> Result<Seqs> {
+    const MOST_RECORDS: usize = 8192;
+    let mut next: Vec<(Seq, Signal, usize)> = Vec::new();
+    for &signal in signals {
+        let table = table(signal).0;
+        let sql = format!(
+            "SELECT seq, bytes FROM {table} WHERE seq > {after} AND seq <= {through} ORDER BY seq LIMIT {MOST_RECORDS}"
+        );
+        select::for_each(connection, &sql, [], |row| {
+            next.push((row.get(0)?, signal, row.get(1)?));
+            Ok(())
+        })?;
+    }
+    next.sort_unstable();
+    let (mut seqs, mut total_bytes) = (Seqs::default(), 0);
+    for (seq, signal, bytes) in next.into_iter().take(MOST_RECORDS) {
+        if total_bytes > 0 && total_bytes + bytes > max_bytes {
+            break;
+        }
+        total_bytes += bytes;
+        seqs.extend(signal, [seq]);
+    }
+    Ok(seqs)
+}
+
+/// One batch for each signal that has any of the records, in commit order. Deleted ones are left out.
+pub(crate) fn load(connection: &Connection, seqs: &Seqs) -> Result<Vec<Stored>> {
+    let batches = [
+        load_of::<Span>(connection, seqs)?,
+        load_of::<LogRecord>(connection, seqs)?,
+        load_of::<Point>(connection, seqs)?,
+    ];
+    Ok(batches.into_iter().filter(|stored| !stored.seqs.is_empty()).collect())
+}
+
+fn load_of<T: Item>(connection: &Connection, seqs: &Seqs) -> Result<Stored> {
+    let (mut rows, mut piece_ids) = (Vec::new(), Vec::new());
+    let select = format!("SELECT {}, seq, origin_id FROM {}", T::COLUMNS, table(T::SIGNAL).0);
+    select::for_each_among(connection, &select, "seq", &sorted(seqs.of(T::SIGNAL).iter().copied()), |row| {
+        let last = row.as_ref().column_count() - 1;
+        rows.push((
+            row.get::<_, Seq>(last - 1)?,
+            row.get::<_, u64>(last)?,
+            T::from_row(row, &mut piece_ids)?,
+        ));
+        Ok(())
+    })?;
+    rows.sort_unstable_by_key(|(seq, ..)| *seq);
+    let pieces = Texts::fetch(connection, "pieces", piece_ids)?;
+    let origins = load_origins(connection, rows.iter().map(|(_, origin_id, _)| *origin_id))?;
+
+    let (mut seqs, mut records) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len()));
+    for (seq, origin_id, partial) in rows {
+        let origin =
+            origins.get(&origin_id).ok_or_else(|| StoreError::damaged("a record's resource is missing"))?;
+        seqs.push(seq);
+        records.push(Record { origin: Arc::clone(origin), item: T::restore(partial, &pieces)? });
+    }
+    Ok(Stored { seqs, batch: Arc::new(T::batch(records)) })
+}
+
+fn load_origins(
+    connection: &Connection,
+    ids: impl Iterator<Item = u64>,
+) -> Result<HashMap<u64, Arc<Origin>>> {
+    let mut origins = HashMap::default();
+    select::for_each_among(connection, "SELECT id, exact FROM store.origins", "id", &sorted(ids), |row| {
+        let origin = Origin::decode(row.get::<_, Vec<u8>>(1)?.as_slice()).map_err(StoreError::damaged)?;
+        origins.insert(row.get(0)?, Arc::new(origin));
+        Ok(())
+    })?;
+    Ok(origins)
+}

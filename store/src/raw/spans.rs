@@ -1,0 +1,168 @@
+//! Spans as rows of `raw_spans`.
+
+use duckdb::{Connection, Row};
+use prost::Message;
+use serde::Deserialize;
+use serde_json::json;
+use spanbook_schema::{
+    otlp::{
+        Batch, Record, Signal, Span, plain,
+        trace::{Status, span::Event},
+    },
+    rows::{Attributes, LinkRow},
+    time::{self, Timestamp},
+};
+
+use super::{Item, NewRow, attributes::Rest, common_columns, not_empty, parse_json, pieces, pieces::Pieces};
+use crate::{
+    error::{Result, StoreError},
+    texts::Texts,
+};
+
+struct Encoded<'r, 'a> {
+    new: &'r NewRow<'a, Span>,
+    span: &'a Span,
+    attributes: String,
+    events: Option<String>,
+    links: Option<String>,
+    oldest_piece: Option<u64>,
+    rest: Option<Vec<u8>>,
+}
+
+fn encode<'r, 'a>(new: &'r NewRow<'a, Span>, pieces: &mut Pieces<'a>) -> Encoded<'r, 'a> {
+    let span = &new.record.item;
+    let mut rest = Rest::default();
+    let mut attributes = String::with_capacity(span.attributes.len() * 48);
+    rest.write_list(0, &span.attributes, pieces, &mut attributes);
+
+    let mut events = String::new();
+    for (number, event) in (1..).zip(&span.events) {
+        events.push_str(if number == 1 { "[{\"name\":" } else { ",{\"name\":" });
+        plain::write_text(&event.name, &mut events);
+        events.push_str(&format!(
+            ",\"time\":{},\"attributes\":",
+            json!(time::from_nanos(event.time_unix_nano))
+        ));
+        rest.write_list(number, &event.attributes, pieces, &mut events);
+        events.push('}');
+    }
+
+    let without_attributes =
+        |event: &Event| Event { name: event.name.clone(), attributes: Vec::new(), ..*event };
+    let has_valid_parent = new.record.parent_span_id().is_some();
+    let unlisted = Span {
+        parent_span_id: if has_valid_parent { Vec::new() } else { span.parent_span_id.clone() },
+        trace_state: span.trace_state.clone(),
+        flags: span.flags,
+        dropped_attributes_count: span.dropped_attributes_count,
+        events: span.events.iter().map(without_attributes).collect(),
+        dropped_events_count: span.dropped_events_count,
+        links: span.links.clone(),
+        dropped_links_count: span.dropped_links_count,
+        ..Span::default()
+    };
+    rest.record = unlisted.encode_to_vec();
+
+    let links: Vec<LinkRow> = span.links.iter().map(LinkRow::from).collect();
+    Encoded {
+        new,
+        span,
+        attributes,
+        events: (!events.is_empty()).then(|| events + "]"),
+        links: (!links.is_empty()).then(|| json!(links).to_string()),
+        oldest_piece: pieces.take_oldest_used(),
+        rest: rest.into_column(),
+    }
+}
+
+pub(super) struct Partial {
+    span: Span,
+    attributes: String,
+    events: Option<String>,
+    rest: Rest,
+}
+
+impl Item for Span {
+    const SIGNAL: Signal = Signal::Traces;
+    const COLUMNS: &str = "rest, trace_id, span_id, parent_span_id, name, kind, epoch_us(start_time), \
+        start_nanos, epoch_us(end_time), end_nanos, status_code, status_message, attributes, events";
+    type Partial = Partial;
+
+    fn message(&self) -> &impl Message {
+        self
+    }
+
+    fn time(record: &Record<Self>) -> Option<Timestamp> {
+        time::from_nanos(record.item.end_time_unix_nano)
+    }
+
+    fn records(batch: &Batch) -> &[Record<Self>] {
+        if let Batch::Spans(records) = batch { records } else { &[] }
+    }
+
+    fn batch(records: Vec<Record<Self>>) -> Batch {
+        Batch::Spans(records)
+    }
+
+    fn append<'a>(connection: &Connection, rows: &[NewRow<'a, Self>], pieces: &mut Pieces<'a>) -> Result<()> {
+        let rows: Vec<Encoded<'_, '_>> = rows.iter().map(|new| encode(new, pieces)).collect();
+        let left_over = |nanos: u64| (nanos % 1000) as i32;
+        common_columns(&rows, |row| row.new)
+            .trace_id(|row| row.new.record.trace_id())
+            .span_id(|row| row.new.record.span_id())
+            .span_id(|row| row.new.record.parent_span_id())
+            .text(|row| row.span.name.as_str())
+            .i32(|row| row.span.kind)
+            .time(|row| time::from_nanos(row.span.start_time_unix_nano))
+            .i32(|row| left_over(row.span.start_time_unix_nano))
+            .time(|row| time::from_nanos(row.span.end_time_unix_nano))
+            .i32(|row| left_over(row.span.end_time_unix_nano))
+            .i32(|row| row.span.status.as_ref().map(|status| status.code))
+            .text(|row| row.span.status.as_ref().and_then(|status| not_empty(&status.message)))
+            .text(|row| row.new.record.operation())
+            .text(|row| row.attributes.as_str())
+            .text(|row| row.events.as_deref())
+            .text(|row| row.links.as_deref())
+            .u64(|row| row.oldest_piece)
+            .blob(|row| row.rest.as_deref())
+            .append(connection, "raw_spans")
+    }
+
+    fn from_row(row: &Row<'_>, piece_ids: &mut Vec<u64>) -> Result<Partial> {
+        let id = |hex: String| const_hex::decode(hex).map_err(StoreError::damaged);
+        let nanos = |at: usize| -> Result<u64> {
+            Ok(row.get::<_, Option<u64>>(at)?.unwrap_or(0) * 1000 + row.get::<_, u64>(at + 1)?)
+        };
+        let rest = Rest::from_column(row.get::<_, Option<Vec<u8>>>(0)?.as_deref())?;
+        let unlisted: Self = rest.record()?;
+        let message = row.get::<_, Option<String>>(11)?.unwrap_or_default();
+        let span = Self {
+            trace_id: id(row.get(1)?)?,
+            span_id: id(row.get(2)?)?,
+            parent_span_id: row.get::<_, Option<String>>(3)?.map_or(Ok(unlisted.parent_span_id), id)?,
+            name: row.get(4)?,
+            kind: row.get(5)?,
+            start_time_unix_nano: nanos(6)?,
+            end_time_unix_nano: nanos(8)?,
+            status: row.get::<_, Option<i32>>(10)?.map(|code| Status { code, message }),
+            ..unlisted
+        };
+        let (attributes, events): (String, Option<String>) = (row.get(12)?, row.get(13)?);
+        piece_ids
+            .extend([&attributes].into_iter().chain(&events).flat_map(|json| pieces::referenced_by(json)));
+        Ok(Partial { span, attributes, events, rest })
+    }
+
+    fn restore(Partial { mut span, attributes, events, rest }: Partial, pieces: &Texts) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Shown {
+            attributes: Attributes,
+        }
+        span.attributes = rest.read_list(0, parse_json(&attributes, pieces)?);
+        let shown: Vec<Shown> = events.map_or(Ok(Vec::new()), |events| parse_json(&events, pieces))?;
+        for ((number, event), shown) in (1..).zip(&mut span.events).zip(shown) {
+            event.attributes = rest.read_list(number, shown.attributes);
+        }
+        Ok(span)
+    }
+}

@@ -1,0 +1,205 @@
+//! Appending requests to the raw tables.
+
+use std::sync::Arc;
+
+use duckdb::Connection;
+use prost::Message;
+use serde_json::Value as Json;
+use spanbook_schema::{
+    Seq,
+    otlp::{Batch, LogRecord, Origin, Point, Signal, Span, plain},
+    outbox::Stored,
+    time::Timestamp,
+};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{
+    Item, NewRow,
+    duplicates::{self, Identity},
+    pieces::Pieces,
+    table,
+};
+use crate::{
+    columns::Columns,
+    error::Result,
+    select, state,
+    texts::{Interned, Interner},
+};
+
+/// A request's records, ready for the writer.
+pub struct Incoming {
+    batch: Batch,
+    identities: Vec<(Identity, u32)>,
+}
+
+impl Incoming {
+    /// Hashes every record, so call it off the async threads.
+    pub fn new(batch: Batch) -> Self {
+        let identities = match &batch {
+            Batch::Spans(records) => duplicates::identify(records),
+            Batch::Logs(records) => duplicates::identify(records),
+            Batch::Points(records) => duplicates::identify(records),
+        };
+        Self { batch, identities }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.identities.len()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.identities.iter().map(|(_, bytes)| *bytes as usize).sum()
+    }
+
+    fn retain(&mut self, mut is_new: impl FnMut(Identity) -> bool) {
+        fn sift<T>(items: &mut Vec<T>, keep: &[bool]) {
+            let mut keep = keep.iter();
+            items.retain(|_| keep.next() == Some(&true));
+        }
+        let keep: Vec<bool> = self.identities.iter().map(|(identity, _)| is_new(*identity)).collect();
+        sift(&mut self.identities, &keep);
+        match &mut self.batch {
+            Batch::Spans(records) => sift(records, &keep),
+            Batch::Logs(records) => sift(records, &keep),
+            Batch::Points(records) => sift(records, &keep),
+        }
+    }
+}
+
+/// The records of one request that were new.
+pub(crate) struct Committed {
+    pub(crate) stored: Stored,
+    pub(crate) bytes: usize,
+}
+
+/// What the writer remembers between commits. After a failed one it is loaded anew.
+pub(crate) struct RawWriter {
+    last_seq: Seq,
+    /// The latest record time of each signal, in microseconds.
+    latest_time: [Option<i64>; 3],
+    pieces: Interner,
+    origins: Interner,
+}
+
+impl RawWriter {
+    pub(crate) fn load(connection: &Connection) -> Result<Self> {
+        let mut latest_time = [None; 3];
+        for signal in Signal::ALL {
+            let (table, time) = table(signal);
+            let latest = format!("SELECT epoch_us(max({time})) FROM {table}");
+            latest_time[signal as usize] = connection.query_row(&latest, [], |row| row.get(0))?;
+        }
+        Ok(Self {
+            last_seq: Self::last_seqs(connection)?.into_iter().max().unwrap_or(0),
+            latest_time,
+            pieces: Interner::load(connection, "pieces")?,
+            origins: Interner::load(connection, "origins")?,
+        })
+    }
+
+    /// For each signal, a sequence number that no stored record of it lies past.
+    pub(crate) fn last_seqs(connection: &Connection) -> Result<[Seq; 3]> {
+        let mut last_seqs = [state::get(connection, state::SEQ_FLOOR)?.unwrap_or(0); 3];
+        for (signal, last) in Signal::ALL.into_iter().zip(&mut last_seqs) {
+            *last =
+                select::number(connection, &format!("SELECT max(seq) FROM {}", table(signal).0))?.max(*last);
+        }
+        Ok(last_seqs)
+    }
+
+    /// Appends what is new in `requests`, and returns that for each of them.
+    pub(crate) fn append(
+        &mut self,
+        connection: &Connection,
+        mut requests: Vec<Incoming>,
+        now: Timestamp,
+    ) -> Result<Vec<Committed>> {
+        for signal in Signal::ALL {
+            self.drop_duplicates(connection, signal, &mut requests)?;
+        }
+        let number = |request: Incoming| {
+            let seqs = (self.last_seq + 1..).take(request.len()).collect();
+            self.last_seq += request.len() as u64;
+            (seqs, request)
+        };
+        let numbered: Vec<(Vec<Seq>, Incoming)> = requests.into_iter().map(number).collect();
+        self.append_rows::<Span>(connection, &numbered, now)?;
+        self.append_rows::<LogRecord>(connection, &numbered, now)?;
+        self.append_rows::<Point>(connection, &numbered, now)?;
+        let committed = |(seqs, request): (_, Incoming)| Committed {
+            bytes: request.bytes(),
+            stored: Stored { seqs, batch: Arc::new(request.batch) },
+        };
+        Ok(numbered.into_iter().map(committed).collect())
+    }
+
+    fn drop_duplicates(
+        &mut self,
+        connection: &Connection,
+        signal: Signal,
+        requests: &mut [Incoming],
+    ) -> Result<()> {
+        let latest_time = &mut self.latest_time[signal as usize];
+        let of_signal = requests.iter().filter(|request| request.batch.signal() == signal);
+        let identities = of_signal.flat_map(|request| &request.identities).map(|(identity, _)| *identity);
+        let suspects = identities.clone().filter(|identity| identity.time <= *latest_time).collect();
+        *latest_time = identities.map(|identity| identity.time).fold(*latest_time, Ord::max);
+        let mut seen = duplicates::already_stored(connection, signal, suspects)?;
+        for request in requests.iter_mut().filter(|request| request.batch.signal() == signal) {
+            seen.reserve(request.len());
+            request.retain(|identity| seen.insert(identity));
+        }
+        Ok(())
+    }
+
+    fn append_rows<T: Item>(
+        &mut self,
+        connection: &Connection,
+        requests: &[(Vec<Seq>, Incoming)],
+        received_at: Timestamp,
+    ) -> Result<()> {
+        let mut new_origins = Vec::new();
+        let mut rows = Vec::new();
+        for (seqs, request) in requests {
+            let mut numbers = seqs.iter().zip(&request.identities);
+            for records in T::records(&request.batch).chunk_by(|a, b| Arc::ptr_eq(&a.origin, &b.origin)) {
+                let origin_id = self.origin_id(&records[0].origin, &mut new_origins);
+                let service_name = records[0].origin.service_name();
+                rows.extend(records.iter().zip(&mut numbers).map(|(record, (&seq, &(identity, bytes)))| {
+                    NewRow {
+                        seq,
+                        received_at,
+                        digest: identity.digest,
+                        bytes,
+                        origin_id,
+                        service_name,
+                        record,
+                    }
+                }));
+            }
+        }
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let mut pieces = Pieces::new(&mut self.pieces);
+        T::append(connection, &rows, &mut pieces)?;
+        pieces.append(connection)?;
+        Columns::of(&new_origins)
+            .u64(|(id, _, _)| *id)
+            .text(|(_, resource, _)| resource.as_str())
+            .blob(|(_, _, exact)| exact.as_slice())
+            .append(connection, "origins")
+    }
+
+    fn origin_id(&mut self, origin: &Origin, new_origins: &mut Vec<(u64, String, Vec<u8>)>) -> u64 {
+        let exact = origin.encode_to_vec();
+        match self.origins.intern(xxh3_128(&exact)) {
+            Interned::Known(id) => id,
+            Interned::New(id) => {
+                let resource = Json::Object(plain::to_object(origin.resource_attributes()));
+                new_origins.push((id, resource.to_string(), exact));
+                id
+            }
+        }
+    }
+}

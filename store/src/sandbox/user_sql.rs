@@ -1,0 +1,120 @@
+//! Users' SQL, as rows or as a Parquet file.
+
+use std::fs::{self, File};
+
+use duckdb::{Connection, arrow::array::Array};
+use serde_json::Value as Json;
+use spanbook_schema::{
+    Error, ErrorCode,
+    query::{Column, Sql, SqlResult},
+};
+
+use super::{Failure, statement};
+use crate::{Store, error::StoreError, select::literal, values};
+
+/// A result is built in memory, so its size is limited besides its rows.
+const MAX_RESULT_BYTES: usize = 128 << 20;
+
+impl Store {
+    pub(crate) async fn run_sql(&self, request: Sql) -> Result<SqlResult, Error> {
+        self.answer(move |_, connection| {
+            let sql = request.query.trim_start_matches('\u{feff}');
+            statement::check(connection, sql)?;
+            collect(connection, sql, request.row_limit()).map_err(blame_the_query)
+        })
+        .await
+    }
+
+    /// The whole result of a query, in a file that disappears when it is closed.
+    pub async fn sql_to_parquet(&self, sql: String) -> Result<File, Error> {
+        self.answer(move |core, connection| {
+            statement::check(connection, &sql)?;
+            let folder = core.database.scratch_folder();
+            fs::create_dir_all(&folder).map_err(StoreError::io(&folder))?;
+            let path = folder.join(format!("{:016x}.parquet", fastrand::u64(..)));
+            let copy = format!(
+                "COPY (FROM query({})) TO {} (FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 16384)",
+                literal(&sql),
+                literal(&path.to_string_lossy())
+            );
+            let copied = connection.execute_batch(&copy).map_err(|error| blame_the_query(error.into()));
+            let file = copied.and_then(|()| Ok(File::open(&path).map_err(StoreError::io(&path))?));
+            let _ = fs::remove_file(&path);
+            file
+        })
+        .await
+    }
+}
+
+fn collect(connection: &Connection, sql: &str, limit: usize) -> Result<SqlResult, StoreError> {
+    let mut statement = connection.prepare(sql)?;
+    drop(statement.stream_arrow([])?);
+    let column =
+        |(index, name)| Column { name, type_name: values::type_name(&statement.column_logical_type(index)) };
+    let columns: Vec<Column> = statement.column_names().into_iter().enumerate().map(column).collect();
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    while let Some(chunk) = statement.step()? {
+        for index in 0..chunk.len() {
+            if rows.len() >= limit || bytes > MAX_RESULT_BYTES {
+                let hint = truncation_hint(rows.len(), limit);
+                return Ok(SqlResult { columns, rows, truncated: true, hint: Some(hint) });
+            }
+            let mut row = Vec::with_capacity(columns.len());
+            for (array, column) in chunk.columns().iter().zip(&columns) {
+                let value = values::to_json(array, index)?;
+                let value = if column.type_name.starts_with("JSON") { embed(value) } else { value };
+                bytes += size_in_memory(&value);
+                row.push(value);
+            }
+            rows.push(row);
+        }
+    }
+    Ok(SqlResult { columns, rows, truncated: false, hint: None })
+}
+
+/// A JSON column's text becomes the value that it spells.
+fn embed(value: Json) -> Json {
+    match value {
+        Json::String(text) => serde_json::from_str(&text).unwrap_or(Json::String(text)),
+        Json::Array(items) => items.into_iter().map(embed).collect(),
+        other => other,
+    }
+}
+
+fn size_in_memory(value: &Json) -> usize {
+    let inside = match value {
+        Json::String(text) => text.len(),
+        Json::Array(items) => items.iter().map(size_in_memory).sum(),
+        Json::Object(fields) => {
+            fields.iter().map(|(key, value)| key.len() + 32 + size_in_memory(value)).sum()
+        }
+        _ => 0,
+    };
+    size_of::<Json>() + inside
+}
+
+fn truncation_hint(rows: usize, limit: usize) -> String {
+    let way =
+        if rows >= limit && limit < Sql::MAX_LIMIT { "raise the limit" } else { "select fewer columns" };
+    format!(
+        "only the first {rows} rows are given: {way}, page with ORDER BY and OFFSET {rows}, or ask for Parquet"
+    )
+}
+
+/// DuckDB's errors are the query's own, except those that say that the store cannot work.
+fn blame_the_query(error: StoreError) -> Failure {
+    let StoreError::Database(cause) = &error else { return Failure::Store(error) };
+    let message = cause.to_string();
+    if message.contains("Out of Memory") || message.starts_with("IO Error") || error.needs_reopening() {
+        return Failure::Store(error);
+    }
+    let refusal = Error::new(ErrorCode::BadQuery, message.trim_end());
+    let hint = if message.contains("Failed to cast value to numerical") {
+        "put each ->> in brackets: (attributes->>'key') = 'value'"
+    } else if message.starts_with("Catalog Error") || message.starts_with("Binder Error") {
+        "SHOW TABLES lists the views, and DESCRIBE spans the columns of one"
+    } else {
+        return refusal.into();
+    };
+    refusal.with_hint(hint).into()
+}

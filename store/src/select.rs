@@ -1,0 +1,86 @@
+//! Helpers for the store's own queries.
+
+use duckdb::{Connection, Params, Row, arrow::array::Array};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value as Json};
+
+use crate::{
+    error::{Result, StoreError},
+    values,
+};
+
+/// `text` as an SQL string. Only for the store's own strings; telemetry goes in parameters.
+pub(crate) fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// A condition that `column` is one of `ids`, with their range first so that zone maps apply.
+pub(crate) fn among(column: &str, ids: &[u64]) -> String {
+    let (Some(least), Some(most)) = (ids.iter().min(), ids.iter().max()) else { return "false".to_owned() };
+    let range = format!("{column} BETWEEN {least}::UBIGINT AND {most}::UBIGINT");
+    if ids.windows(2).all(|pair| pair[0].checked_add(1) == Some(pair[1])) {
+        return range;
+    }
+    let mut list = String::with_capacity(ids.len() * 8);
+    for id in ids {
+        list.push_str(itoa::Buffer::new().format(*id));
+        list.push(',');
+    }
+    list.pop();
+    // One string is parsed far faster than thousands of constants.
+    format!("{range} AND {column} IN (SELECT unnest(string_split('{list}', ','))::UBIGINT)")
+}
+
+pub(crate) fn for_each(
+    connection: &Connection,
+    sql: &str,
+    params: impl Params,
+    mut visit: impl FnMut(&Row<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut statement = connection.prepare(sql)?;
+    let mut rows = statement.query(params)?;
+    while let Some(row) = rows.next()? {
+        visit(row)?;
+    }
+    Ok(())
+}
+
+/// Visits the rows of `select` whose `column`, which grows along the table, is one of the sorted `ids`.
+/// Ids that lie far apart are fetched apart, so that the text between them is not decompressed.
+pub(crate) fn for_each_among(
+    connection: &Connection,
+    select: &str,
+    column: &str,
+    ids: &[u64],
+    mut visit: impl FnMut(&Row<'_>) -> Result<()>,
+) -> Result<()> {
+    const FAR_APART: u64 = 2048;
+    ids.chunk_by(|before, after| after - before < FAR_APART).try_for_each(|near| {
+        for_each(connection, &format!("{select} WHERE {}", among(column, near)), [], &mut visit)
+    })
+}
+
+pub(crate) fn number(connection: &Connection, sql: &str) -> Result<u64> {
+    Ok(connection.query_row(sql, [], |row| row.get::<_, Option<u64>>(0))?.unwrap_or(0))
+}
+
+/// Reads each row into a type whose fields are named like the columns.
+pub(crate) fn rows<T: DeserializeOwned>(
+    connection: &Connection,
+    sql: &str,
+    params: impl Params,
+) -> Result<Vec<T>> {
+    let mut statement = connection.prepare(sql)?;
+    statement.execute(params)?;
+    let mut rows = Vec::new();
+    while let Some(chunk) = statement.step()? {
+        for index in 0..chunk.len() {
+            let mut row = Map::new();
+            for (name, column) in chunk.column_names().into_iter().zip(chunk.columns()) {
+                row.insert(name.to_owned(), values::to_json(column, index)?);
+            }
+            rows.push(serde_json::from_value(Json::Object(row)).map_err(StoreError::damaged)?);
+        }
+    }
+    Ok(rows)
+}

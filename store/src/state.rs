@@ -1,0 +1,36 @@
+//! Single values that the store keeps about itself.
+
+use std::{fmt::Display, str::FromStr};
+
+use duckdb::{Connection, OptionalExt};
+
+use crate::error::{Result, StoreError};
+
+pub(crate) const FORMAT_VERSION: &str = "format_version";
+pub(crate) const STORE_ID: &str = "store_id";
+/// The highest sequence number ever given, noted whenever records are deleted so that none is reused.
+pub(crate) const SEQ_FLOOR: &str = "seq_floor";
+/// Every record up to this sequence number is in the derived tables.
+pub(crate) const ANALYSED_THROUGH: &str = "analysed_through";
+/// The version of the rules and the prices that new derived rows are made with.
+pub(crate) const ANALYSED_WITH: &str = "analysed_with";
+/// How far a rebuild of the derived tables has come. Absent when there is none.
+pub(crate) const REBUILD: &str = "rebuild";
+
+pub(crate) fn get<T: FromStr>(connection: &Connection, key: &str) -> Result<Option<T>> {
+    let select = "SELECT value FROM store.state WHERE key = ?";
+    let text: Option<String> = connection.query_row(select, [key], |row| row.get(0)).optional()?;
+    text.map(|text| text.parse().map_err(|_| StoreError::Damaged(format!("its {key} is {text:?}"))))
+        .transpose()
+}
+
+pub(crate) fn set(connection: &Connection, key: &str, value: impl Display) -> Result<()> {
+    remove(connection, key)?;
+    connection.execute("INSERT INTO store.state VALUES (?, ?)", [key, &value.to_string()])?;
+    Ok(())
+}
+
+pub(crate) fn remove(connection: &Connection, key: &str) -> Result<()> {
+    connection.execute("DELETE FROM store.state WHERE key = ?", [key])?;
+    Ok(())
+}

@@ -1,0 +1,217 @@
+//! The end of the commit order, kept in memory so that analysis and forwarding seldom read it back.
+//! It is only a cache: a reader that has fallen behind it reads the tables.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use parking_lot::{Condvar, Mutex};
+use spanbook_schema::{Seq, otlp::Signal, outbox::Stored};
+use tokio::sync::watch;
+
+use crate::{
+    Core,
+    error::Result,
+    raw::{self, Committed},
+};
+
+/// Of protobuf. Decoded records take about four times as much.
+const MAX_BYTES: usize = 12 << 20;
+
+pub(crate) struct Tail {
+    state: Mutex<State>,
+    changed: Condvar,
+    /// For each signal, a sequence number that no committed record of it lies past.
+    newest: watch::Sender<[Seq; 3]>,
+}
+
+struct State {
+    recent: VecDeque<Committed>,
+    bytes: usize,
+    /// For each signal: every record past this is in `recent`.
+    floor: [Seq; 3],
+    /// How far the analyser has read.
+    observed: Seq,
+    /// How far a waiting query needs the derived tables.
+    wanted: Seq,
+    last_commit: Instant,
+    is_closed: bool,
+}
+
+impl Tail {
+    pub(crate) fn new(last_seqs: [Seq; 3]) -> Self {
+        let state = State {
+            recent: VecDeque::new(),
+            bytes: 0,
+            floor: last_seqs,
+            observed: 0,
+            wanted: 0,
+            last_commit: Instant::now(),
+            is_closed: false,
+        };
+        Self { state: Mutex::new(state), changed: Condvar::new(), newest: watch::Sender::new(last_seqs) }
+    }
+
+    /// Forgets what is cached, for when the tables may differ from it.
+    pub(crate) fn restart(&self, last_seqs: [Seq; 3]) {
+        let mut state = self.state.lock();
+        state.evict_to(0);
+        state.floor = last_seqs;
+        self.newest.send_replace(last_seqs);
+        self.changed.notify_all();
+    }
+
+    pub(crate) fn push(&self, committed: Vec<Committed>) {
+        let mut state = self.state.lock();
+        let evicted = state.evict_to(MAX_BYTES);
+        let mut newest = *self.newest.borrow();
+        for request in committed {
+            let Some(last) = request.stored.seqs.last() else { continue };
+            newest[request.stored.batch.signal() as usize] = *last;
+            state.bytes += request.bytes;
+            state.recent.push_back(request);
+        }
+        state.last_commit = Instant::now();
+        self.newest.send_replace(newest);
+        drop(state);
+        self.changed.notify_all();
+        drop(evicted);
+    }
+
+    pub(crate) fn release_memory(&self) {
+        let evicted = self.state.lock().evict_to(0);
+        drop(evicted);
+    }
+
+    pub(crate) fn last_seq(&self) -> Seq {
+        self.newest.borrow().iter().copied().max().unwrap_or(0)
+    }
+
+    pub(crate) fn idle_for(&self) -> Duration {
+        self.state.lock().last_commit.elapsed()
+    }
+
+    /// Returns once a record of `signal` may lie past `after`.
+    pub(crate) async fn wait_past(&self, signal: Signal, after: Seq) {
+        // The sender lives as long as `self`, so the wait cannot fail.
+        let _ = self.newest.subscribe().wait_for(|newest| newest[signal as usize] > after).await;
+    }
+
+    /// Slows senders while analysis lags, but never stops them: a stuck analyser must not cost data.
+    pub(crate) fn wait_for_analyser(&self) {
+        let is_lagging = |state: &mut State| {
+            let unread =
+                state.recent.iter().rev().take_while(|request| request.stored.seqs[0] > state.observed);
+            let unread_bytes: usize = unread.map(|request| request.bytes).sum();
+            unread_bytes > MAX_BYTES / 2
+        };
+        self.changed.wait_while_for(&mut self.state.lock(), is_lagging, Duration::from_secs(1));
+    }
+
+    /// Asks the analyser to finish all that is committed, and returns how far that is.
+    pub(crate) fn demand_analysis(&self) -> Seq {
+        let mut state = self.state.lock();
+        state.wanted = self.last_seq();
+        self.changed.notify_all();
+        state.wanted
+    }
+
+    /// Waits for records past `observed` or a demand past `analysed`, and returns the latest demand.
+    pub(crate) fn wait_for_work(&self, observed: Seq, analysed: Seq, patience: Duration) -> Seq {
+        let mut state = self.state.lock();
+        state.observed = observed;
+        self.changed.notify_all();
+        let is_idle =
+            |state: &mut State| !state.is_closed && state.wanted <= analysed && self.last_seq() <= observed;
+        self.changed.wait_while_for(&mut state, is_idle, patience);
+        state.wanted
+    }
+
+    pub(crate) fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.changed.notify_all();
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.state.lock().is_closed
+    }
+
+    /// Sleeps, and returns false as soon as the store closes.
+    pub(crate) fn stays_open_for(&self, pause: Duration) -> bool {
+        let mut state = self.state.lock();
+        self.changed.wait_while_for(&mut state, |state| !state.is_closed, pause);
+        !state.is_closed
+    }
+
+    fn cached(&self, signals: &[Signal], after: Seq, max_bytes: usize) -> Option<Vec<Stored>> {
+        let state = self.state.lock();
+        if signals.iter().any(|signal| after < state.floor[*signal as usize]) {
+            return None;
+        }
+        let first = state.recent.partition_point(|request| request.stored.seqs.last() <= Some(&after));
+        let unread =
+            state.recent.range(first..).filter(|request| signals.contains(&request.stored.batch.signal()));
+        let (mut batches, mut bytes) = (Vec::new(), 0);
+        for request in unread {
+            bytes += request.bytes;
+            // Only whole requests are handed out. Parts of one come from the tables.
+            if request.stored.seqs[0] <= after || (bytes > max_bytes && batches.is_empty()) {
+                return None;
+            }
+            if bytes > max_bytes {
+                break;
+            }
+            batches.push(request.stored.clone());
+        }
+        Some(batches)
+    }
+
+    /// Where the cached request that `seq` lies within ends.
+    fn end_of_request_around(&self, seq: Seq) -> Option<Seq> {
+        let state = self.state.lock();
+        let mut ends = state.recent.iter().map(|request| &request.stored.seqs);
+        ends.find(|seqs| seqs[0] <= seq && Some(&seq) < seqs.last()).and_then(|seqs| seqs.last().copied())
+    }
+}
+
+impl State {
+    /// Returns what was evicted, so that it can be freed outside the lock.
+    fn evict_to(&mut self, max_bytes: usize) -> Vec<Committed> {
+        let mut evicted = Vec::new();
+        while (self.bytes > max_bytes || max_bytes == 0)
+            && let Some(request) = self.recent.pop_front()
+        {
+            self.bytes -= request.bytes;
+            self.floor[request.stored.batch.signal() as usize] =
+                request.stored.seqs.last().copied().unwrap_or(0);
+            evicted.push(request);
+        }
+        evicted
+    }
+}
+
+impl Core {
+    /// The next records of `signals` past `after`, and the position to go on from.
+    pub(crate) fn read_after(
+        &self,
+        signals: &[Signal],
+        after: Seq,
+        max_bytes: usize,
+    ) -> Result<(Vec<Stored>, Seq)> {
+        let last_seq = self.tail.last_seq();
+        let (batches, searched_through) = match self.tail.cached(signals, after, max_bytes) {
+            Some(batches) => (batches, last_seq),
+            None => {
+                // Stopping where a cached request ends lets the next read come from memory.
+                let through = self.tail.end_of_request_around(after).unwrap_or(last_seq);
+                let batches = self.database.read(|connection| {
+                    raw::load(connection, &raw::next_seqs(connection, signals, (after, through), max_bytes)?)
+                })?;
+                (batches, through)
+            }
+        };
+        let last_read = batches.iter().filter_map(|stored| stored.seqs.last().copied()).max();
+        Ok((batches, last_read.unwrap_or(searched_through).max(after)))
+    }
+}

@@ -1,0 +1,79 @@
+//! Tables of `(id, text)` whose rows are shared by many others: `pieces`, `origins` and `contents`.
+//!
+//! Repeats are found in memory alone. A text that is no longer remembered is simply stored again under
+//! a new id, so writing never has to search, and the rows that use a text always lie close after it.
+
+use duckdb::Connection;
+use foldhash::HashMap;
+
+use crate::{
+    error::{Result, StoreError},
+    select,
+};
+
+/// Gives ids to texts, by their 128-bit hash.
+pub(crate) struct Interner {
+    recent: HashMap<u128, u64>,
+    older: HashMap<u128, u64>,
+    next_id: u64,
+}
+
+pub(crate) enum Interned {
+    Known(u64),
+    /// The caller stores the text in the same transaction, or else drops the interner.
+    New(u64),
+}
+
+impl Interner {
+    /// Just under the size at which the table would double.
+    const GENERATION: usize = 110_000;
+
+    pub(crate) fn load(connection: &Connection, table: &str) -> Result<Self> {
+        let last_id = select::number(connection, &format!("SELECT max(id) FROM store.{table}"))?;
+        Ok(Self { recent: HashMap::default(), older: HashMap::default(), next_id: last_id + 1 })
+    }
+
+    pub(crate) fn intern(&mut self, hash: u128) -> Interned {
+        if let Some(id) = self.recent.get(&hash).or_else(|| self.older.get(&hash)) {
+            return Interned::Known(*id);
+        }
+        if self.recent.len() >= Self::GENERATION {
+            self.older = std::mem::take(&mut self.recent);
+        }
+        let id = self.next_id;
+        self.next_id += 1;
+        self.recent.insert(hash, id);
+        Interned::New(id)
+    }
+}
+
+pub(crate) struct Texts(HashMap<u64, String>);
+
+impl Texts {
+    pub(crate) fn fetch(
+        connection: &Connection,
+        table: &str,
+        ids: impl IntoIterator<Item = u64>,
+    ) -> Result<Self> {
+        let mut texts = HashMap::default();
+        let select = format!("SELECT id, text FROM store.{table}");
+        select::for_each_among(connection, &select, "id", &sorted(ids), |row| {
+            texts.insert(row.get(0)?, row.get(1)?);
+            Ok(())
+        })?;
+        Ok(Self(texts))
+    }
+
+    pub(crate) fn get(&self, id: u64) -> Result<&str> {
+        let missing =
+            || StoreError::Damaged(format!("text {id} is missing, or was deleted while it was read"));
+        self.0.get(&id).map(String::as_str).ok_or_else(missing)
+    }
+}
+
+pub(crate) fn sorted(ids: impl IntoIterator<Item = u64>) -> Vec<u64> {
+    let mut ids: Vec<u64> = ids.into_iter().collect();
+    ids.sort_unstable();
+    ids.dedup();
+    ids
+}

@@ -1,0 +1,99 @@
+//! Group commit: the requests that wait together share one transaction, and none is answered before it.
+
+use std::sync::mpsc;
+
+use chrono::Utc;
+use spanbook_schema::Error;
+use tokio::sync::oneshot;
+
+use crate::{
+    Core, Store,
+    error::{Result, StoreError},
+    raw::{Committed, Incoming, RawWriter},
+};
+
+/// A group stops growing here, so that its last request does not wait on too large a commit.
+const GROUP_BYTES: usize = 4 << 20;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Appended {
+    pub stored: u64,
+    /// Records that were there already.
+    pub duplicates: u64,
+}
+
+type ReplyTo = oneshot::Sender<Result<Appended, Error>>;
+
+pub(crate) enum Job {
+    Append(Incoming, ReplyTo),
+    Close,
+}
+
+impl Store {
+    /// Resolves once the records are committed. The caller bounds how many bytes wait here.
+    pub async fn append(&self, request: Incoming) -> Result<Appended, Error> {
+        if request.len() == 0 {
+            return Ok(Appended::default());
+        }
+        let (reply, committed) = oneshot::channel();
+        self.queue.send(Job::Append(request, reply)).map_err(|_| StoreError::Closed)?;
+        committed.await.map_err(|_| StoreError::Closed)?
+    }
+}
+
+pub(crate) fn run(core: &Core, jobs: &mpsc::Receiver<Job>) {
+    let mut is_closing = false;
+    while !is_closing && let Ok(first) = jobs.recv() {
+        core.tail.wait_for_analyser();
+        let (mut group, mut bytes) = (Vec::new(), 0);
+        for job in std::iter::once(first).chain(jobs.try_iter()) {
+            match job {
+                Job::Close => is_closing = true,
+                Job::Append(request, reply) => {
+                    bytes += request.bytes();
+                    group.push((request, reply));
+                }
+            }
+            if bytes >= GROUP_BYTES {
+                break;
+            }
+        }
+        if !group.is_empty() {
+            commit_and_answer(core, group);
+        }
+    }
+    core.tail.close();
+}
+
+fn commit_and_answer(core: &Core, group: Vec<(Incoming, ReplyTo)>) {
+    let sent: Vec<usize> = group.iter().map(|(request, _)| request.len()).collect();
+    let (requests, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
+    let outcome = commit(core, requests).map_err(Error::from);
+    for (index, reply) in replies.into_iter().enumerate() {
+        let appended = outcome.as_ref().map_err(Error::clone).map(|stored| Appended {
+            stored: stored[index] as u64,
+            duplicates: (sent[index] - stored[index]) as u64,
+        });
+        // A sender that has left will send again, and find its records there.
+        let _ = reply.send(appended);
+    }
+}
+
+/// Returns how many records of each request were new.
+fn commit(core: &Core, requests: Vec<Incoming>) -> Result<Vec<usize>> {
+    let mut slot = core.writer.lock();
+    let mut writer = match slot.take() {
+        Some(writer) => writer,
+        None => core.database.read(|connection| {
+            // A commit that reported failure may still have reached the disk.
+            core.tail.restart(RawWriter::last_seqs(connection)?);
+            RawWriter::load(connection)
+        })?,
+    };
+    let committed: Vec<Committed> =
+        core.database.write(|connection| writer.append(connection, requests, Utc::now()))?;
+    *slot = Some(writer);
+    let counts = committed.iter().map(|request| request.stored.seqs.len()).collect();
+    core.tail.push(committed);
+    Ok(counts)
+}
