@@ -186,7 +186,10 @@ impl<'a> Forest<'a> {
             let shared = Ids { agent: None, ..self.unit_ids(unit.clone()) };
             // A span above a run is no part of it, but one that lost its parent most likely is.
             let root = self.nodes[unit.clone()].iter().find(|node| node.link == Link::Root);
-            let run = root.and_then(|root| root.ids.run);
+            let is_only_run = |run: &&str| {
+                self.nodes[unit.clone()].iter().all(|node| node.ids.run.is_none_or(|own| own == *run))
+            };
+            let run = root.and_then(|root| root.ids.run).or_else(|| shared.run.filter(is_only_run));
             for node in &mut self.nodes[unit.clone()] {
                 node.ids = node.ids.or(Ids { run: run.filter(|_| node.is_adrift), ..shared });
             }

@@ -36,7 +36,15 @@ fn order(a: &Observation, b: &Observation) -> Ordering {
     }
     let place = |record: &Observation| {
         let time = if record.is_span() { record.start } else { record.end };
-        (!record.is_span(), time, record.facts.ordinal, record.span_id, record.digest, record.seq)
+        (
+            !record.is_span(),
+            time,
+            record.observed,
+            record.facts.ordinal,
+            record.span_id,
+            record.digest,
+            record.seq,
+        )
     };
     unit(a).cmp(&unit(b)).then_with(|| place(a).cmp(&place(b)))
 }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Seq, SpanId, TraceId, conventions,
     otlp::{
-        LogRecord, Origin, Point, Record, Span,
+        LogRecord, Origin, Point, Record, Span, Value,
         trace::{SpanFlags, status::StatusCode},
     },
     rows::Finding,
@@ -36,7 +36,8 @@ pub struct Observation {
     pub(super) end: u64,
     /// Reports in one voice come from one piece of code, which does not report a call twice.
     pub(super) voice: u64,
-    /// Orders records that have no id of their own.
+    /// These two order records that have the same time and no id of their own.
+    pub(super) observed: u64,
     pub(super) digest: u64,
     pub(super) has_dropped_data: bool,
     pub(super) facts: Facts,
@@ -60,7 +61,7 @@ pub(super) enum Parent {
 }
 
 /// What the records of one resource and scope share.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Sender {
     pub service_name: Option<String>,
     service_hash: u64,
@@ -140,6 +141,8 @@ impl Observation {
 pub struct Observer {
     messages: MessageCache,
     last_sender: Option<(Arc<Origin>, Arc<Sender>)>,
+    /// Stands in for the senders of data points, whose ids join nothing.
+    no_sender: Arc<Sender>,
 }
 
 impl Observer {
@@ -169,6 +172,7 @@ impl Observer {
             start: span.start_time_unix_nano,
             end: span.end_time_unix_nano,
             voice: xxh3_64_with_seed(facts.dialect.as_bytes(), sender.scope_hash),
+            observed: 0,
             digest: 0,
             has_dropped_data: dropped != 0
                 || span.events.iter().any(|event| event.dropped_attributes_count != 0)
@@ -182,7 +186,7 @@ impl Observer {
 
     pub fn log(&mut self, seq: Seq, record: &Record<LogRecord>) -> Observation {
         let sender = self.sender(&record.origin);
-        let name = record.event_name().unwrap_or_default();
+        let name = record.event_name().or_else(|| name_in_body(&record.item)).unwrap_or_default();
         let (facts, mut findings) = read(Reader {
             name,
             attributes: Attributes::new(&record.item.attributes),
@@ -206,6 +210,7 @@ impl Observer {
             start: end.checked_sub(facts.duration_nanos).unwrap_or(end),
             end,
             voice: xxh3_64_with_seed(name.as_bytes(), !sender.scope_hash),
+            observed: record.item.observed_time_unix_nano,
             digest: xxh3_64_with_seed(&record.item.encode_to_vec(), sender.service_hash ^ sender.scope_hash),
             has_dropped_data: record.item.dropped_attributes_count != 0,
             sender,
@@ -217,10 +222,12 @@ impl Observer {
 
     /// Metrics repeat what spans and logs say, so a point gives only findings.
     pub fn point(&mut self, seq: Seq, record: &Record<Point>) -> Observation {
-        let sender = self.sender(&record.origin);
         let mut findings = Vec::new();
         conventions::check_point(record, &mut findings);
-        let digest = |seed, finding: &Finding| xxh3_64_with_seed(finding.message.as_bytes(), seed);
+        let texts = findings
+            .iter()
+            .flat_map(|finding| [finding.service_name.as_deref().unwrap_or_default(), &finding.message]);
+        let digest = texts.fold(0, |seed, text| xxh3_64_with_seed(text.as_bytes(), seed));
         Observation {
             seq,
             unit: Unit::Alone(seq),
@@ -229,9 +236,10 @@ impl Observer {
             start: 0,
             end: 0,
             voice: 0,
-            digest: findings.iter().fold(sender.service_hash, digest),
+            observed: 0,
+            digest,
             has_dropped_data: false,
-            sender: Arc::new(Sender { service_name: None, ids: Facts::default(), ..*sender }),
+            sender: Arc::clone(&self.no_sender),
             facts: Facts::default(),
             findings,
         }
@@ -260,6 +268,14 @@ fn read(mut reader: Reader) -> (Facts, Vec<Finding>) {
     dialects::read(&mut reader);
     dialects::read_ids(&reader.attributes, &mut reader.facts);
     (reader.facts, reader.findings)
+}
+
+/// Older SDKs have no field for an event's name, so some senders make it the body.
+fn name_in_body(log: &LogRecord) -> Option<&str> {
+    match &log.body.as_ref()?.value {
+        Some(Value::StringValue(text)) if text.len() < 64 && !text.contains(' ') => Some(text),
+        _ => None,
+    }
 }
 
 fn parent_of(record: &Record<Span>) -> Parent {

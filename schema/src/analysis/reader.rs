@@ -15,6 +15,21 @@ use crate::{
     rows::{Direction, Evaluation, Finding, Level, RunStatus},
 };
 
+/// The keys read here whose faults [`crate::conventions`] reports.
+const JUDGED_BY_CONVENTIONS: &[&str] = &[
+    "gen_ai.input.messages",
+    "gen_ai.output.messages",
+    "gen_ai.system_instructions",
+    "gen_ai.usage.cache_creation.input_tokens",
+    "gen_ai.usage.cache_read.input_tokens",
+    "gen_ai.usage.cache_write.input_tokens",
+    "gen_ai.usage.completion_tokens",
+    "gen_ai.usage.input_tokens",
+    "gen_ai.usage.output_tokens",
+    "gen_ai.usage.prompt_tokens",
+    "gen_ai.usage.reasoning.output_tokens",
+];
+
 /// What a record stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -130,9 +145,9 @@ impl Reader<'_, '_> {
         let attributes = self.attributes;
         let usage = keys.read(|key| {
             let count = Count::of_value(attributes.get(key)?)?;
-            // The conventions judge their own keys, and keys without a namespace have no declared type.
+            // Keys without a namespace have no declared type.
             let is_excused = !key.contains('.') && matches!(count, Count::Mistyped(_));
-            if !matches!(count, Count::Integer(_)) && !key.starts_with("gen_ai.usage.") && !is_excused {
+            if !matches!(count, Count::Integer(_)) && !is_excused && !JUDGED_BY_CONVENTIONS.contains(&key) {
                 self.report_count(key, count);
             }
             Some(count)
@@ -211,7 +226,7 @@ impl Reader<'_, '_> {
             return;
         }
         self.facts.has_cut_content = true;
-        if !matches!(key, "gen_ai.input.messages" | "gen_ai.output.messages" | "gen_ai.system_instructions") {
+        if !JUDGED_BY_CONVENTIONS.contains(&key) {
             let message = format!("{key} ends in the middle of its JSON, so its last messages are lost");
             let fix = "raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, or shorten the text inside the messages";
             self.report("bad_message", Level::Violation, key, message, fix);

@@ -36,15 +36,22 @@ impl<'a> Ledger<'a> {
 struct Tally<'a> {
     service_name: Option<&'a str>,
     user_id: Option<&'a str>,
-    /// The first and last time of the spans, and of the log records.
-    spans: Option<(u64, u64)>,
-    logs: Option<(u64, u64)>,
+    spans: Period,
+    logs: Period,
+    /// Of records whose clock was not set or not read in nanoseconds. They count only when alone.
+    implausible: Period,
     span_count: i64,
     error_count: i64,
     totals: Totals,
 }
 
-fn widen(range: Option<(u64, u64)>, other: Option<(u64, u64)>) -> Option<(u64, u64)> {
+/// The first and the last time.
+type Period = Option<(u64, u64)>;
+
+/// From 1973 to 2191.
+const PLAUSIBLE_NANOS: Range<u64> = 100_000_000_000_000_000..7_000_000_000_000_000_000;
+
+fn widen(range: Period, other: Period) -> Period {
     range.zip(other).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))).or(range).or(other)
 }
 
@@ -53,8 +60,13 @@ impl<'a> Tally<'a> {
         let record = node.record;
         self.service_name = self.service_name.or(record.sender.service_name.as_deref());
         self.user_id = self.user_id.or(node.ids.user);
-        let times = if record.is_span() { &mut self.spans } else { &mut self.logs };
-        *times = widen(*times, (record.start != 0).then_some((record.start, record.last())));
+        let end = Some(record.last()).filter(|end| *end < PLAUSIBLE_NANOS.end).unwrap_or(record.start);
+        let period = match (PLAUSIBLE_NANOS.contains(&record.start), record.is_span()) {
+            (true, true) => &mut self.spans,
+            (true, false) => &mut self.logs,
+            (false, _) => &mut self.implausible,
+        };
+        *period = widen(*period, (record.start != 0).then_some((record.start, end)));
         if let Some(span) = &record.span {
             self.span_count += 1;
             self.error_count += i64::from(span.has_error_status);
@@ -62,7 +74,7 @@ impl<'a> Tally<'a> {
     }
 
     fn into_share(self, first: &Node, incomplete_reasons: &[IncompleteReason]) -> Share {
-        let (start, end) = widen(self.spans, self.logs).unwrap_or_default();
+        let (start, end) = widen(self.spans, self.logs).or(self.implausible).unwrap_or_default();
         Share {
             trace_id: first.record.trace_id(),
             service_name: self.service_name.map(Into::into),
@@ -142,7 +154,7 @@ fn write_unit(
     let Some(trace_id) = trace_id.filter(|_| first.record.is_span()) else { return };
     let root = nodes.iter().find(|node| node.link == Link::Root).map(|node| node.record);
     let ids = forest.unit_ids(unit);
-    let (start, end) = whole.spans.unwrap_or_default();
+    let (start, end) = whole.spans.or(whole.implausible).unwrap_or_default();
     let has_duration = nodes.iter().any(|node| node.record.is_span() && node.record.duration_ms().is_some());
     analysis.traces.push(TraceRow {
         trace_id,

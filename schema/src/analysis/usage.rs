@@ -32,9 +32,6 @@ pub(super) struct UsageKeys {
 }
 
 impl UsageKeys {
-    pub(super) const NONE: Self =
-        Self { input: &[], output: &[], cache_read: &[], cache_write: &[], reasoning: &[], total: &[] };
-
     /// JSON pointers into the usage objects of providers and frameworks.
     pub(super) const IN_OBJECT: Self = Self {
         input: &[

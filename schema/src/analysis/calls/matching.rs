@@ -21,65 +21,93 @@ pub(super) fn join_nested(forest: &Forest, reports: &[usize], clusters: &mut Clu
     }
     let mut nested: Vec<(usize, usize)> =
         reports.iter().filter_map(|&inner| Some((enclosing[inner]?, inner))).collect();
+    let mut wrappers = Vec::new();
+    if nested.is_empty() {
+        return wrappers;
+    }
     nested.sort_unstable();
 
-    let mut wrappers = Vec::new();
-    for pairs in nested.chunk_by(|a, b| a.0 == b.0) {
-        let outer = pairs[0].0;
-        let (spans, logs): (Vec<usize>, Vec<usize>) =
-            pairs.iter().map(|pair| pair.1).partition(|inner| forest[*inner].record.is_span());
+    // What each report stands for, once those inside it are known.
+    let own = |(index, node): (usize, &Node)| Inner { index, usage: node.facts.usage, is_wrapper: false };
+    let mut known: Vec<Inner> = forest.nodes.iter().enumerate().map(own).collect();
+    for outer in forest.bottom_up() {
+        let pairs = nested[nested.partition_point(|pair| pair.0 < outer)..].iter();
+        let (spans, logs): (Vec<Inner>, Vec<Inner>) = pairs
+            .take_while(|pair| pair.0 == outer)
+            .map(|pair| known[pair.1])
+            .partition(|inner| forest[inner.index].record.is_span());
         match relation(forest, outer, &spans) {
-            Relation::Wraps => {
+            Relation::Repeats(inner) if !inner.is_wrapper => {
+                clusters.join(outer, inner.index, Match::Certain);
+                known[outer].usage.merge(&inner.usage);
+            }
+            Relation::Repeats(_) | Relation::Wraps => {
+                known[outer] = Inner { index: outer, usage: sum(&spans), is_wrapper: true };
                 wrappers.push(outer);
                 continue;
             }
-            Relation::Repeats(inner) => clusters.join(outer, inner, Match::Certain),
             Relation::Apart => {}
         }
-        for log in logs.into_iter().filter(|log| may_be_same(forest[outer].facts, forest[*log].facts)) {
-            clusters.join(outer, log, Match::Likely);
+        for log in logs.iter().filter(|log| repeats(forest, outer, log)) {
+            clusters.join(outer, log.index, Match::Likely);
+            known[outer].usage.merge(&log.usage);
         }
     }
+    wrappers.sort_unstable();
     wrappers
 }
 
+#[derive(Clone, Copy)]
+struct Inner {
+    index: usize,
+    usage: Usage,
+    is_wrapper: bool,
+}
+
 enum Relation {
-    Repeats(usize),
+    Repeats(Inner),
     Wraps,
     /// A call of its own, such as a stream whose span was still current when the next call began.
     Apart,
 }
 
-fn relation(forest: &Forest, outer: usize, inner: &[usize]) -> Relation {
-    let outer = forest[outer].facts;
-    let facts = |index: &usize| forest[*index].facts;
-    let sum = |count: fn(&Usage) -> Option<i64>| {
-        inner.iter().filter_map(|index| count(&facts(index).usage)).fold(0, i64::saturating_add)
-    };
-    let (input, output) = (sum(|usage| usage.input), sum(|usage| usage.output));
+fn relation(forest: &Forest, outer: usize, inner: &[Inner]) -> Relation {
+    let (facts, sum) = (forest[outer].facts, sum(inner));
+    let has_same_model = |inner: &Inner| same_model(facts, forest[inner.index].facts);
+    let covers_sum = facts.usage.input >= sum.input && facts.usage.output >= sum.output;
     match inner {
-        [] => Relation::Apart,
-        [only] if outer.usage.equals(&facts(only).usage) => Relation::Repeats(*only),
-        [only] => {
-            let inner = facts(only);
-            let usage = (outer.usage, inner.usage);
-            let shares_a_count = (usage.0.input > Some(0) && usage.0.input == usage.1.input)
-                || (usage.0.output > Some(0) && usage.0.output == usage.1.output);
-            let is_same = match outer.response_id.zip(inner.response_id) {
-                Some((a, b)) => a == b,
-                None => same_model(outer, inner) && (shares_a_count || !usage.0.contradicts(&usage.1)),
-            };
-            if is_same { Relation::Repeats(*only) } else { Relation::Apart }
-        }
-        _ if !outer.usage.has_tokens() => Relation::Wraps,
-        // Attempts without usage: the last one is the request that was billed.
-        [.., last] if input == 0 && output == 0 => Relation::Repeats(*last),
-        _ if outer.usage.input >= Some(input) && outer.usage.output.is_none_or(|count| count >= output) => {
+        [only] if repeats(forest, outer, only) => Relation::Repeats(*only),
+        [] | [_] => Relation::Apart,
+        _ if facts.usage.equals(&sum) || inner.iter().any(|inner| facts.usage.equals(&inner.usage)) => {
             Relation::Wraps
         }
-        _ if inner.iter().any(|index| outer.usage.equals(&facts(index).usage)) => Relation::Wraps,
+        _ if !inner.iter().any(has_same_model) => Relation::Apart,
+        _ if !facts.usage.has_tokens() => Relation::Wraps,
+        // Attempts without usage: the last one is the request that was billed.
+        [.., last] if !sum.has_tokens() => Relation::Repeats(*last),
+        _ if covers_sum => Relation::Wraps,
         _ => Relation::Apart,
     }
+}
+
+fn repeats(forest: &Forest, outer: usize, inner: &Inner) -> bool {
+    let (outer, facts) = (forest[outer].facts, forest[inner.index].facts);
+    let (a, b) = (outer.usage, inner.usage);
+    let shares_a_count =
+        (a.input > Some(0) && a.input == b.input) || (a.output > Some(0) && a.output == b.output);
+    a.equals(&b)
+        || match outer.response_id.zip(facts.response_id) {
+            Some((a, b)) => a == b,
+            None => same_model(outer, facts) && (shares_a_count || !a.contradicts(&b)),
+        }
+}
+
+fn sum(inner: &[Inner]) -> Usage {
+    // Far below the largest `i64`, so that later arithmetic cannot overflow.
+    let add = |a: i64, b: i64| (a + b).min(1 << 60);
+    let total =
+        |count: fn(&Usage) -> Option<i64>| inner.iter().filter_map(|inner| count(&inner.usage)).reduce(add);
+    Usage { input: total(|usage| usage.input), output: total(|usage| usage.output), ..Usage::default() }
 }
 
 /// Joins reports that are not nested: siblings, other branches, other traces and log records.

@@ -27,6 +27,34 @@ const MAX_WRAPPERS: usize = 6;
 /// The JSON ended early. The messages before that point were kept.
 pub(super) struct Cut;
 
+#[derive(Clone, Copy)]
+struct Search {
+    direction: Direction,
+    is_call: bool,
+    depth: usize,
+}
+
+impl Search {
+    fn deeper(self) -> Self {
+        Self { depth: self.depth + 1, ..self }
+    }
+
+    /// The fields that may hold the messages. A model's own JSON answer is never taken apart.
+    fn wrappers(self) -> &'static [&'static str] {
+        match (self.direction, self.is_call) {
+            (Direction::System, _) => &[],
+            (Direction::Input, true) => {
+                &["messages", "contents", "input", "prompt", "prompts", "args", "kwargs"]
+            }
+            (Direction::Input, false) => {
+                &["messages", "input", "inputs", "prompt", "question", "query", "task", "args", "kwargs"]
+            }
+            (Direction::Output, true) => &["choices", "generations", "candidates", "output"],
+            (Direction::Output, false) => &["messages", "output", "outputs", "answer", "response", "result"],
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct MessageCache {
     recent: Generation,
@@ -51,7 +79,7 @@ impl MessageCache {
         is_call: bool,
         lists: &mut [Messages; 3],
     ) -> Result<(), Cut> {
-        match self.read_json(text, direction, 0, lists) {
+        match self.read_json(text, Search { direction, is_call, depth: 0 }, lists) {
             Ok(true) => return Ok(()),
             Ok(false) if !is_call => return Ok(()),
             Err(error) if is_cut(text, &error) => return Err(Cut),
@@ -69,16 +97,16 @@ impl MessageCache {
     fn read_json(
         &mut self,
         text: &str,
-        direction: Direction,
-        depth: usize,
+        search: Search,
         lists: &mut [Messages; 3],
     ) -> serde_json::Result<bool> {
+        let Search { direction, depth, .. } = search;
         let text = text.trim();
         match text.as_bytes().first() {
             _ if depth > MAX_WRAPPERS => Ok(false),
             _ if text == "null" => Ok(true),
-            Some(b'[') if direction != Direction::System => self.read_array(text, direction, depth, lists),
-            Some(b'{') => self.read_object(text, direction, depth, lists),
+            Some(b'[') if direction != Direction::System => self.read_array(text, search, lists),
+            Some(b'{') => self.read_object(text, search, lists),
             Some(b'[' | b'"') => {
                 let known = self.read_raw(text, direction);
                 if known.is_none() {
@@ -94,10 +122,10 @@ impl MessageCache {
     fn read_array(
         &mut self,
         text: &str,
-        direction: Direction,
-        depth: usize,
+        search: Search,
         lists: &mut [Messages; 3],
     ) -> serde_json::Result<bool> {
+        let direction = search.direction;
         let mut rest = text[1..].trim_start();
         let mut is_known = rest == "]";
         let mut previous = 0;
@@ -110,7 +138,7 @@ impl MessageCache {
                 lists[direction as usize].push(message);
                 is_known = true;
             } else {
-                is_known |= self.read_json(element, direction, depth + 1, lists)?;
+                is_known |= self.read_json(element, search.deeper(), lists)?;
             }
             previous = key;
             rest = rest[length..].trim_start();
@@ -143,29 +171,26 @@ impl MessageCache {
     fn read_object(
         &mut self,
         text: &str,
-        direction: Direction,
-        depth: usize,
+        search: Search,
         lists: &mut [Messages; 3],
     ) -> serde_json::Result<bool> {
         let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
-        if depth == 0 || !fields.contains_key("lc") {
-            let field = |key: &&str| fields.get(*key).map(|raw| raw.get()).filter(|text| text.len() > 2);
-            let (system, wrappers): (&[&str], &[&str]) = match direction {
-                _ if fields.contains_key("role") => (&[], &[]),
-                Direction::System => (&[], &[]),
-                Direction::Input => (&["system", "instructions", "systemInstruction"], INPUT_WRAPPERS),
-                Direction::Output => (&[], OUTPUT_WRAPPERS),
-            };
-            for inner in wrappers.iter().filter_map(field).filter(|text| *text != "null") {
-                if self.read_json(inner, direction, depth + 1, lists)? {
-                    if let Some(system) = system.iter().find_map(field)
-                        && lists[Direction::System as usize].is_empty()
-                    {
-                        self.read_json(system, Direction::System, depth + 1, lists)?;
-                    }
-                    return Ok(true);
-                }
+        let direction = search.direction;
+        let field = |key: &&str| {
+            fields.get(*key).map(|raw| raw.get()).filter(|text| text.len() > 2 && *text != "null")
+        };
+        let is_message = fields.contains_key("role") || fields.contains_key("lc");
+        for inner in search.wrappers().iter().filter_map(field).filter(|_| !is_message) {
+            if !self.read_json(inner, search.deeper(), lists)? {
+                continue;
             }
+            let wants_system = direction == Direction::Input && lists[Direction::System as usize].is_empty();
+            if wants_system
+                && let Some(system) = ["system", "instructions", "systemInstruction"].iter().find_map(field)
+            {
+                self.read_json(system, Search { direction: Direction::System, ..search.deeper() }, lists)?;
+            }
+            return Ok(true);
         }
         Ok(self.read_raw(text, direction).map(|message| lists[direction as usize].push(message)).is_some())
     }
@@ -193,22 +218,6 @@ impl MessageCache {
         self.recent.bytes += bytes;
     }
 }
-
-const INPUT_WRAPPERS: &[&str] = &[
-    "messages", "contents", "input", "inputs", "prompt", "prompts", "question", "query", "task", "args",
-    "kwargs",
-];
-const OUTPUT_WRAPPERS: &[&str] = &[
-    "choices",
-    "generations",
-    "candidates",
-    "messages",
-    "output",
-    "outputs",
-    "answer",
-    "response",
-    "result",
-];
 
 /// The direction decides a missing role, so it is part of the key.
 fn hash(text: &str, direction: Direction) -> u128 {

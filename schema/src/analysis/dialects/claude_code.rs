@@ -18,14 +18,16 @@ const USAGE: UsageKeys = UsageKeys {
     output: &["output_tokens"],
     cache_read: &["cache_read_tokens"],
     cache_write: &["cache_creation_tokens"],
-    ..UsageKeys::NONE
+    reasoning: &["reasoning_tokens"],
+    total: &["total_tokens"],
 };
 
 /// The names are everyday words, so each must come with an attribute that shows what it means.
 fn kind(reader: &Reader) -> Option<Kind> {
     let has = |key| reader.attributes.has(key);
-    let name = if reader.is_log { reader.name } else { reader.attributes.text("span.type")? };
-    Some(match name.trim_start_matches("claude_code.") {
+    let name =
+        if reader.is_log { reader.name.rsplit('.').next()? } else { reader.attributes.text("span.type")? };
+    Some(match name {
         "api_request" if has("input_tokens") || has("output_tokens") => Kind::Model,
         "api_error" | "llm_request" if has("model") => Kind::Model,
         "tool_result" | "tool" if has("tool_name") => Kind::Tool,

@@ -12,10 +12,9 @@ use crate::{
 
 pub(super) const DIALECT: Dialect = Dialect {
     name: "codex",
-    applies: |reader| {
-        reader.name.starts_with("codex.")
-            || reader.attributes.has_namespace("codex")
-            || event_conversation(reader).is_some()
+    applies: |reader| match reader.is_log {
+        true => kind(reader).is_some(),
+        false => reader.attributes.has_namespace("codex") || event_conversation(reader).is_some(),
     },
     kind,
     read,
@@ -43,14 +42,19 @@ fn kind(reader: &Reader) -> Option<Kind> {
     let attributes = &reader.attributes;
     let has_failed =
         || attributes.has("error.message") || attributes.number("http.response.status_code") >= Some(400.0);
-    Some(match reader.name {
-        "codex.sse_event" | "codex.websocket_event" if attributes.has("input_token_count") => Kind::Model,
+    if !reader.is_log {
+        let is_tool = attributes.text("codex.tool.phase") == Some("dispatch");
+        let is_turn = attributes.has("codex.turn.token_usage.input_tokens");
+        return is_tool.then_some(Kind::Tool).or(is_turn.then_some(Kind::Agent));
+    }
+    // Forks keep the events and change the prefix.
+    let is_own = reader.name.starts_with("codex.") || attributes.has("conversation.id");
+    Some(match reader.name.split_once('.')?.1 {
+        "sse_event" | "websocket_event" if attributes.has("input_token_count") => Kind::Model,
         // A request that works is counted by the event that ends its stream.
-        "codex.api_request" if has_failed() => Kind::Model,
-        "codex.tool_result" => Kind::Tool,
-        "codex.user_prompt" | "codex.agent_response" => Kind::Agent,
-        _ if attributes.has("codex.turn.token_usage.input_tokens") => Kind::Agent,
-        _ if !reader.is_log && attributes.text("codex.tool.phase") == Some("dispatch") => Kind::Tool,
+        "api_request" if is_own && has_failed() => Kind::Model,
+        "tool_result" if is_own || attributes.has("call_id") => Kind::Tool,
+        "user_prompt" | "agent_response" if is_own => Kind::Agent,
         _ => return None,
     })
 }
@@ -68,7 +72,7 @@ fn read(reader: &mut Reader) {
         return reader.input_and_output("arguments", "output");
     }
     facts.request_model.fill(attributes.text("model"));
-    facts.failed |= facts.is(Kind::Model) && reader.name == "codex.api_request";
+    facts.failed |= reader.is_log && reader.name.ends_with(".api_request");
     reader.usage(&USAGE, Excludes::Nothing);
     reader.text_message(Direction::Input, "prompt");
     reader.text_message(Direction::Output, "response");

@@ -33,9 +33,9 @@ struct Dialect {
 
 /// Earlier ones win, so those that correct the conventions' keys come before the conventions.
 const DIALECTS: &[Dialect] = &[
-    claude_code::DIALECT,
     codex::DIALECT,
     gemini_cli::DIALECT,
+    claude_code::DIALECT,
     adk::DIALECT,
     logfire::DIALECT,
     langsmith::DIALECT,

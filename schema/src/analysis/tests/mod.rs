@@ -1,6 +1,13 @@
 //! What the tests of the analysis share.
 
+mod completeness;
 mod corpus;
+mod counting;
+mod fixture;
+mod messages;
+mod prices;
+mod runs;
+mod scale;
 
 use super::{Analysis, Observation, Observer, Prices, analyse};
 use crate::{otlp::Batch, rows::Totals};

@@ -1,0 +1,186 @@
+//! Each call and each execution of a tool is counted once, and no odd value breaks a total.
+
+use serde_json::{Value as Json, json};
+
+use super::{
+    analysed,
+    fixture::{batch, chat, check, hex, operation, with},
+};
+
+fn agent(id: u64, parent: u64, input: u64) -> Json {
+    operation("invoke_agent", id, parent, json!({ "gen_ai.usage.input_tokens": input }))
+}
+
+fn tool(id: u64, parent: u64, attributes: Json) -> Json {
+    with(
+        operation("execute_tool", id, parent, json!({ "gen_ai.tool.name": "search" })),
+        json!({ "attributes": attributes }),
+    )
+}
+
+fn sum(calls: u64, input: u64) -> Json {
+    json!({ "totals": { "llm_calls": calls, "input_tokens": input } })
+}
+
+#[test]
+fn tokens_at_several_levels_count_once() {
+    let spans = [
+        agent(1, 0, 2952),
+        chat(2, 1, 314),
+        chat(3, 1, 1183),
+        chat(4, 1, 1455),
+        chat(5, 2, 314),
+        chat(6, 3, 1183),
+        chat(7, 4, 1455),
+    ];
+    let repeated =
+        |id, counted| json!({ "span_id": hex(id), "reason": "same_call", "counted_span_id": hex(counted) });
+    check(
+        &spans,
+        json!({
+            "traces": [{ "llm_calls": 3, "input_tokens": 2952 }],
+            "uncounted": [repeated(5, 2), repeated(6, 3), repeated(7, 4), { "span_id": hex(1), "reason": "rollup", "input_tokens": 2952 }],
+        }),
+    );
+    check(&spans[..1], json!({ "llm_calls": [{ "input_tokens": 2952, "is_rollup": true }] }));
+    check(&spans[1..], sum(3, 2952));
+}
+
+#[test]
+fn a_rollup_counts_only_when_it_is_the_only_account() {
+    check(&[agent(1, 0, 50), chat(2, 1, 0)], sum(2, 50));
+    check(&[agent(1, 0, 50), agent(2, 1, 50)], sum(1, 50));
+    check(&[agent(1, 0, 50), chat(3, 2, 20), chat(4, 2, 30)], sum(2, 50));
+    let session = json!({ "attributes": { "session.id": "s" } });
+    let log = json!({ "log": "api_request", "time": 500, "attributes": { "input_tokens": 50 } });
+    check(&[with(agent(1, 0, 50), session.clone()), with(log, session)], sum(1, 50));
+}
+
+#[test]
+fn model_spans_that_wrap_several_calls_are_no_calls() {
+    check(&[chat(1, 0, 50), chat(2, 1, 50), chat(3, 2, 20), chat(4, 2, 30)], sum(2, 50));
+    let bare = |id, parent| operation("chat", id, parent, json!({}));
+    check(&[chat(1, 0, 50), bare(2, 1), bare(3, 1), chat(4, 2, 20), chat(5, 3, 30)], sum(2, 50));
+    check(&[bare(1, 0), with(bare(2, 1), json!({ "error": true })), chat(3, 1, 30)], sum(2, 30));
+}
+
+#[test]
+fn calls_that_only_look_alike_all_count() {
+    check(&[chat(2, 1, 100), chat(3, 1, 100)], sum(2, 200));
+    check(&[chat(1, 0, 100), tool(2, 1, json!({})), chat(3, 2, 100)], sum(2, 200));
+    check(&[chat(1, 0, 100), chat(2, 1, 7)], sum(2, 107));
+    let later = json!({ "scope": "other", "start": 1000, "end": 2000 });
+    check(&[chat(2, 1, 100), with(chat(3, 1, 100), later)], sum(2, 200));
+}
+
+#[test]
+fn parallel_calls_reported_twice_pair_up() {
+    let twin = |id| with(chat(id, 9, 100), json!({ "scope": "sdk", "start": 10, "end": 990 }));
+    check(&[chat(2, 1, 100), chat(3, 1, 100), twin(4), twin(5)], sum(2, 200));
+}
+
+#[test]
+fn traces_share_a_call_only_with_the_same_response_service_and_time() {
+    let call = with(chat(1, 0, 100), json!({ "attributes": { "gen_ai.response.id": "r" } }));
+    for (other, calls) in [
+        (json!({ "trace": 2 }), 1),
+        (json!({ "trace": 2, "service": "other" }), 2),
+        (json!({ "trace": 2, "start": 1000, "end": 2000 }), 2),
+        (json!({ "trace": 2, "attributes": { "gen_ai.response.id": "other" } }), 2),
+    ] {
+        check(&[call.clone(), with(call.clone(), other)], sum(calls, calls * 100));
+    }
+}
+
+#[test]
+fn a_log_record_adds_to_its_span_or_stands_alone() {
+    let details = json!({ "log": "gen_ai.client.inference.operation.details", "attributes": {
+        "gen_ai.usage.input_tokens": 100, "gen_ai.usage.cache_read.input_tokens": 60,
+    }});
+    let in_span = with(details.clone(), json!({ "span": 1 }));
+    check(
+        &[chat(1, 0, 100), in_span],
+        json!({ "llm_calls": [{ "span_id": hex(1), "input_tokens": 100, "cache_read_tokens": 60 }] }),
+    );
+    check(&[details], json!({ "llm_calls": [{ "trace_id": null, "input_tokens": 100 }], "traces": [] }));
+}
+
+#[test]
+fn counts_that_leave_out_their_parts_are_completed() {
+    let usage = |attributes| [operation("chat", 1, 0, attributes)];
+    let cached = json!({ "gen_ai.usage.input_tokens": 5, "gen_ai.usage.cache_read.input_tokens": 100 });
+    check(
+        &usage(cached),
+        json!({ "totals": { "input_tokens": 105 }, "findings": [{ "rule": "inconsistent_usage" }] }),
+    );
+    let thoughts = json!({
+        "gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 50,
+        "gen_ai.usage.reasoning.output_tokens": 20, "gen_ai.usage.total_tokens": 170,
+    });
+    check(&usage(thoughts), json!({ "totals": { "input_tokens": 100, "output_tokens": 70 } }));
+}
+
+#[test]
+fn odd_counts_are_used_when_unambiguous_and_reported_once() {
+    for (sent, count, rule) in [
+        (json!("25"), json!(25), "wrong_type"),
+        (json!(25.0), json!(25), "wrong_type"),
+        (json!("many"), Json::Null, "wrong_type"),
+        (json!([1]), Json::Null, "wrong_type"),
+        (json!(-1), Json::Null, "bad_value"),
+        (json!(i64::MAX), Json::Null, "bad_value"),
+    ] {
+        for key in ["gen_ai.usage.input_tokens", "llm.token_count.prompt"] {
+            let span = operation("chat", 1, 0, json!({ key: sent, "gen_ai.usage.output_tokens": 7 }));
+            check(
+                &[span],
+                json!({
+                    "totals": { "input_tokens": count, "output_tokens": 7, "unpriced_calls": u8::from(count.is_null()) },
+                    "findings": [{ "rule": rule, "attribute": key, "span_id": hex(1) }],
+                }),
+            );
+        }
+    }
+}
+
+#[test]
+fn sums_saturate() {
+    let batches: Vec<_> = (2..1100).map(|id| batch(&chat(id, 1, 1 << 53))).collect();
+    assert_eq!(analysed(&batches).traces[0].totals.input_tokens, Some(i64::MAX));
+}
+
+#[test]
+fn the_finished_version_of_a_span_wins_and_else_the_later() {
+    let open = with(operation("chat", 1, 0, json!({})), json!({ "end": false }));
+    check(
+        &[open, chat(1, 0, 100)],
+        json!({
+            "traces": [{ "span_count": 1, "input_tokens": 100 }], "findings": [{ "rule": "duplicate_span" }],
+        }),
+    );
+    let analysis = analysed(&[batch(&chat(1, 0, 200)), batch(&chat(1, 0, 100))]);
+    assert_eq!((analysis.superseded, analysis.llm_calls[0].input_tokens), (vec![1], Some(100)));
+}
+
+#[test]
+fn an_mcp_call_is_one_execution() {
+    let framework = tool(1, 0, json!({ "gen_ai.tool.call.id": "c", "gen_ai.tool.name": "docs__search" }));
+    let client = with(tool(2, 1, json!({ "gen_ai.tool.call.arguments": "{}" })), json!({ "scope": "mcp" }));
+    let server = with(tool(3, 2, json!({})), json!({ "service": "docs", "error": true }));
+    check(
+        &[framework, client, server],
+        json!({
+            "tool_calls": [{ "span_id": hex(1), "call_id": "c", "arguments": "{}", "is_error": true }],
+        }),
+    );
+}
+
+#[test]
+fn retries_and_tools_inside_tools_all_count() {
+    let (call_id, two) = (json!({ "gen_ai.tool.call.id": "c" }), json!({ "totals": { "tool_calls": 2 } }));
+    let retry = with(tool(3, 1, call_id.clone()), json!({ "start": 1000, "end": 2000 }));
+    check(&[tool(2, 1, call_id), retry], two.clone());
+    check(&[tool(1, 0, json!({})), tool(2, 1, json!({ "gen_ai.tool.name": "fetch" }))], two.clone());
+    let arguments = |text| json!({ "gen_ai.tool.call.arguments": text });
+    check(&[tool(1, 0, arguments("a")), tool(2, 1, arguments("b"))], two);
+}

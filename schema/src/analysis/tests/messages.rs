@@ -1,0 +1,143 @@
+//! Messages come out in one shape and in their true order.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value as Json, json};
+
+use super::{
+    analysed,
+    fixture::{batch, chat, check, hex, operation},
+};
+
+fn with_input(id: u64, messages: impl Into<Json>) -> Json {
+    operation("chat", id, 0, json!({ "gen_ai.input.messages": messages.into() }))
+}
+
+#[test]
+fn indexes_sort_as_numbers() {
+    let key = |index| (format!("llm.input_messages.{index}.message.content"), json!(format!("m{index}")));
+    let mut attributes: Map<_, _> = (0..12).map(key).collect();
+    attributes.sort_keys();
+    attributes.insert("openinference.span.kind".into(), "LLM".into());
+    let expected: Vec<_> = (0..12).map(|index| json!(["input", "user", format!("m{index}")])).collect();
+    check(&[json!({ "id": 1, "attributes": attributes })], json!({ "messages": expected }));
+}
+
+#[test]
+fn log_records_sort_by_time_with_or_without_their_span() {
+    let log = |event: &str, time, content| json!({ "log": event, "span": 1, "time": time, "body": { "content": content } });
+    let records = [
+        log("gen_ai.user.message", 3, "again"),
+        log("gen_ai.user.message", 1, "hello"),
+        log("gen_ai.system.message", 1, "be kind"),
+        log("gen_ai.assistant.message", 2, "hi"),
+        chat(1, 0, 5),
+    ];
+    let expected = json!({ "messages": [
+        ["input", "system", "be kind"], ["input", "user", "hello"], ["input", "assistant", "hi"], ["input", "user", "again"],
+    ]});
+    check(&records, expected.clone());
+    check(&records[..4], expected);
+}
+
+#[test]
+fn every_providers_blocks_become_the_conventions_parts() {
+    let blob = json!({ "type": "blob", "modality": "image", "mime_type": "image/png", "content": "AAAA" });
+    let uri = json!({ "type": "uri", "modality": "image", "uri": "https://example.com/a" });
+    let file = json!({ "type": "file", "modality": "document", "file_id": "f1" });
+    let reasoning = json!({ "type": "reasoning", "content": "hm" });
+    let call = json!({ "type": "tool_call", "id": "c", "name": "f", "arguments": { "a": 1 } });
+    let response = json!({ "type": "tool_call_response", "id": "c", "response": "ok" });
+    for (block, part) in [
+        (blob.clone(), &blob),
+        (json!({ "type": "image_url", "image_url": { "url": "data:image/png;base64,AAAA" } }), &blob),
+        (
+            json!({ "type": "image", "source": { "type": "base64", "media_type": "image/png", "data": "AAAA" } }),
+            &blob,
+        ),
+        (json!({ "inlineData": { "mimeType": "image/png", "data": "AAAA" } }), &blob),
+        (json!({ "type": "file", "mediaType": "image/png", "data": "AAAA" }), &blob),
+        (json!({ "type": "input_image", "image_url": "https://example.com/a" }), &uri),
+        (json!({ "fileData": { "mimeType": "image/png", "fileUri": "https://example.com/a" } }), &uri),
+        (json!({ "type": "file", "file": { "file_id": "f1" } }), &file),
+        (json!({ "type": "thinking", "thinking": "hm" }), &reasoning),
+        (json!({ "text": "hm", "thought": true }), &reasoning),
+        (json!({ "type": "tool_use", "id": "c", "name": "f", "input": { "a": 1 } }), &call),
+        (
+            json!({ "type": "function_call", "call_id": "c", "id": "x", "name": "f", "arguments": "{\"a\":1}" }),
+            &call,
+        ),
+        (json!({ "type": "tool_result", "tool_use_id": "c", "content": "ok" }), &response),
+        (json!({ "type": "tool_call_response", "id": "c", "result": "ok" }), &response),
+    ] {
+        let has_attachment = part["modality"].is_string();
+        check(
+            &[with_input(1, json!([{ "role": "user", "content": [block] }]).to_string())],
+            json!({
+                "messages": [["input", "user", [part]]], "traces": [{ "has_attachment": has_attachment }],
+            }),
+        );
+    }
+}
+
+#[test]
+fn odd_text_is_kept_as_text() {
+    let complete = json!([{ "history_complete": true }]);
+    let deep = format!("{}{}", "[".repeat(5000), "]".repeat(5000));
+    for (sent, text) in [
+        (r#"[{"role":"user","content":"crab \ud83e"}]"#, "crab \u{fffd}"),
+        ("[INST] hello", "[INST] hello"),
+        ("[{'role': 'user'}]", "[{'role': 'user'}]"),
+        (r#"{"city": "Paris"}"#, r#"{"city": "Paris"}"#),
+        (&deep, &deep),
+    ] {
+        check(&[with_input(1, sent)], json!({ "messages": [["input", "user", text]], "traces": complete }));
+    }
+}
+
+#[test]
+fn a_resent_message_is_shared_and_a_changed_one_is_not() {
+    let history = |last: &str| {
+        json!([{ "role": "user", "content": "first" }, { "role": "user", "content": last }]).to_string()
+    };
+    let lists = analysed(
+        &[(1, "aaa"), (2, "aaa"), (3, "bbb")].map(|(id, last)| batch(&with_input(id, history(last)))),
+    )
+    .messages;
+    assert!(Arc::ptr_eq(&lists[0].messages[0], &lists[2].messages[0]));
+    assert!(Arc::ptr_eq(&lists[0].messages[1], &lists[1].messages[1]));
+    assert!(lists[2].messages[1].parts.contains("bbb"));
+}
+
+#[test]
+fn an_agents_messages_are_rows_only_where_no_call_has_them() {
+    let agent = operation(
+        "invoke_agent",
+        1,
+        0,
+        json!({ "gen_ai.input.messages": "why?", "gen_ai.output.messages": "because" }),
+    );
+    let call = operation("chat", 2, 1, json!({ "gen_ai.input.messages": "why?" }));
+    let expected = json!({ "messages": [["input", "user", "why?"], ["output", "assistant", "because"]] });
+    check(&[agent.clone(), call], expected.clone());
+    check(&[agent], expected);
+}
+
+#[test]
+fn evaluations_name_the_span_that_they_judge() {
+    let result = json!({ "gen_ai.evaluation.name": "relevance", "gen_ai.evaluation.score.value": 4, "gen_ai.response.id": "r" });
+    let call = operation("chat", 1, 0, json!({ "gen_ai.response.id": "r", "session.id": "s" }));
+    let mut by_response = json!({ "log": "gen_ai.evaluation.result", "attributes": result });
+    by_response["attributes"]["session.id"] = "s".into();
+    let row = |id| json!({ "span_id": hex(id), "name": "relevance", "score": 4.0, "label": null });
+    check(
+        &[
+            call,
+            by_response,
+            json!({ "id": 2, "parent": 1, "events": [["gen_ai.evaluation.result", result]] }),
+        ],
+        json!({
+            "evaluations": [row(2), row(1)], "totals": { "llm_calls": 1 },
+        }),
+    );
+}
