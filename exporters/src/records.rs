@@ -76,6 +76,13 @@ impl Records {
         }
     }
 
+    /// A copy without prompts, answers and tool payloads.
+    pub(crate) fn without_content(&self) -> Self {
+        let mut batch = self.to_batch();
+        spanbook_schema::content::drop_content(&mut batch);
+        Self::new(self.signal, vec![Stored { seqs: self.seqs().collect(), batch: Arc::new(batch) }])
+    }
+
     pub(crate) fn halves(&self) -> [Self; 2] {
         let (middle, end) = (self.len() / 2, self.len());
         [self.slice(0..middle), self.slice(middle..end)]

@@ -15,7 +15,9 @@ use super::{
     Backoff, Ended, Shutdown,
     ledger::{Ledger, merge},
 };
-use crate::{Accepted, Content, ExportError, Exporter, Fault, Records, Scrubber, UpstreamConfig};
+use crate::{
+    Accepted, Content, ExportError, Exporter, Fault, Records, Scrubber, UpstreamConfig, exporter::blocking,
+};
 
 /// A lasting fault is logged again this often.
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
@@ -153,7 +155,7 @@ impl Courier {
     async fn attempt(&self, records: Records) -> Result<Accepted, ExportError> {
         let records = match self.content {
             Content::Keep => records,
-            Content::Drop => return Err(ExportError::new(Fault::Unavailable, "content cannot be dropped")),
+            Content::Drop => blocking(move || records.without_content()).await?,
         };
         self.exporter.export(records).await
     }
