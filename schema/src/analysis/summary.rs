@@ -115,6 +115,11 @@ fn write_unit(
     if trace_id.is_some() && !first.record.is_span() {
         reasons = vec![IncompleteReason::NoRoot];
     }
+    if !first.record.is_span()
+        && nodes.iter().any(|node| node.record.has_dropped_data || node.facts.has_cut_content)
+    {
+        reasons.push(IncompleteReason::DroppedData);
+    }
 
     let mut whole = Tally::default();
     let mut conversations: BTreeMap<&str, Tally> = BTreeMap::new();

@@ -33,8 +33,7 @@ pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) ->
             let lists = call.iter().map(|report| &forest[*report].facts.messages[direction]);
             // Of two copies, one may have been cut or emptied.
             let size = |list: &&Messages| list.iter().filter(|parsed| !parsed.is_empty()).count();
-            let best = if call.len() > 1 { lists.rev().max_by_key(size) } else { lists.last() };
-            best.cloned().unwrap_or_default()
+            lists.rev().max_by_key(size).cloned().unwrap_or_default()
         }));
     }
     let mut loose = Loose::default();

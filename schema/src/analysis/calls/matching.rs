@@ -36,20 +36,23 @@ pub(super) fn join_nested(forest: &Forest, reports: &[usize], clusters: &mut Clu
             .take_while(|pair| pair.0 == outer)
             .map(|pair| known[pair.1])
             .partition(|inner| forest[inner.index].record.is_span());
-        match relation(forest, outer, &spans) {
+        let sums_up_logs = spans.is_empty() && logs.len() > 1 && known[outer].usage.equals(&sum(&logs));
+        match if sums_up_logs { Relation::Wraps } else { relation(forest, outer, &spans) } {
             Relation::Repeats(inner) if !inner.is_wrapper => {
                 clusters.join(outer, inner.index, Match::Certain);
                 known[outer].usage.merge(&inner.usage);
             }
             Relation::Repeats(_) | Relation::Wraps => {
-                known[outer] = Inner { index: outer, usage: sum(&spans), is_wrapper: true };
+                let usage = sum(if sums_up_logs { &logs } else { &spans });
+                known[outer] = Inner { index: outer, usage, is_wrapper: true };
                 wrappers.push(outer);
                 continue;
             }
             Relation::Apart => {}
         }
         for log in logs.iter().filter(|log| repeats(forest, outer, log)) {
-            clusters.join(outer, log.index, Match::Likely);
+            let is_equal = forest[outer].facts.usage.equals(&log.usage);
+            clusters.join(outer, log.index, if is_equal { Match::Certain } else { Match::Likely });
             known[outer].usage.merge(&log.usage);
         }
     }

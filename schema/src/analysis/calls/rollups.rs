@@ -3,6 +3,9 @@
 use super::{Call, merged_usage};
 use crate::analysis::{forest::Forest, reader::Kind};
 
+/// How many calls without a way up a roll-up is compared with, which keeps the search linear.
+const MAX_CANDIDATES: usize = 256;
+
 /// Returns the nodes that report one call, and those that report a sum, each in order.
 pub(super) fn separate(forest: &Forest) -> (Vec<usize>, Vec<usize>) {
     let (mut reports, mut rollups) = (Vec::new(), Vec::new());
@@ -42,6 +45,7 @@ pub(super) fn judge(forest: &Forest, rollups: &[usize], calls: &[Call]) -> Vec<b
     }
     for &rollup in rollups {
         carries_usage[rollup] = forest[rollup].facts.usage.has_tokens();
+        adrift.extend((carries_usage[rollup] && forest[rollup].is_adrift).then_some(rollup));
     }
     let mut has_usage_below = vec![false; forest.nodes.len()];
     for index in forest.bottom_up() {
@@ -55,7 +59,13 @@ pub(super) fn judge(forest: &Forest, rollups: &[usize], calls: &[Call]) -> Vec<b
     let spans_adrift_call = |rollup: usize| {
         let rollup = &forest[rollup];
         let first = adrift.partition_point(|report| forest[*report].record.last() < rollup.record.start);
-        let during = adrift[first..].iter().map(|report| &forest[*report]).take(256);
+        // Of two roll-ups that are both adrift, neither is known to hold the other.
+        let may_lie_beneath = |report: &&usize| !rollup.is_adrift || rollups.binary_search(report).is_err();
+        let during = adrift[first..]
+            .iter()
+            .take(MAX_CANDIDATES)
+            .filter(may_lie_beneath)
+            .map(|report| &forest[*report]);
         during
             .take_while(|call| call.record.last() <= rollup.record.last())
             .any(|call| call.is_beside(rollup))

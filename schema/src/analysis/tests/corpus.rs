@@ -98,11 +98,20 @@ fn every_capture_matches_its_ledger() {
     assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));
 }
 
+fn spans_of(batches: &[Batch]) -> Vec<Batch> {
+    batches.iter().filter(|batch| batch.signal() == Signal::Traces).cloned().collect()
+}
+
 #[test]
 fn the_order_of_arrival_changes_nothing() {
     let mut random = fastrand::Rng::with_seed(3);
     for Capture { name, mut batches, .. } in captures() {
         let in_order = analysed(&batches);
+        let twice = analysed(&[batches.as_slice(), &spans_of(&batches)].concat());
+        assert!(
+            (&twice.traces, &twice.llm_calls) == (&in_order.traces, &in_order.llm_calls),
+            "{name}, twice"
+        );
         batches.reverse();
         assert!(analysed(&batches) == in_order, "{name}, reversed");
         random.shuffle(&mut batches);

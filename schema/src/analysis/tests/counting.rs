@@ -50,6 +50,8 @@ fn tokens_at_several_levels_count_once() {
 fn a_rollup_counts_only_when_it_is_the_only_account() {
     check(&[agent(1, 0, 50), chat(2, 1, 0)], sum(2, 50));
     check(&[agent(1, 0, 50), agent(2, 1, 50)], sum(1, 50));
+    check(&[agent(1, 0, 50), agent(3, 2, 50)], sum(1, 50));
+    check(&[agent(2, 1, 50), agent(3, 1, 50)], sum(2, 100));
     check(&[agent(1, 0, 50), chat(3, 2, 20), chat(4, 2, 30)], sum(2, 50));
     let session = json!({ "attributes": { "session.id": "s" } });
     let log = json!({ "log": "api_request", "time": 500, "attributes": { "input_tokens": 50 } });
@@ -103,6 +105,13 @@ fn a_log_record_adds_to_its_span_or_stands_alone() {
         json!({ "llm_calls": [{ "span_id": hex(1), "input_tokens": 100, "cache_read_tokens": 60 }] }),
     );
     check(&[details], json!({ "llm_calls": [{ "trace_id": null, "input_tokens": 100 }], "traces": [] }));
+}
+
+#[test]
+fn several_log_records_in_a_model_span_do_not_add_to_it() {
+    let log = |time: u64, input: u64| json!({ "log": "usage", "span": 1, "time": time, "attributes": { "gen_ai.usage.input_tokens": input } });
+    check(&[chat(1, 0, 100), log(1, 100), log(2, 100)], sum(1, 100));
+    check(&[chat(1, 0, 100), log(1, 30), log(2, 70)], sum(2, 100));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Cases as data: records in a short JSON form, and the rows that they must give.
 //!
 //! A record is a span, or with `log` (its event name) a log record. Ids are small numbers, and times are
-//! milliseconds. A span may have `parent`, `error`, `events` and `remote`; both may have `trace`, `scope`
-//! and `service`. An expected object lists only the fields that matter; a list must be whole.
+//! milliseconds. A span may have `parent`, `error`, `events` and `remote`; both may have `trace`, `scope`,
+//! `service` and `resource`. An expected object lists only the fields that matter; a list must be whole.
 
 use std::{fs, path::Path, sync::Arc};
 
@@ -38,7 +38,8 @@ fn span_id(json: &Json) -> Vec<u8> {
 
 pub(super) fn batch(record: &Json) -> Batch {
     let text = |key: &str| record[key].as_str().unwrap_or_default().to_owned();
-    let resource = json!({ "service.name": record["service"].as_str().unwrap_or("app") });
+    let mut resource = record["resource"].clone();
+    resource["service.name"] = record["service"].as_str().unwrap_or("app").into();
     let origin = Arc::new(Origin {
         resource: Some(Resource { attributes: attributes(&resource), ..Resource::default() }),
         scope: Some(InstrumentationScope { name: text("scope"), ..InstrumentationScope::default() }),

@@ -61,3 +61,19 @@ fn a_conversation_id_holds_for_its_branch_and_else_for_the_trace() {
     ];
     check(&records, json!({ "traces": [of("a")], "llm_calls": [of("a"), of("b"), of("a")] }));
 }
+
+#[test]
+fn the_resources_ids_hold_where_a_span_has_none() {
+    let resource = json!({ "resource": { "run.id": "a", "session.id": "s" } });
+    let records =
+        [with(run(1, 0, json!({ "run.id": "b" })), resource.clone()), with(chat(2, 1, 1), resource)];
+    check(&records, json!({ "llm_calls": [{ "run_id": "b", "conversation_id": "s" }] }));
+}
+
+#[test]
+fn a_conversation_of_log_records_tells_of_cut_messages() {
+    let log = json!({ "log": "gen_ai.client.inference.operation.details", "attributes": {
+        "session.id": "s", "gen_ai.input.messages": "[{\"role",
+    }});
+    check(&[log], json!({ "conversations": [{ "share": { "incomplete_reasons": ["dropped_data"] } }] }));
+}
