@@ -1,0 +1,86 @@
+//! The tools, one to a file.
+
+mod get_trace;
+mod query_sql;
+mod search_traces;
+
+use std::sync::Arc;
+
+use rmcp::model::{self, JsonObject, ToolAnnotations};
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value as Json, json};
+use spanbook_schema::{Error, Reply, query::Query};
+
+use crate::answer::Answer;
+
+/// In the order in which clients list them.
+pub(crate) static ALL: &[Entry] = &[
+    Entry::of::<search_traces::SearchTraces>(),
+    Entry::of::<get_trace::GetTrace>(),
+    Entry::of::<query_sql::QuerySql>(),
+];
+
+trait Tool {
+    const NAME: &str;
+    /// Written for a model: what it answers, and when another tool is the better one.
+    const DESCRIPTION: &str;
+    type Input: DeserializeOwned + JsonSchema + Send;
+    type Output: Serialize + JsonSchema;
+
+    fn call(
+        query: &dyn Query,
+        input: Self::Input,
+    ) -> impl Future<Output = Result<Answer<Self::Output>, Error>> + Send;
+}
+
+/// A [`Tool`] without its types.
+pub(crate) struct Entry {
+    pub(crate) name: &'static str,
+    pub(crate) describe: fn() -> model::Tool,
+    pub(crate) call: for<'a> fn(&'a dyn Query, JsonObject) -> Reply<'a, Json>,
+}
+
+impl Entry {
+    const fn of<T: Tool + 'static>() -> Self {
+        Self { name: T::NAME, describe: describe::<T>, call: call::<T> }
+    }
+}
+
+fn describe<T: Tool>() -> model::Tool {
+    // Not every client follows references in an input schema.
+    let input = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    let output = SchemaSettings::draft2020_12().for_serialize();
+    let reads_only =
+        ToolAnnotations::new().read_only(true).destructive(false).idempotent(true).open_world(false);
+    model::Tool::new(T::NAME, T::DESCRIPTION, schema::<T::Input>(input))
+        .with_raw_output_schema(schema::<Answer<T::Output>>(output))
+        .with_annotations(reads_only)
+}
+
+fn schema<T: JsonSchema>(settings: SchemaSettings) -> Arc<JsonObject> {
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    let fields = schema.ensure_object();
+    fields.retain(|key, _| !["$schema", "title", "description"].contains(&key.as_str()));
+    fields.entry("properties").or_insert(json!({}));
+    Arc::new(std::mem::take(fields))
+}
+
+fn call<T: Tool + 'static>(query: &dyn Query, arguments: JsonObject) -> Reply<'_, Json> {
+    Box::pin(async move {
+        let input = serde_path_to_error::deserialize(Json::Object(arguments)).map_err(|error| {
+            Error::bad_request(format!("bad arguments: {}", error.to_string().trim_start_matches(".: ")))
+                .with_hint(format!("correct them as the input schema of {} says, and call again", T::NAME))
+        })?;
+        Ok(json!(T::call(query, input).await?))
+    })
+}
+
+/// Reads a cursor that is a place in a list of `length` items.
+fn offset(cursor: Option<&str>, length: usize) -> Result<usize, Error> {
+    let Some(cursor) = cursor.filter(|cursor| !cursor.is_empty()) else { return Ok(0) };
+    cursor.parse().ok().filter(|offset| *offset <= length).ok_or_else(|| {
+        Error::bad_request("the cursor does not belong to this call")
+            .with_hint("pass next_cursor unchanged, or leave it out to start again")
+    })
+}

@@ -1,0 +1,60 @@
+//! SearchTraces: rows of the `traces` view, by filter.
+
+use chrono::Utc;
+use schemars::JsonSchema;
+use serde::Serialize;
+use spanbook_schema::{
+    Error,
+    query::{Position, Query, Search},
+    rows::TraceRow,
+};
+
+use super::Tool;
+use crate::{
+    answer::Answer,
+    budget::{Clipped, NAME_BYTES, Room},
+};
+
+/// A row takes some 500 bytes, so no reply holds more.
+const MOST_ROWS: usize = 50;
+
+pub(super) struct SearchTraces;
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Output {
+    traces: Vec<Clipped<TraceRow>>,
+    next_cursor: Option<String>,
+}
+
+impl Tool for SearchTraces {
+    const NAME: &str = "SearchTraces";
+    const DESCRIPTION: &str = "Find agent runs (traces). Start here. Each row has the run's duration, errors, \
+        tokens, cost, has_attachment and history_complete. All filters are optional and must all hold; there is \
+        no hidden time window. Use order_by for the slowest, largest or costliest runs. An empty result says which \
+        filter emptied it and which values exist. Then pass a trace_id to GetTrace.";
+    type Input = Search;
+    type Output = Output;
+
+    async fn call(query: &dyn Query, search: Search) -> Result<Answer<Output>, Error> {
+        let now = search.position()?.map_or_else(Utc::now, |position| position.now);
+        let limit = Some(search.page_size().min(MOST_ROWS));
+        let page = query.search(Search { limit, ..search.clone() }).await?;
+
+        let mut room = Room::new();
+        room.spend(&search);
+        let traces = room.fill(page.traces.iter().map(|row| Clipped::new(row, NAME_BYTES)));
+        let shown = traces.len();
+        let next_cursor = if shown < page.traces.len() {
+            let (order, last) = (search.order_by.unwrap_or_default(), &page.traces[shown - 1]);
+            Some(Position { order, key: order.key(last), trace_id: last.trace_id, now }.to_cursor())
+        } else {
+            page.next_cursor
+        };
+        let mut answer = Answer::new(Output { traces, next_cursor: next_cursor.clone() });
+        if next_cursor.is_some() {
+            answer.note(format!("More traces match than these {shown}. To count or sum them, use QuerySql."));
+            answer.continue_with(Self::NAME, Search { cursor: next_cursor, ..search });
+        }
+        Ok(answer)
+    }
+}
