@@ -6,6 +6,7 @@
 pub mod analysis;
 pub mod content;
 pub mod conventions;
+pub mod diagnosis;
 mod error;
 mod ids;
 pub mod otlp;

@@ -11,7 +11,7 @@ pub use export::{Export, ExportPage};
 pub use search::{Order, Position, Search, SearchPage, TraceStatus};
 pub use sql::{Column, Sql, SqlResult};
 pub use status::{AnalysisStatus, Delivery, SignalStatus, Status};
-pub use trace::{Trace, TraceRef};
+pub use trace::{Trace, TraceDelivery, TraceRef};
 
 use crate::Reply;
 

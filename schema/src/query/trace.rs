@@ -90,6 +90,23 @@ pub struct Trace {
     pub gaps: Vec<Gap>,
     pub findings: Vec<Finding>,
     pub evaluations: Vec<Evaluation>,
+    /// One for each upstream that takes traces.
+    pub deliveries: Vec<TraceDelivery>,
+}
+
+/// How far a trace's spans have come on their way to one upstream.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TraceDelivery {
+    pub upstream: String,
+    pub delivered: usize,
+    pub pending: usize,
+    pub rejected: usize,
+    /// Stored before the upstream was added, and so never sent.
+    pub skipped: usize,
+    /// The upstream has refused some spans without saying which, so `delivered` may be too high.
+    pub is_uncertain: bool,
+    /// Why spans were rejected, or are still pending.
+    pub error: Option<String>,
 }
 
 impl Trace {
@@ -117,6 +134,7 @@ impl Trace {
             gaps: keep(analysis.gaps, |row| row.trace_id == id),
             findings: keep(analysis.findings, |row| row.trace_id == Some(id)),
             evaluations: keep(analysis.evaluations, |row| row.trace_id == Some(id)),
+            deliveries: Vec::new(),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! [`Query`] on DuckDB.
 
+mod delivery;
 mod export;
 mod search;
 mod status;

@@ -40,7 +40,7 @@ pub(super) fn analysed(
     }
     let analysis = analysis::analyse(&observations, prices);
     let superseded: HashSet<Seq> = analysis.superseded.iter().copied().collect();
-    let (mut spans, mut logs) = (Vec::new(), Vec::new());
+    let (mut spans, mut span_seqs, mut logs) = (Vec::new(), Vec::new(), Vec::new());
     for Stored { seqs, batch } in &group {
         match &**batch {
             Batch::Spans(records) => {
@@ -48,7 +48,10 @@ pub(super) fn analysed(
                     .iter()
                     .zip(seqs)
                     .filter(|(span, seq)| span.trace_id() == id && !superseded.contains(seq));
-                spans.extend(shown.map(|(span, _)| SpanRow::from(span)));
+                for (span, seq) in shown {
+                    spans.push(SpanRow::from(span));
+                    span_seqs.push(*seq);
+                }
             }
             Batch::Logs(records) => {
                 logs.extend(records.iter().filter(|log| log.trace_id() == Some(id)).map(LogRow::from));
@@ -56,7 +59,9 @@ pub(super) fn analysed(
             Batch::Points(_) => {}
         }
     }
-    Ok(Trace::assemble(id, analysis, spans, logs).ok_or_else(|| reference.not_found())?)
+    let mut trace = Trace::assemble(id, analysis, spans, logs).ok_or_else(|| reference.not_found())?;
+    trace.deliveries = super::delivery::of_spans(connection, &span_seqs)?;
+    Ok(trace)
 }
 
 /// The spans and the log records of these traces, without the rest of their groups.

@@ -1,0 +1,87 @@
+//! Payloads made fit to show and to compare.
+
+use std::{borrow::Cow, sync::LazyLock};
+
+use regex::{Captures, Regex};
+use serde_json::Value as Json;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Shorter runs of base64's letters are more often ids, digests or signatures.
+const LEAST_BINARY_CHARS: usize = 512;
+
+static BINARY: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern =
+        r"data:([a-zA-Z0-9.+/-]*)(?:;[a-zA-Z0-9=-]+)*;base64,([A-Za-z0-9+/]+)=*|([A-Za-z0-9+/]{64,})=*";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+/// The first `chars` characters, with `…` if there are more.
+pub fn excerpt(text: &str, chars: usize) -> String {
+    let text = without_binary(text);
+    match text.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into_owned(),
+    }
+}
+
+/// Replaces binary data by its type and size: `blob` parts, `data:` URLs and long runs of base64.
+pub fn hide_binary(json: &mut Json) {
+    let mut stack = vec![json];
+    while let Some(json) = stack.pop() {
+        match json {
+            Json::String(text) => {
+                if let Cow::Owned(shorter) = without_binary(text) {
+                    *text = shorter;
+                }
+            }
+            Json::Array(items) => stack.extend(items),
+            Json::Object(fields) => {
+                if fields.get("type").is_some_and(|kind| kind == "blob")
+                    && let Some(Json::String(content)) = fields.shift_remove("content")
+                {
+                    let bytes = Some(decoded_size(&content)).filter(|bytes| *bytes > 0);
+                    fields.insert("size_bytes".to_owned(), bytes.into());
+                }
+                stack.extend(fields.values_mut());
+            }
+            _ => {}
+        }
+    }
+}
+
+fn decoded_size(base64: &str) -> usize {
+    base64.trim_end_matches('=').len() * 3 / 4
+}
+
+fn without_binary(text: &str) -> Cow<'_, str> {
+    if text.len() < LEAST_BINARY_CHARS && !text.contains(";base64,") {
+        return Cow::Borrowed(text);
+    }
+    let is_encoded = |run: &str| {
+        let kinds = [u8::is_ascii_uppercase, u8::is_ascii_lowercase, u8::is_ascii_digit];
+        run.len() >= LEAST_BINARY_CHARS && kinds.iter().all(|is_kind| run.as_bytes().iter().any(is_kind))
+    };
+    BINARY.replace_all(text, |found: &Captures<'_>| match (found.get(2), found.get(3)) {
+        (Some(data), _) => format!("[binary {}, {} bytes]", &found[1], decoded_size(data.as_str())),
+        (_, Some(run)) if is_encoded(run.as_str()) => {
+            format!("[base64, {} bytes]", decoded_size(run.as_str()))
+        }
+        _ => found[0].to_owned(),
+    })
+}
+
+/// A string as it is, and anything else as JSON.
+pub(super) fn text_of(json: &Json) -> Cow<'_, str> {
+    json.as_str().map_or_else(|| json.to_string().into(), Cow::Borrowed)
+}
+
+/// A hash that is the same for texts that spell the same JSON, whatever their spaces and order of keys.
+pub(super) fn canonical(text: &str) -> u64 {
+    match serde_json::from_str::<Json>(text) {
+        Ok(mut json) => {
+            json.sort_all_objects();
+            xxh3_64(text_of(&json).as_bytes())
+        }
+        Err(_) => xxh3_64(text.trim().as_bytes()),
+    }
+}

@@ -1,0 +1,241 @@
+//! A diagnosis in sentences. Telemetry appears in them only as JSON strings, so its bounds are plain.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Diagnosis, Failure, excerpt};
+use crate::{SpanId, query::Trace, rows::named_enum};
+
+named_enum! {
+    Severity {
+        Error = "error",
+        Warning = "warning",
+        Info = "info",
+    }
+}
+
+named_enum! {
+    Topic {
+        Cause = "cause",
+        Errors = "errors",
+        History = "history",
+        Loop = "loop",
+        Retry = "retry",
+        CutAnswer = "cut_answer",
+        Time = "time",
+        Cost = "cost",
+        Context = "context",
+        Conventions = "conventions",
+        Logs = "logs",
+        Decision = "decision",
+        Delivery = "delivery",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Remark {
+    pub severity: Severity,
+    pub topic: Topic,
+    pub text: String,
+    /// The span to look at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub span_id: Option<SpanId>,
+}
+
+pub fn format_duration(ms: f64) -> String {
+    let seconds = (ms / 1000.0).round() as u64;
+    match ms {
+        ..0.9995 => format!("{:.0} µs", ms * 1000.0),
+        ..9.95 => format!("{ms:.1} ms"),
+        ..999.5 => format!("{ms:.0} ms"),
+        ..59_995.0 => format!("{:.2} s", ms / 1000.0),
+        ..3_599_500.0 => format!("{} min {} s", seconds / 60, seconds % 60),
+        _ => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
+    }
+}
+
+/// With enough digits that a cheap call does not read as a free one.
+pub fn format_cost(usd: f64) -> String {
+    let decimals = if usd > 0.0 { (2.0 - usd.log10().floor()).clamp(2.0, 12.0) as usize } else { 2 };
+    format!("${usd:.decimals$}")
+}
+
+fn quote(telemetry: &str) -> String {
+    serde_json::Value::from(excerpt(telemetry, 160)).to_string()
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+struct Remarks(Vec<Remark>);
+
+impl Remarks {
+    fn add(&mut self, severity: Severity, topic: Topic, span_id: Option<SpanId>, text: String) {
+        self.0.push(Remark { severity, topic, text, span_id });
+    }
+}
+
+pub(super) fn write(diagnosis: &Diagnosis, trace: &Trace) -> Vec<Remark> {
+    let mut remarks = Remarks(Vec::new());
+    errors(&mut remarks, diagnosis, trace);
+    repeats(&mut remarks, diagnosis);
+    time(&mut remarks, diagnosis, trace);
+    cost(&mut remarks, diagnosis, trace);
+    surroundings(&mut remarks, diagnosis);
+    remarks.0.sort_by_key(|remark| remark.severity);
+    remarks.0
+}
+
+fn failed(failure: &Failure) -> String {
+    let reason = failure.message.as_deref().or(failure.error_type.as_deref());
+    let reason = reason.map_or("without saying why".to_owned(), |reason| format!("with {}", quote(reason)));
+    let sequel = if failure.recovered { ", but a retry succeeded" } else { "" };
+    format!("{} failed {reason}{sequel}", quote(&failure.name))
+}
+
+fn errors(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
+    if let Some(cause) = &diagnosis.root_cause {
+        let above = cause.path.shown.iter().rev().skip(1);
+        let sequel = match (diagnosis.propagated_errors, above.len()) {
+            (0, 0) => String::new(),
+            (0, _) if above.clone().any(|step| step.is_error) => String::new(),
+            (0, _) => " No span above it failed.".to_owned(),
+            (spans, _) => format!(" {} only passed an error on.", count(spans, "failed span")),
+        };
+        let severity = if cause.failure.recovered { Severity::Warning } else { Severity::Error };
+        remarks.add(
+            severity,
+            Topic::Cause,
+            cause.failure.span_id,
+            format!("{}.{sequel}", failed(&cause.failure)),
+        );
+    } else if trace.row.history_complete {
+        remarks.add(Severity::Info, Topic::Errors, None, "No span failed.".to_owned());
+    } else {
+        let text = "None of the spans that arrived failed; a missing one may have.";
+        remarks.add(Severity::Info, Topic::Errors, None, text.to_owned());
+    }
+    if let Some(other) = diagnosis.other_errors.shown.first() {
+        let text = format!(
+            "{} began elsewhere: {}.",
+            count(diagnosis.other_errors.total, "other error"),
+            failed(other)
+        );
+        remarks.add(Severity::Warning, Topic::Errors, other.span_id, text);
+    }
+    if !trace.row.history_complete {
+        let reasons: Vec<&str> = trace.row.incomplete_reasons.iter().map(|reason| reason.name()).collect();
+        let text =
+            format!("The history is incomplete ({}), so the totals may be too low.", reasons.join(", "));
+        remarks.add(
+            Severity::Warning,
+            Topic::History,
+            diagnosis.missing.shown.iter().find_map(|gap| gap.span_id),
+            text,
+        );
+    }
+}
+
+fn repeats(remarks: &mut Remarks, diagnosis: &Diagnosis) {
+    if let Some(worst) = diagnosis.loops.shown.first() {
+        let result = if worst.same_result == Some(true) { ", and always gave the same result" } else { "" };
+        let (tool, times, arguments) = (quote(&worst.tool_name), worst.count, quote(&worst.arguments));
+        let text =
+            format!("The tool {tool} was called {times} times with the same arguments, {arguments}{result}.");
+        remarks.add(Severity::Warning, Topic::Loop, worst.span_ids.first().copied(), text);
+    }
+    if let Some(worst) = diagnosis.retries.shown.first() {
+        let outcome = if worst.succeeded { "the last succeeded" } else { "all failed" };
+        let text = format!("{} took {} attempts; {outcome}.", quote(&worst.name), worst.attempts);
+        remarks.add(Severity::Warning, Topic::Retry, worst.span_ids.first().copied(), text);
+    }
+    if let Some(first) = diagnosis.cut_answers.shown.first() {
+        let text = format!("A length limit cut {} short.", count(diagnosis.cut_answers.total, "answer"));
+        remarks.add(Severity::Warning, Topic::CutAnswer, first.span_id, text);
+    }
+}
+
+fn time(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
+    let path = &diagnosis.critical_path;
+    let (Some(longest), Some(whole)) = (path.spans.shown.first(), trace.row.duration_ms) else { return };
+    // Many short waits of one kind can outweigh the longest single one.
+    let (what, ms, span_id) = match path.by_name.shown.first() {
+        Some(many) if many.critical_ms > 2.0 * longest.critical_ms => {
+            (format!("{} spans named {}", many.count, quote(&many.name)), many.critical_ms, None)
+        }
+        _ => (quote(&longest.name), longest.critical_ms, Some(longest.span_id)),
+    };
+    let text = format!("Of {}, {} went to {what}.", format_duration(whole), format_duration(ms));
+    remarks.add(Severity::Info, Topic::Time, span_id, text);
+}
+
+fn cost(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
+    let (totals, usage) = (&trace.row.totals, &diagnosis.usage);
+    if totals.llm_calls == 0 {
+        return;
+    }
+    let tokens = |tokens: Option<i64>| tokens.map_or("unknown".to_owned(), |tokens| tokens.to_string());
+    let price = match (totals.cost_usd, totals.unpriced_calls as usize) {
+        (None, _) => "an unknown cost".to_owned(),
+        (Some(usd), 0) => format_cost(usd),
+        (Some(usd), unpriced) => {
+            format!("at least {} ({} unpriced)", format_cost(usd), count(unpriced, "call"))
+        }
+    };
+    let mut text = format!(
+        "{} used {} input and {} output tokens, for {price}.",
+        count(totals.llm_calls as usize, "model call"),
+        tokens(totals.input_tokens),
+        tokens(totals.output_tokens),
+    );
+    if usage.calls_without_usage > 0 {
+        text += &format!(" {} reported no tokens.", count(usage.calls_without_usage, "call"));
+    }
+    let is_outlier = |usd: f64| totals.llm_calls > 2 && totals.cost_usd.is_some_and(|all| usd * 2.0 > all);
+    let outlier = usage.costliest_calls.shown.first().filter(|call| call.cost_usd.is_some_and(is_outlier));
+    if let Some(usd) = outlier.and_then(|call| call.cost_usd) {
+        text += &format!(" One call alone cost {}.", format_cost(usd));
+    }
+    remarks.add(Severity::Info, Topic::Cost, outlier.and_then(|call| call.span_id), text);
+
+    if let Some(context) = &diagnosis.context
+        && let Some(growth) = context.largest_growth_tokens
+        && context.peak_input_tokens / 2 >= context.first_input_tokens
+    {
+        let cache = context.cache_read_share.map_or("No call reported cache reads.".to_owned(), |share| {
+            format!("{:.0}% of the input was read from a cache.", share * 100.0)
+        });
+        let (first, peak) = (context.first_input_tokens, context.peak_input_tokens);
+        let text =
+            format!("The context grew from {first} to {peak} tokens, by up to {growth} in one step. {cache}");
+        remarks.add(Severity::Info, Topic::Context, context.largest_growth_span_id, text);
+    }
+}
+
+fn surroundings(remarks: &mut Remarks, diagnosis: &Diagnosis) {
+    if let Some(commonest) = diagnosis.violations.shown.first() {
+        let kinds = count(diagnosis.violations.total, "kind");
+        let about =
+            commonest.attribute.as_deref().map(|key| format!(" for {}", quote(key))).unwrap_or_default();
+        let text = format!("{kinds} of convention violation, most often {}{about}.", commonest.rule);
+        remarks.add(Severity::Info, Topic::Conventions, commonest.span_id, text);
+    }
+    if let Some(gravest) = diagnosis.log_problems.shown.first() {
+        let records = count(diagnosis.log_problems.total, "log record");
+        let text = format!("{records} at WARN or above, such as {}.", quote(&gravest.text));
+        remarks.add(Severity::Warning, Topic::Logs, gravest.span_id, text);
+    }
+    for delivery in &diagnosis.deliveries {
+        let upstream = quote(&delivery.upstream);
+        if delivery.rejected > 0 {
+            let text = format!("The upstream {upstream} refused {}.", count(delivery.rejected, "span"));
+            remarks.add(Severity::Warning, Topic::Delivery, None, text);
+        }
+        if delivery.pending > 0 {
+            let text =
+                format!("The upstream {upstream} has yet to take {}.", count(delivery.pending, "span"));
+            remarks.add(Severity::Info, Topic::Delivery, None, text);
+        }
+    }
+}

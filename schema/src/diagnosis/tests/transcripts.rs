@@ -1,0 +1,95 @@
+use super::*;
+use crate::{
+    diagnosis::{Said, hide_binary, transcript},
+    otlp::Batch,
+};
+
+fn of(analysis: &Analysis) -> Vec<Said> {
+    transcript(&analysis.messages, &analysis.llm_calls, &analysis.tool_calls)
+}
+
+/// Each call is a trace of its own: its input, then its answer.
+fn check(calls: &[(&[&str], &[&str])], expected: &str) {
+    let call = |((input, output), n): (&(&[&str], &[&str]), u8)| {
+        let start = u64::from(n) * 10_000;
+        chat(1, 0, 5, [start, start + 1]).saying(input, output).in_trace(n)
+    };
+    assert_eq!(texts(&calls.iter().zip(1..).map(call).collect::<Vec<_>>()), expected);
+}
+
+fn texts(steps: &[Step]) -> String {
+    let said = of(&analysed(steps));
+    said.iter().map(|said| said.parts[0]["content"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn a_resent_history_is_given_once_but_a_repeated_word_is_kept() {
+    let second: &[&str] = &["system:S", "user:yes", "assistant:A", "user:yes"];
+    check(&[(&second[..2], &["assistant:A"]), (second, &["assistant:A"])], "S yes A yes A");
+}
+
+#[test]
+fn a_trimmed_history_and_a_new_system_prompt_add_only_what_is_new() {
+    let first: (&[&str], &[&str]) = (&["system:S", "user:go", "assistant:A", "user:more"], &["assistant:B"]);
+    check(&[first, (&["system:T", "assistant:B", "user:more"], &["assistant:C"])], "S go A more B T more C");
+}
+
+#[test]
+fn a_retry_repeats_nothing_but_asking_again_does() {
+    let ask: &[&str] = &["user:hi"];
+    check(&[(ask, &[]), (ask, &["assistant:A"]), (ask, &["assistant:B"])], "hi A hi B");
+}
+
+#[test]
+fn an_agents_answer_comes_after_its_calls() {
+    let agent =
+        span(1, 0, "invoke_agent a", [0, 100]).with(json!({ "gen_ai.operation.name": "invoke_agent" }));
+    let steps = [
+        agent.saying(&["user:Q"], &["assistant:final"]),
+        chat(2, 1, 5, [1, 9]).saying(&["user:Q"], &["assistant:draft"]),
+    ];
+    assert_eq!(texts(&steps), "Q draft final");
+}
+
+#[test]
+fn every_capture_asks_its_question_once() {
+    let mut repeated = Vec::new();
+    for capture in test_records::captures() {
+        let Some(question) = capture.expected["user_text"].as_str() else { continue };
+        let (mut observer, mut observations, mut seqs) = (Observer::default(), Vec::new(), 1..);
+        for batch in &capture.batches {
+            match batch {
+                Batch::Spans(spans) => observations
+                    .extend(spans.iter().zip(&mut seqs).map(|(span, seq)| observer.span(seq, span))),
+                Batch::Logs(logs) => {
+                    observations.extend(logs.iter().zip(&mut seqs).map(|(log, seq)| observer.log(seq, log)))
+                }
+                Batch::Points(_) => {}
+            }
+        }
+        let said = of(&analyse(&observations, &Prices::default()));
+        let parts =
+            said.iter().filter(|said| said.role.as_deref() == Some("user")).flat_map(|said| &said.parts);
+        let asked: Vec<_> = parts
+            .filter_map(|part| part["content"].as_str())
+            .filter(|text| text.contains(question))
+            .collect();
+        if asked.is_empty() || asked[1..].contains(&asked[0]) {
+            repeated.push((capture.name, asked.len()));
+        }
+    }
+    assert_eq!(repeated, []);
+}
+
+#[test]
+fn binary_data_shows_as_type_and_size() {
+    let data = "aGVsbG8h".repeat(100);
+    let mut parts = json!([
+        { "type": "blob", "mime_type": "image/png", "content": data },
+        { "url": format!("see data:image/png;base64,{data} here"), "raw": data, "words": "x".repeat(900) },
+    ]);
+    hide_binary(&mut parts);
+    assert_eq!(parts[0], json!({ "type": "blob", "mime_type": "image/png", "size_bytes": 600 }));
+    let shown = json!({ "url": "see [binary image/png, 600 bytes] here", "raw": "[base64, 600 bytes]", "words": "x".repeat(900) });
+    assert_eq!(parts[1], shown);
+}
