@@ -1,9 +1,10 @@
 //! The model of spanbook and every rule about it.
 //!
-//! This crate does no I/O and knows no async runtime and no database. The traits in [`query`] and
-//! [`outbox`] are how the other crates reach each other.
+//! This crate does no I/O and knows no async runtime and no database. The traits in [`query`],
+//! [`outbox`] and [`audit`] are how the other crates reach each other.
 
 pub mod analysis;
+pub mod audit;
 pub mod content;
 pub mod conventions;
 pub mod diagnosis;

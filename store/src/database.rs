@@ -110,6 +110,7 @@ impl Database {
         let pool = Arc::new(Pool(Mutex::new(vec![connection.try_clone()?])));
         functions::register(&connection, Arc::downgrade(&pool))?;
         connection.execute_batch(include_str!("../sql/views.sql"))?;
+        connection.execute_batch(include_str!("../sql/audit_views.sql"))?;
         connection.execute_batch(include_str!("../sql/guards.sql"))?;
         connection.execute_batch(&format!(
             "SET allowed_directories = [{}]; SET enable_external_access = false; SET lock_configuration = true",
@@ -204,7 +205,7 @@ impl Database {
 }
 
 /// A failure needs no rollback: the pool drops the connection, and the transaction with it.
-fn in_transaction<T>(
+pub(crate) fn in_transaction<T>(
     connection: &Connection,
     begin: &str,
     work: impl FnOnce(&Connection) -> Result<T>,

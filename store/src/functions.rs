@@ -24,6 +24,7 @@ use serde_json::Value as Json;
 use spanbook_schema::{otlp::plain, rows::Message};
 
 use crate::{
+    audit,
     database::Pool,
     error::{Result, StoreError},
     raw::pieces,
@@ -74,6 +75,8 @@ pub(crate) fn register(connection: &Connection, pool: Weak<Pool>) -> Result<()> 
     register!(connection, pool, "spanbook_text"(UBigint) -> Varchar.into(), |pool, ids| {
         look_up(pool, "contents", ids, |parts| Message::text_of(parts).map(Cow::Owned))
     });
+    register!(connection, pool, "spanbook_decision"(Varchar) -> json(), audit::functions::decision);
+    register!(connection, pool, "spanbook_release"(UBigint) -> json(), audit::functions::release);
     register!(connection, pool, "spanbook_fits"(Double) -> Boolean.into(), fits);
     Ok(())
 }

@@ -5,6 +5,7 @@
 //! faults. Each drops what it holds in memory when a transaction fails and starts again from the
 //! tables, so recovering from a fault is the same code as starting.
 
+mod audit;
 mod columns;
 mod database;
 mod derived;
@@ -35,8 +36,10 @@ use parking_lot::Mutex;
 use spanbook_schema::{Error, analysis::Prices};
 use tokio::sync::{Notify, Semaphore};
 
+pub use crate::{
+    audit::AuditStore, error::StoreError, migrations::FORMAT_VERSION, raw::Incoming, writer::Appended,
+};
 use crate::{database::Database, derived::Derived, error::Result, raw::RawWriter, tail::Tail};
-pub use crate::{error::StoreError, migrations::FORMAT_VERSION, raw::Incoming, writer::Appended};
 
 /// What one query may take.
 #[derive(Debug, Clone, Copy)]
@@ -76,6 +79,8 @@ struct Core {
     tail: Tail,
     /// Held for each commit. `None` makes the writer load its state from the tables.
     writer: Mutex<Option<RawWriter>>,
+    /// Held for each write to the audit log.
+    audit_writer: Mutex<()>,
     derived: Derived,
     query_slots: Arc<Semaphore>,
     replay_asked: Notify,
@@ -102,6 +107,7 @@ impl Store {
             prices: options.prices,
             tail: Tail::new(last_seqs),
             writer: Mutex::new(None),
+            audit_writer: Mutex::new(()),
             derived,
             query_slots: Arc::new(Semaphore::new(CONCURRENT_QUERIES)),
             replay_asked: Notify::new(),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error, TraceId,
     analysis::Analysis,
+    audit::DecisionRow,
     rows::{Evaluation, Finding, Gap, LlmCall, LogRow, MessageList, SpanRow, ToolCall, TraceRow, Uncounted},
 };
 
@@ -90,6 +91,8 @@ pub struct Trace {
     pub gaps: Vec<Gap>,
     pub findings: Vec<Finding>,
     pub evaluations: Vec<Evaluation>,
+    /// The audit's decisions of which an event carries this trace id.
+    pub decisions: Vec<DecisionRow>,
     /// One for each upstream that takes traces.
     pub deliveries: Vec<TraceDelivery>,
 }
@@ -134,6 +137,7 @@ impl Trace {
             gaps: keep(analysis.gaps, |row| row.trace_id == id),
             findings: keep(analysis.findings, |row| row.trace_id == Some(id)),
             evaluations: keep(analysis.evaluations, |row| row.trace_id == Some(id)),
+            decisions: Vec::new(),
             deliveries: Vec::new(),
         })
     }

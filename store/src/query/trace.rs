@@ -6,13 +6,14 @@ use foldhash::HashSet;
 use spanbook_schema::{
     Seq, TraceId,
     analysis::{self, Observer, Prices},
+    audit::DecisionFilter,
     otlp::{Batch, Encoding},
     outbox::Stored,
     query::{Trace, TraceRef},
     rows::{LogRow, SpanRow},
 };
 
-use crate::{derived, error::StoreError, raw, sandbox::Failure, select};
+use crate::{audit, derived, error::StoreError, raw, sandbox::Failure, select};
 
 fn resolve(connection: &Connection, id: &TraceRef) -> Result<TraceId, Failure> {
     if let Some(whole) = id.whole() {
@@ -61,6 +62,7 @@ pub(super) fn analysed(
     }
     let mut trace = Trace::assemble(id, analysis, spans, logs).ok_or_else(|| reference.not_found())?;
     trace.deliveries = super::delivery::of_spans(connection, &span_seqs)?;
+    trace.decisions = audit::page(connection, &DecisionFilter::of_trace(id))?.decisions;
     Ok(trace)
 }
 

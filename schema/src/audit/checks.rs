@@ -1,0 +1,128 @@
+//! Each check of a decision: what the plan said of it, and the run that counts.
+
+use std::collections::HashMap;
+
+use serde_json::Value as Json;
+
+use super::{CheckRow, Disposition, EventType, RecordedEvent, detail, history::History};
+
+#[derive(Debug, Clone, Copy)]
+struct Run<'a> {
+    key_suffix: Option<&'a str>,
+    start: Option<&'a RecordedEvent>,
+    finish: Option<&'a RecordedEvent>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Check<'a> {
+    pub(super) id: &'a str,
+    /// `None` if the plan does not name it.
+    pub(super) disposition: Option<Disposition>,
+    pub(super) reason: Option<&'a str>,
+    pub(super) is_required: bool,
+    /// In the order they began.
+    runs: Vec<Run<'a>>,
+    last_finish: Option<&'a RecordedEvent>,
+}
+
+/// The plan's checks in its order, then those that only ran, then those that are only required.
+pub(super) fn of<'a>(history: History<'a>, required: &'a [String]) -> Vec<Check<'a>> {
+    let mut checks = Checks::default();
+    let planned = history.plan().and_then(|plan| plan.detail.get("checks")?.as_array());
+    for item in planned.into_iter().flatten().filter_map(Json::as_object) {
+        let check = checks.named(detail::text(item, "check_id").unwrap_or_default());
+        check.disposition = Some(detail::word(item, "disposition").unwrap_or(Disposition::Selected));
+        check.reason = detail::text(item, "reason");
+    }
+    for event in history.events.iter().filter(|event| event.event_type.is_check()) {
+        checks.named(event.check_id().unwrap_or_default()).add(event);
+    }
+    for id in required {
+        checks.named(id).is_required = true;
+    }
+    checks.list
+}
+
+#[derive(Default)]
+struct Checks<'a> {
+    list: Vec<Check<'a>>,
+    places: HashMap<&'a str, usize>,
+}
+
+impl<'a> Checks<'a> {
+    fn named(&mut self, id: &'a str) -> &mut Check<'a> {
+        let place = *self.places.entry(id).or_insert_with(|| {
+            self.list.push(Check { id, ..Check::default() });
+            self.list.len() - 1
+        });
+        &mut self.list[place]
+    }
+}
+
+impl<'a> Check<'a> {
+    fn add(&mut self, event: &'a RecordedEvent) {
+        let (key_suffix, is_start) =
+            (event.key_suffix.as_deref(), event.event_type == EventType::CheckStarted);
+        let lacks_it = |run: &Run| if is_start { run.start.is_none() } else { run.finish.is_none() };
+        let latest_alike = self.runs.iter().rposition(|run| run.key_suffix == key_suffix);
+        let place = latest_alike.filter(|place| lacks_it(&self.runs[*place])).unwrap_or_else(|| {
+            self.runs.push(Run { key_suffix, start: None, finish: None });
+            self.runs.len() - 1
+        });
+        if is_start {
+            self.runs[place].start = Some(event);
+        } else {
+            self.runs[place].finish = Some(event);
+            self.last_finish = Some(event);
+        }
+    }
+
+    pub(super) fn must_run(&self) -> bool {
+        self.is_required || self.disposition == Some(Disposition::Selected)
+    }
+
+    pub(super) fn start(&self) -> Option<&'a RecordedEvent> {
+        self.runs.last()?.start
+    }
+
+    pub(super) fn finish(&self) -> Option<&'a RecordedEvent> {
+        self.runs.last()?.finish
+    }
+
+    pub(super) fn is_unfinished(&self) -> bool {
+        self.start().is_some() && self.finish().is_none()
+    }
+
+    /// The latest run's. Where runs overlap, the one that began last and the one that ended last can both
+    /// claim to be the latest, so both must hold.
+    pub(super) fn finishes(&self) -> impl Iterator<Item = &'a RecordedEvent> + use<'a> {
+        let latest = self.finish();
+        let straggler = self.last_finish.filter(|last| latest.is_some_and(|latest| latest.seq != last.seq));
+        latest.into_iter().chain(straggler)
+    }
+
+    pub(super) fn earlier_finishes(&self) -> impl Iterator<Item = &'a RecordedEvent> {
+        self.runs.iter().rev().skip(1).filter_map(|run| run.finish)
+    }
+
+    pub(super) fn row(&self) -> CheckRow {
+        let finish = self.finishes().find(|finish| !has_passed(finish)).or(self.finish());
+        let text = |key| finish?.text(key).map(str::to_owned);
+        CheckRow {
+            check_id: self.id.to_owned(),
+            disposition: self.disposition,
+            reason: self.reason.map(str::to_owned),
+            required: self.is_required,
+            runs: self.runs.len() as u64,
+            result: finish.and_then(RecordedEvent::result),
+            exit_code: finish.and_then(|finish| finish.detail.get("exit_code")?.as_i64()),
+            source_revision: finish.or(self.start()).and_then(|event| event.source_revision.clone()),
+            evidence_ref: text("evidence_ref"),
+            evidence_sha256: text("evidence_sha256"),
+        }
+    }
+}
+
+pub(super) fn has_passed(finish: &RecordedEvent) -> bool {
+    finish.result() == Some(super::CheckResult::Passed) && !detail::has_failing_exit_code(&finish.detail)
+}

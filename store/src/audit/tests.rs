@@ -1,0 +1,188 @@
+use std::{path::Path, sync::Arc, time::Duration};
+
+use serde_json::{Value as Json, json};
+use spanbook_schema::{
+    Error, ErrorCode,
+    analysis::Prices,
+    audit::{
+        AuditLog, DecisionFilter, FaultKind, Obstacle, Question, Receipt, Submission, Thresholds, Writer,
+    },
+    query::Query,
+    redact::{RedactConfig, Redactor},
+};
+
+use super::AuditStore;
+use crate::{Limits, Options, Store};
+
+const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
+
+fn open(folder: &Path) -> AuditStore {
+    let (prices, limits) = (Prices::default(), Limits::default());
+    let store = Store::open(Options { folder: folder.to_owned(), prices, limits, lock_wait: Duration::ZERO });
+    let redactor = Redactor::new(&RedactConfig::default()).unwrap();
+    AuditStore::new(Arc::new(store.unwrap()), redactor, Thresholds::default())
+}
+
+async fn append(log: &AuditStore, items: Json) -> Result<Receipt, Error> {
+    log.append(Submission::parse(None, &items.to_string())?, Writer::unrestricted()).await
+}
+
+async fn rows(log: &AuditStore, query: &str) -> Json {
+    let answer = log.store.sql(serde_json::from_value(json!({ "query": query })).unwrap()).await.unwrap();
+    json!(answer)["rows"].take()
+}
+
+fn finish(id: &str, result: &str) -> Json {
+    json!({"decision_id": id, "event_type": "check_finished", "actor": "ci",
+        "detail": {"check_id": "unit", "result": result, "evidence_ref": "unit.log"}})
+}
+
+fn decision(id: &str, result: &str) -> Json {
+    json!([
+        {"decision_id": id, "event_type": "plan_created", "actor": "agent", "source_revision": "r1",
+            "run_id": "run", "attempt_id": id, "trace_id": TRACE,
+            "detail": {"checks": [{"check_id": "unit", "disposition": "selected"}]}},
+        finish(id, result),
+        {"decision_id": id, "event_type": "verdict_issued", "actor": "judge", "detail": {"verdict": "support"}},
+    ])
+}
+
+fn invalidation(id: &str) -> Json {
+    json!({"decision_id": id, "event_type": "decision_invalidated", "actor": "platform", "detail": {}})
+}
+
+#[tokio::test]
+async fn a_refused_write_blocks_release_after_a_restart() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = open(folder.path());
+    assert_eq!(append(&log, decision("d", "passed")).await.unwrap().accepted, 3);
+    assert_eq!(append(&log, decision("d", "passed")).await.unwrap().duplicates, 3);
+    assert!(log.report(Question::new("d").at("r1")).await.unwrap().release);
+    let refusal = append(&log, json!([invalidation("other"), finish("d", "failed")])).await.unwrap_err();
+    assert_eq!(refusal.code, ErrorCode::Conflict);
+    drop(log);
+
+    let log = open(folder.path());
+    let report = log.report(Question::new("d").at("r1")).await.unwrap();
+    assert_eq!((report.release, report.rules.conflicts), (false, vec!["d:check_finished:unit".to_owned()]));
+    assert_eq!(log.report(Question::new("other")).await.unwrap_err().code, ErrorCode::NotFound);
+    assert_eq!(rows(&log, "SELECT detail->>'result' FROM decision_conflicts").await, json!([["failed"]]));
+    let check = log.check(None).await.unwrap();
+    assert_eq!((check.intact, check.entries), (true, 4));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn writes_at_once_make_one_chain() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = open(folder.path());
+    let mut writes = tokio::task::JoinSet::new();
+    for number in 0..12 {
+        let log = log.clone();
+        writes.spawn(async move { append(&log, decision(&format!("d{}", number / 2), "passed")).await });
+    }
+    let accepted: u64 = writes.join_all().await.into_iter().map(|receipt| receipt.unwrap().accepted).sum();
+    let check = log.check(None).await.unwrap();
+    assert_eq!((accepted, check.entries, check.intact), (18, 18, true));
+
+    let first =
+        log.decisions(DecisionFilter { limit: Some(4), ..DecisionFilter::of_run("run") }).await.unwrap();
+    let rest =
+        DecisionFilter { cursor: first.next_cursor, ..DecisionFilter::of_trace(TRACE.parse().unwrap()) };
+    let rest = log.decisions(rest).await.unwrap();
+    assert_eq!((first.decisions.len(), rest.decisions.len(), rest.next_cursor), (4, 2, None));
+    assert_eq!(log.decisions(DecisionFilter::of_run("another")).await.unwrap().decisions, []);
+}
+
+#[tokio::test]
+async fn the_views_agree_with_the_reports() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = open(folder.path());
+    for (id, result) in [("a", "passed"), ("b", "passed"), ("c", "failed"), ("d", "failed"), ("e", "failed")]
+    {
+        append(&log, decision(id, result)).await.unwrap();
+    }
+    append(&log, json!([invalidation("b"), finish("f", "passed")])).await.unwrap();
+    let outcomes = [("a", false), ("b", true), ("c", true), ("d", false), ("e", false), ("f", false)].map(
+        |(id, blocked)| json!({"gate_name": "smoke", "run_id": "run", "attempt_id": id, "blocked": blocked}),
+    );
+    append(&log, json!(outcomes)).await.unwrap();
+    append(&log, json!({"gate_name": "smoke", "attempt_id": "a", "blocked": false})).await.unwrap();
+    let review = json!({"gate_name": "smoke", "run_id": "run", "attempt_id": "d", "real_problem": true, "cause": "coverage"});
+    append(&log, review).await.unwrap();
+    let releases = ["a", "b"].map(|id| json!({"revision": "r1", "actor": "cd", "decision_id": id}));
+    append(&log, json!(releases)).await.unwrap();
+
+    assert_eq!(rows(&log, "FROM gate_disagreements").await, json!([["smoke", 7, 1, 1, 1, 2, 2]]));
+    let gate = log.gates(Thresholds::default()).await.unwrap().remove(0);
+    let quadrants: Vec<Json> = json!(gate.quadrants).as_object().unwrap().values().cloned().collect();
+    assert_eq!(json!(quadrants), json!([7, 1, 1, 1, 2, 2]));
+    assert_eq!(
+        gate.awaiting_review.iter().map(|attempt| &attempt.attempt_id).collect::<Vec<_>>(),
+        ["b", "e"]
+    );
+    assert_eq!(rows(&log, "SELECT cause, is_latest FROM gate_reviews").await, json!([["coverage", true]]));
+    assert_eq!(rows(&log, "SELECT audited FROM releases ORDER BY seq").await, json!([[true], [false]]));
+
+    for row in log.decisions(DecisionFilter::all()).await.unwrap().decisions {
+        let of_decision = |view| format!("FROM {view} WHERE decision_id = '{}'", row.decision_id);
+        let viewed: Vec<_> = log
+            .store
+            .read({
+                let sql = of_decision("decisions");
+                move |connection| {
+                    crate::select::rows::<spanbook_schema::audit::DecisionRow>(connection, &sql, [])
+                }
+            })
+            .await
+            .unwrap();
+        assert_eq!(viewed, std::slice::from_ref(&row));
+        let sql = of_decision("decision_events");
+        let events = log.store.read(move |connection| crate::select::rows(connection, &sql, [])).await;
+        assert_eq!(events, Ok(log.report(Question::new(&row.decision_id)).await.unwrap().events));
+    }
+}
+
+#[tokio::test]
+async fn tampering_breaks_that_decision_in_every_answer_and_no_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = open(folder.path());
+    append(&log, decision("sound", "passed")).await.unwrap();
+    append(&log, decision("d", "failed")).await.unwrap();
+    append(&log, invalidation("d")).await.unwrap();
+    let head = log.check(None).await.unwrap().head;
+    let run = async |sql: String| {
+        log.store.write(move |connection| Ok(connection.execute_batch(&sql)?)).await.unwrap()
+    };
+    run("CREATE TABLE store.original AS FROM store.audit_log".into()).await;
+
+    for (tampering, fault) in [
+        ("UPDATE store.audit_log SET body = replace(body, 'failed', 'passed')", FaultKind::Edited),
+        ("UPDATE store.audit_log SET body = '{' WHERE seq = 5", FaultKind::Edited),
+        ("UPDATE store.audit_log SET decision_id = NULL WHERE seq = 7", FaultKind::Edited),
+        ("UPDATE store.audit_log SET recorded_at = 'infinity' WHERE seq = 5", FaultKind::Edited),
+        ("UPDATE store.audit_log SET written_by = 'ci' WHERE seq = 5", FaultKind::Edited),
+        ("UPDATE store.audit_log SET seq = 11 - seq WHERE seq IN (5, 6)", FaultKind::Reordered),
+        ("DELETE FROM store.audit_log WHERE seq = 5", FaultKind::Removed),
+        ("DELETE FROM store.audit_log WHERE seq = 7", FaultKind::Removed),
+        ("DELETE FROM store.audit_log WHERE decision_id = 'd'", FaultKind::Removed),
+        ("INSERT INTO store.audit_log FROM store.original WHERE seq = 6", FaultKind::Inserted),
+    ] {
+        run(format!(
+            "DELETE FROM store.audit_log; INSERT INTO store.audit_log FROM store.original; {tampering}"
+        ))
+        .await;
+        let check = log.check(None).await.unwrap();
+        assert_eq!((check.intact, check.faults[0].kind), (false, fault), "{tampering}");
+        let report = log.report(Question::new("d").at("r1")).await.unwrap();
+        assert!(report.incomplete_reasons.contains(&Obstacle::ChainBroken), "{tampering}");
+        let sql =
+            "SELECT decision_id, release, 'chain_broken' IN incomplete_reasons FROM decisions ORDER BY 1";
+        assert_eq!(rows(&log, sql).await, json!([["d", false, true], ["sound", true, false]]), "{tampering}");
+        assert!(rows(&log, "FROM decision_events").await.is_array());
+    }
+
+    run("DELETE FROM store.audit_log WHERE seq > 3; DELETE FROM store.audit_stubs WHERE seq > 3".into())
+        .await;
+    assert!(log.check(None).await.unwrap().intact);
+    assert_eq!(log.check(head).await.unwrap().faults[0].kind, FaultKind::PinNotFound);
+}
