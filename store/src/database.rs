@@ -91,11 +91,7 @@ impl Database {
             // Checkpoints are taken by the housekeeper, off the senders' path.
             .with("checkpoint_threshold", "1TB")?;
         let connection = Connection::open_in_memory_with_flags(config)?;
-        // Sorts and joins spill to disk well before the query would be stopped.
-        let spill_bytes = self.limits.query_memory_bytes / 3;
-        connection.execute_batch(&format!(
-            "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL operator_memory_limit = '{spill_bytes}B'"
-        ))?;
+        connection.execute_batch("SET GLOBAL TimeZone = 'UTC'")?;
         if self.file().exists() {
             // Opening for writing would replay the log into a file that may not be ours to change.
             self.attach(&connection, "READ_ONLY")?;
