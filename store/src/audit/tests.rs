@@ -1,18 +1,20 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
+use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 use spanbook_schema::{
     Error, ErrorCode,
     analysis::Prices,
     audit::{
-        AuditLog, DecisionFilter, FaultKind, Obstacle, Question, Receipt, Submission, Thresholds, Writer,
+        AuditLog, DecisionFilter, DecisionRow, FaultKind, Obstacle, Question, Receipt, RecordedEvent,
+        Submission, Thresholds, Writer,
     },
     query::Query,
     redact::{RedactConfig, Redactor},
 };
 
 use super::AuditStore;
-use crate::{Limits, Options, Store};
+use crate::{Limits, Options, Store, select};
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 
@@ -30,6 +32,18 @@ async fn append(log: &AuditStore, items: Json) -> Result<Receipt, Error> {
 async fn rows(log: &AuditStore, query: &str) -> Json {
     let answer = log.store.sql(serde_json::from_value(json!({ "query": query })).unwrap()).await.unwrap();
     json!(answer)["rows"].take()
+}
+
+async fn viewed<T: DeserializeOwned>(log: &AuditStore, view: &str, decision_id: &str) -> Vec<T> {
+    let sql = format!("FROM {view} WHERE decision_id = '{decision_id}'");
+    let rows: Vec<Json> = log.store.read(move |connection| select::rows(connection, &sql, [])).await.unwrap();
+    let typed = |mut row: Json| {
+        if let Some(detail) = row.get_mut("detail") {
+            *detail = serde_json::from_str(detail.as_str().unwrap()).unwrap();
+        }
+        serde_json::from_value(row).unwrap()
+    };
+    rows.into_iter().map(typed).collect()
 }
 
 fn finish(id: &str, result: &str) -> Json {
@@ -124,21 +138,10 @@ async fn the_views_agree_with_the_reports() {
     assert_eq!(rows(&log, "SELECT audited FROM releases ORDER BY seq").await, json!([[true], [false]]));
 
     for row in log.decisions(DecisionFilter::all()).await.unwrap().decisions {
-        let of_decision = |view| format!("FROM {view} WHERE decision_id = '{}'", row.decision_id);
-        let viewed: Vec<_> = log
-            .store
-            .read({
-                let sql = of_decision("decisions");
-                move |connection| {
-                    crate::select::rows::<spanbook_schema::audit::DecisionRow>(connection, &sql, [])
-                }
-            })
-            .await
-            .unwrap();
-        assert_eq!(viewed, std::slice::from_ref(&row));
-        let sql = of_decision("decision_events");
-        let events = log.store.read(move |connection| crate::select::rows(connection, &sql, [])).await;
-        assert_eq!(events, Ok(log.report(Question::new(&row.decision_id)).await.unwrap().events));
+        let id = row.decision_id.clone();
+        let events = log.report(Question::new(&id)).await.unwrap().events;
+        assert_eq!(viewed::<RecordedEvent>(&log, "decision_events", &id).await, events);
+        assert_eq!(viewed::<DecisionRow>(&log, "decisions", &id).await, [row]);
     }
 }
 

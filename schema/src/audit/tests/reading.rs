@@ -82,7 +82,7 @@ fn recording_the_rules_verdict_does_not_wash_a_refused_failure_away() {
 
     log.record_rules_verdict();
     log.record_rules_verdict();
-    assert_eq!(log.obstacles(), ["conflicts", "escalated"]);
+    assert_eq!(log.obstacles(), ["conflicts", "escalated", "escalated"]);
     log.write(finish("2", "passed")).unwrap();
     log.record_rules_verdict();
     assert!(log.report().release);
