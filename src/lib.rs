@@ -1,1 +1,50 @@
+//! The `spanbook` binary: commands, configuration and wiring. Its interface is the command line.
 
+mod cli;
+mod client;
+mod commands;
+mod config;
+mod data_folder;
+mod files;
+mod terminal;
+
+use std::{io::IsTerminal, process::ExitCode, time::Duration};
+
+use spanbook_schema::{Error, ErrorCode};
+use tracing_subscriber::EnvFilter;
+
+/// The exit status when the check said no: violations, not releasable, not found.
+const NO: u8 = 1;
+const FAILED: u8 = 2;
+
+#[doc(hidden)]
+pub fn run() -> ExitCode {
+    let cli = match cli::parse() {
+        Ok(cli) => cli,
+        Err(status) => return status,
+    };
+    start_logging(if matches!(cli.command, cli::Command::Serve(_)) { "warn,spanbook=info" } else { "warn" });
+    let runtime =
+        tokio::runtime::Runtime::new().map_err(|error| Error::unavailable(format!("cannot start: {error}")));
+    let outcome = runtime.and_then(|runtime| {
+        let outcome = runtime.block_on(commands::run(cli));
+        // A thread that reads standard input never ends by itself.
+        runtime.shutdown_timeout(Duration::from_millis(200));
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        terminal::report(&error);
+        ExitCode::from(if error.code == ErrorCode::NotFound { NO } else { FAILED })
+    })
+}
+
+/// Standard output is for results, and for MCP.
+fn start_logging(default: &str) {
+    let filter = EnvFilter::try_from_env("SPANBOOK_LOG").or_else(|_| EnvFilter::try_from_default_env());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.unwrap_or_else(|_| EnvFilter::new(default)))
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .with_target(false)
+        .init();
+}

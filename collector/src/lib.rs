@@ -1,1 +1,71 @@
+//! The front door: OTLP receivers, the ingest pipeline and the HTTP API.
 
+pub mod api;
+mod config;
+mod counters;
+mod ingest;
+mod listener;
+mod otlp;
+
+use std::sync::Arc;
+
+use axum::Router;
+use spanbook_exporters::Route;
+use spanbook_schema::{outbox::Outbox, query::Query, redact::Redactor};
+use spanbook_store::Store;
+
+use crate::ingest::Ingest;
+pub use crate::{
+    config::{LimitsConfig, ServerConfig},
+    listener::Listener,
+};
+
+/// What every route shares.
+pub struct Collector {
+    store: Arc<Store>,
+    query: Arc<dyn Query>,
+    ingest: Ingest,
+    route: Route,
+}
+
+impl Collector {
+    pub fn new(store: Arc<Store>, redactor: Redactor, limits: &LimitsConfig) -> Arc<Self> {
+        Arc::new(Self {
+            ingest: Ingest::new(Arc::clone(&store), redactor, limits),
+            route: Route::new(store.store_id()),
+            query: Arc::clone(&store) as _,
+            store,
+        })
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    pub fn query(&self) -> Arc<dyn Query> {
+        Arc::clone(&self.query)
+    }
+
+    pub fn route(&self) -> Route {
+        self.route.clone()
+    }
+
+    /// The API alone. Commands call it in their own process when no server runs.
+    pub fn api(self: &Arc<Self>) -> Router {
+        api::router().with_state(Arc::clone(self))
+    }
+
+    /// All that the HTTP port serves. `others` are the routes of the crates that only need [`Query`].
+    pub fn http(self: &Arc<Self>, others: Router) -> Router {
+        otlp::http::router()
+            .with_state(Arc::clone(self))
+            .merge(self.api())
+            .merge(others)
+            .fallback(api::no_such_route)
+    }
+
+    /// All that the gRPC port serves.
+    pub fn grpc(self: &Arc<Self>) -> Router {
+        otlp::grpc::router().with_state(Arc::clone(self))
+    }
+}

@@ -109,7 +109,8 @@ impl Database {
         connection.execute_batch(include_str!("../sql/audit_views.sql"))?;
         connection.execute_batch(include_str!("../sql/guards.sql"))?;
         connection.execute_batch(&format!(
-            "SET allowed_directories = [{}]; SET enable_external_access = false; SET lock_configuration = true",
+            "SET allowed_directories = [{}]; SET allowed_configs = ['operator_memory_limit']; \
+             SET enable_external_access = false; SET lock_configuration = true",
             literal(&self.scratch_folder().to_string_lossy())
         ))?;
         Ok(pool)

@@ -12,7 +12,7 @@ use std::{
 use duckdb::{
     Connection,
     arrow::{
-        array::{ArrayRef, AsArray, BooleanArray, LargeStringArray, RecordBatch},
+        array::{ArrayRef, AsArray, BooleanArray, Int32Array, LargeStringArray, RecordBatch},
         datatypes::{Float64Type, UInt64Type},
     },
     core::{DataChunkHandle, LogicalTypeHandle, LogicalTypeId},
@@ -77,7 +77,7 @@ pub(crate) fn register(connection: &Connection, pool: Weak<Pool>) -> Result<()> 
     });
     register!(connection, pool, "spanbook_decision"(Varchar) -> json(), audit::functions::decision);
     register!(connection, pool, "spanbook_release"(UBigint) -> json(), audit::functions::release);
-    register!(connection, pool, "spanbook_fits"(Double) -> Boolean.into(), fits);
+    register!(connection, pool, "spanbook_fits"(Double) -> LogicalTypeId::Integer.into(), fits);
     Ok(())
 }
 
@@ -88,7 +88,7 @@ fn fits(_: &Pool, arguments: &RecordBatch) -> Result<ArrayRef> {
     if sizes.iter().flatten().filter(|bytes| *bytes > 0.0).sum::<f64>() > MOST_BYTES {
         return Err(StoreError::OutOfMemory);
     }
-    Ok(Arc::new(BooleanArray::from(vec![true; sizes.len()])))
+    Ok(Arc::new(Int32Array::from(vec![1; sizes.len()])))
 }
 
 fn json() -> LogicalTypeHandle {

@@ -1,1 +1,13 @@
+//! End-to-end tests. Each starts the real binary on ports of its own and reads as: send, ask, compare.
 
+mod analysis;
+mod command_line;
+mod corpus;
+mod durability;
+mod files;
+mod receivers;
+mod round_trip;
+mod sdk;
+mod sql;
+mod support;
+mod traces;

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Seq, SpanId, TraceId, conventions,
     otlp::{
-        LogRecord, Origin, Point, Record, Span, Value,
+        Batch, LogRecord, Origin, Point, Record, Span, Value,
         trace::{SpanFlags, status::StatusCode},
     },
     rows::Finding,
@@ -146,6 +146,15 @@ pub struct Observer {
 }
 
 impl Observer {
+    /// Reads the batch's record `index`, whatever its signal.
+    pub fn record(&mut self, seq: Seq, batch: &Batch, index: usize) -> Observation {
+        match batch {
+            Batch::Spans(records) => self.span(seq, &records[index]),
+            Batch::Logs(records) => self.log(seq, &records[index]),
+            Batch::Points(records) => self.point(seq, &records[index]),
+        }
+    }
+
     pub fn span(&mut self, seq: Seq, record: &Record<Span>) -> Observation {
         let span = &record.item;
         let sender = self.sender(&record.origin);

@@ -58,6 +58,15 @@ impl Signal {
     }
 }
 
+impl std::str::FromStr for Signal {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let unknown = || crate::Error::bad_request(format!("{name:?} is not traces, logs or metrics"));
+        Self::ALL.into_iter().find(|signal| signal.name() == name).ok_or_else(unknown)
+    }
+}
+
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())

@@ -33,7 +33,7 @@ pub enum DecodeError {
     Protobuf(#[from] prost::DecodeError),
     #[error("not OTLP/JSON: {0}")]
     Json(#[from] serde_json::Error),
-    #[error("the body holds {found}, not {expected}: send it to /v1/{found}")]
+    #[error("{found}, not {expected}: send it to /v1/{found}")]
     OtherSignal { expected: Signal, found: Signal },
 }
 

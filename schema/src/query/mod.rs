@@ -10,7 +10,7 @@ mod trace;
 pub use export::{Export, ExportPage};
 pub use search::{Order, Position, Search, SearchPage, TraceStatus};
 pub use sql::{Column, Sql, SqlResult};
-pub use status::{AnalysisStatus, Delivery, SignalStatus, Status};
+pub use status::{AnalysisStatus, Delivery, IngestCounts, ServerStatus, SignalStatus, Status};
 pub use trace::{Trace, TraceDelivery, TraceRef};
 
 use crate::Reply;

@@ -44,3 +44,30 @@ pub struct SqlResult {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
 }
+
+impl SqlResult {
+    /// RFC 4180, with NULL as an empty field. Text that a spreadsheet would run as a formula gets an
+    /// apostrophe in front.
+    pub fn to_csv(&self) -> String {
+        let header: Vec<Json> = self.columns.iter().map(|column| column.name.as_str().into()).collect();
+        let line = |row: &Vec<Json>| row.iter().map(csv_field).collect::<Vec<_>>().join(",") + "\n";
+        [header].iter().chain(&self.rows).map(line).collect()
+    }
+}
+
+fn csv_field(value: &Json) -> String {
+    let text = match value {
+        Json::Null => return String::new(),
+        Json::String(text)
+            if text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']) =>
+        {
+            format!("'{text}")
+        }
+        Json::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    if text.is_empty() || text.contains([',', ';', '"', '\n', '\r', '\t']) {
+        return format!("\"{}\"", text.replace('"', "\"\""));
+    }
+    text
+}

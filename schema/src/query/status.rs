@@ -13,6 +13,82 @@ pub struct Status {
     pub signals: Vec<SignalStatus>,
     pub analysis: AnalysisStatus,
     pub upstreams: Vec<Delivery>,
+    /// Absent when no server is running.
+    pub server: Option<ServerStatus>,
+}
+
+impl Status {
+    /// What an operator should look at, each with the way out.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for Delivery { name, pending, set_aside, last_error, is_configured, .. } in &self.upstreams {
+            warnings.extend(last_error.iter().map(|error| format!("{name}: {error}")));
+            if *set_aside > 0 {
+                warnings.push(format!(
+                    "{name} refused {set_aside} records: `spanbook upstream replay {name}` sends them again"
+                ));
+            }
+            if !is_configured {
+                warnings.push(format!(
+                    "{name} is no longer configured, and {pending} records wait for it: `spanbook upstream drop {name}` gives them up"
+                ));
+            }
+        }
+        if let Some(server) = &self.server {
+            warnings.extend(server.ingest.iter().filter_map(|counts| counts.last_problem.clone()));
+            if server.loop_detected {
+                warnings.push(
+                    "forwarding loop: what this server sends comes back to it; check the upstreams"
+                        .to_owned(),
+                );
+            }
+        }
+        warnings.extend(self.analysis.last_error.iter().map(|error| format!("analysis fails: {error}")));
+        let rebuilding = |records| {
+            format!("rebuilding with new rules or prices: {records} records still show their old rows")
+        };
+        warnings.extend(self.analysis.rebuild_pending.map(rebuilding));
+        warnings
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ServerStatus {
+    pub started: Timestamp,
+    pub ingest: Vec<IngestCounts>,
+    /// What this server forwards comes back to it.
+    pub loop_detected: bool,
+}
+
+/// What became of one signal's records since the server started.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct IngestCounts {
+    pub signal: Signal,
+    pub accepted: u64,
+    /// Records that were sent again, and added nothing.
+    pub duplicates: u64,
+    /// Records that were invalid, in requests that were otherwise accepted.
+    pub rejected: u64,
+    pub refused_requests: u64,
+    /// Secrets and other matches that were replaced.
+    pub redacted: u64,
+    pub last_problem: Option<String>,
+    pub last_problem_time: Option<Timestamp>,
+}
+
+impl IngestCounts {
+    pub fn new(signal: Signal) -> Self {
+        Self {
+            signal,
+            accepted: 0,
+            duplicates: 0,
+            rejected: 0,
+            refused_requests: 0,
+            redacted: 0,
+            last_problem: None,
+            last_problem_time: None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -93,11 +93,7 @@ impl Units {
 pub(crate) fn observe(observer: &mut Observer, stored: &Stored, mut take: impl FnMut(usize, Observation)) {
     for (index, &seq) in stored.seqs.iter().enumerate() {
         // A fault in a rule must cost one record's analysis, not block every query for good.
-        let observation = catch_unwind(AssertUnwindSafe(|| match &*stored.batch {
-            Batch::Spans(records) => observer.span(seq, &records[index]),
-            Batch::Logs(records) => observer.log(seq, &records[index]),
-            Batch::Points(records) => observer.point(seq, &records[index]),
-        }));
+        let observation = catch_unwind(AssertUnwindSafe(|| observer.record(seq, &stored.batch, index)));
         match observation {
             Ok(observation) => take(index, observation),
             Err(_) => tracing::error!("record {seq} is stored, but a bug kept it from being analysed"),

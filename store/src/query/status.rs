@@ -30,6 +30,7 @@ pub(super) fn read(core: &Core) -> Result<Status> {
                 last_error: progress.last_error,
             },
             upstreams: select::rows(connection, "FROM deliveries ORDER BY name", [])?,
+            server: None,
         })
     })
 }

@@ -10,16 +10,16 @@ use spanbook_schema::{
 };
 
 use super::{Failure, statement};
-use crate::{Store, error::StoreError, select::literal, values};
+use crate::{Core, Store, error::StoreError, select::literal, values};
 
 /// A result is built in memory, so its size is limited besides its rows.
 const MAX_RESULT_BYTES: usize = 128 << 20;
 
 impl Store {
     pub(crate) async fn run_sql(&self, request: Sql) -> Result<SqlResult, Error> {
-        self.answer(move |_, connection| {
+        self.answer(move |core, connection| {
             let sql = request.query.trim_start_matches('\u{feff}');
-            statement::check(connection, sql)?;
+            admit(core, connection, sql)?;
             collect(connection, sql, request.row_limit()).map_err(blame_the_query)
         })
         .await
@@ -28,7 +28,7 @@ impl Store {
     /// The whole result of a query, in a file that disappears when it is closed.
     pub async fn sql_to_parquet(&self, sql: String) -> Result<File, Error> {
         self.answer(move |core, connection| {
-            statement::check(connection, &sql)?;
+            admit(core, connection, &sql)?;
             let folder = core.database.scratch_folder();
             fs::create_dir_all(&folder).map_err(StoreError::io(&folder))?;
             let path = folder.join(format!("{:016x}.parquet", fastrand::u64(..)));
@@ -44,6 +44,13 @@ impl Store {
         })
         .await
     }
+}
+
+fn admit(core: &Core, connection: &Connection, sql: &str) -> Result<(), Failure> {
+    statement::check(connection, sql)?;
+    // Sorts and joins spill to disk well before the query would be stopped.
+    let spill_bytes = core.database.limits().query_memory_bytes / 3;
+    Ok(connection.execute_batch(&format!("SET operator_memory_limit = '{spill_bytes}B'"))?)
 }
 
 fn collect(connection: &Connection, sql: &str, limit: usize) -> Result<SqlResult, StoreError> {

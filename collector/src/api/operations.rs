@@ -1,0 +1,60 @@
+//! Running a collector: its state, its upstreams, and records in and out in bulk.
+
+use axum::{Json, body::Body, extract::Path};
+use http::HeaderMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use spanbook_schema::{
+    Error, ErrorCode,
+    query::{Export, ExportPage, Query, Status},
+};
+
+use super::{JsonBody, Receipt, Reply, Shared};
+use crate::otlp;
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RecordCount {
+    pub records: u64,
+}
+
+/// Like OTLP/HTTP, but the reply says how many records were new.
+pub(super) async fn import(
+    collector: Shared,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply<Receipt> {
+    Ok(Json(otlp::http::accept(&collector, name.parse()?, &headers, body).await?))
+}
+
+pub(super) async fn export(collector: Shared, JsonBody(request): JsonBody<Export>) -> Reply<ExportPage> {
+    Ok(Json(collector.query.export(request).await?))
+}
+
+pub(super) async fn replay_upstream(collector: Shared, Path(name): Path<String>) -> Reply<RecordCount> {
+    Ok(Json(RecordCount { records: collector.store.replay_upstream(name).await? }))
+}
+
+pub(super) async fn drop_upstream(collector: Shared, Path(name): Path<String>) -> Reply<RecordCount> {
+    let upstreams = Query::status(&*collector.store).await?.upstreams;
+    if upstreams.iter().any(|upstream| upstream.name == name && upstream.is_configured) {
+        let error = Error::new(ErrorCode::Conflict, format!("the upstream {name:?} is still configured"));
+        return Err(error.with_hint("restart the server without it, then drop its backlog").into());
+    }
+    Ok(Json(RecordCount { records: collector.store.drop_upstream(name).await? }))
+}
+
+pub(super) async fn status(collector: Shared) -> Reply<Status> {
+    let server = collector.ingest.counters.status(collector.route.loop_detected());
+    Ok(Json(Status { server: Some(server), ..collector.query.status().await? }))
+}
+
+pub(super) async fn health(collector: Shared) -> Reply<serde_json::Value> {
+    if !collector.store.is_healthy() {
+        return Err(Error::unavailable("the store is recovering from a fault")
+            .with_hint("see the server's log")
+            .into());
+    }
+    Ok(Json(json!({ "status": "ok" })))
+}

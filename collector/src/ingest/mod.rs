@@ -1,0 +1,132 @@
+//! The way of a request: decompress, decode, redact, commit. Only then is it acknowledged.
+
+mod body;
+mod error;
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use spanbook_schema::{
+    otlp::{Batch, Encoding, Rejected, Request, Signal},
+    redact::Redactor,
+};
+use spanbook_store::{Incoming, Store};
+use tokio::sync::Semaphore;
+
+use self::body::Budget;
+pub(crate) use self::{
+    body::{Compression, Payload},
+    error::{IngestError, RETRY_AFTER},
+};
+use crate::{LimitsConfig, counters::Counters};
+
+/// Decoded records take several times their wire size, so only this much is decoded ahead of the writer.
+const DECODED_BYTES: u32 = 8 << 20;
+
+pub(crate) struct Ingest {
+    store: Arc<Store>,
+    redactor: Arc<Redactor>,
+    budget: Arc<Budget>,
+    decoded: Arc<Semaphore>,
+    pub(crate) counters: Counters,
+}
+
+/// What became of a request's records.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Receipt {
+    pub stored: u64,
+    /// Records that were there already.
+    pub duplicates: u64,
+    /// Records that are invalid for good.
+    pub rejected: u64,
+    /// Why the first of them is.
+    pub reason: Option<String>,
+}
+
+impl Ingest {
+    pub(crate) fn new(store: Arc<Store>, redactor: Redactor, limits: &LimitsConfig) -> Self {
+        Self {
+            store,
+            redactor: Arc::new(redactor),
+            budget: Budget::new(limits),
+            decoded: Arc::new(Semaphore::new(DECODED_BYTES as usize)),
+            counters: Counters::new(),
+        }
+    }
+
+    pub(crate) fn max_request_bytes(&self) -> usize {
+        self.budget.max_request_bytes
+    }
+
+    pub(crate) async fn receive(&self, body: Body, compression: Compression) -> Result<Payload, IngestError> {
+        let payload = self.budget.receive(body).await?;
+        if compression == Compression::None && !payload.looks_compressed() {
+            return Ok(payload);
+        }
+        blocking(move || payload.decompress(compression)).await
+    }
+
+    /// Returns once the request's records are committed.
+    pub(crate) async fn accept(
+        &self,
+        signal: Signal,
+        encoding: Encoding,
+        payload: Payload,
+    ) -> Result<Receipt, IngestError> {
+        let share = u32::try_from(payload.bytes.len()).unwrap_or(u32::MAX).min(DECODED_BYTES);
+        let turn = Arc::clone(&self.decoded).acquire_many_owned(share).await;
+        let redactor = Arc::clone(&self.redactor);
+        // The turn travels with the work, so that a sender who leaves does not free it early.
+        let (incoming, rejected, redacted, _turn) = blocking(move || {
+            let (mut batch, rejected) =
+                Batch::from_request(Request::decode(signal, encoding, &payload.bytes)?);
+            drop(payload);
+            let redacted = redactor.redact_batch(&mut batch);
+            Ok((Incoming::new(batch), rejected, redacted, turn))
+        })
+        .await?;
+        let appended = self.store.append(incoming).await.map_err(IngestError::Store)?;
+
+        let (rejected, reason) =
+            rejected.map_or((0, None), |Rejected { count, reason }| (count, Some(reason)));
+        self.counters.update(signal, |counts| {
+            counts.accepted += appended.stored;
+            counts.duplicates += appended.duplicates;
+            counts.redacted += redacted;
+            counts.rejected += rejected;
+        });
+        if let Some(reason) = &reason {
+            self.complain(signal, format!("rejected {rejected} {}: {reason}", signal.records()));
+        }
+        Ok(Receipt { stored: appended.stored, duplicates: appended.duplicates, rejected, reason })
+    }
+
+    /// Counts a request that was refused whole.
+    pub(crate) fn note_refusal(&self, signal: Signal, error: &IngestError) {
+        self.counters.update(signal, |counts| counts.refused_requests += 1);
+        self.complain(signal, format!("refused a request with {signal}: {error}"));
+    }
+
+    /// SDKs seldom show what they were told, so it goes to the log and to `status` too.
+    fn complain(&self, signal: Signal, problem: String) {
+        let now = chrono::Utc::now();
+        let was_quiet = self.counters.update(signal, |counts| {
+            counts.last_problem = Some(problem.clone());
+            counts
+                .last_problem_time
+                .replace(now)
+                .is_none_or(|before| now.timestamp() / 10 != before.timestamp() / 10)
+        });
+        if was_quiet {
+            tracing::warn!("{}", problem.escape_debug());
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, IngestError> + Send + 'static,
+) -> Result<T, IngestError> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| IngestError::Crashed)?
+}

@@ -1,0 +1,39 @@
+//! The OTLP receivers. Both hand bytes to the same pipeline.
+
+pub(crate) mod grpc;
+pub(crate) mod http;
+
+use ::http::HeaderMap;
+use prost::Message;
+use spanbook_exporters::Route;
+
+use crate::{Collector, ingest::Receipt};
+
+/// The export response, which has the same encoding for every signal.
+#[derive(Clone, PartialEq, Message)]
+struct ExportResponse {
+    #[prost(message, optional, tag = "1")]
+    partial_success: Option<PartialSuccess>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct PartialSuccess {
+    #[prost(uint64, tag = "1")]
+    rejected: u64,
+    #[prost(string, tag = "2")]
+    error_message: String,
+}
+
+impl From<Receipt> for ExportResponse {
+    fn from(Receipt { rejected, reason, .. }: Receipt) -> Self {
+        Self { partial_success: reason.map(|error_message| PartialSuccess { rejected, error_message }) }
+    }
+}
+
+impl Collector {
+    fn observe_route(&self, headers: &HeaderMap) {
+        if let Some(via) = headers.get(Route::HEADER) {
+            self.route.observe(via);
+        }
+    }
+}

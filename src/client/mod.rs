@@ -1,0 +1,89 @@
+//! How commands reach the data: always through the HTTP API.
+//!
+//! With a server running, or `--url`, requests go over the network. Otherwise the store is opened and
+//! the same routes are called in this process, so each operation is written once and behaves the same.
+
+mod query;
+mod session;
+
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use spanbook_schema::Error;
+use spanbook_store::StoreError;
+use tokio::sync::Mutex;
+
+pub(crate) use self::{
+    query::search_path,
+    session::{JSON, Session, path_segment},
+};
+use crate::{
+    cli::Global,
+    config::{Config, Reader},
+    data_folder::{self, DataFolder, LOCK_WAIT},
+};
+
+/// Holds nothing open. Each [`Session`] finds out anew whether a server runs.
+pub(crate) enum Client {
+    Remote { url: String, token: Option<String> },
+    Local { folder: DataFolder, config: Arc<Config>, turn: Arc<Mutex<()>> },
+}
+
+impl Client {
+    pub(crate) fn new(global: &Global) -> Result<Self, Error> {
+        if let Some(url) = &global.url {
+            let url = if url.contains("://") { url.clone() } else { format!("http://{url}") };
+            return Ok(Self::Remote {
+                url,
+                token: std::env::var("SPANBOOK_TOKEN").ok().filter(|token| !token.is_empty()),
+            });
+        }
+        let folder = DataFolder::locate(global)?;
+        Ok(Self::Local { config: Arc::new(folder.config(Reader::Command)?), folder, turn: Arc::default() })
+    }
+
+    /// Keep a session for one operation only: it may hold the store, and so keep a server from starting.
+    pub(crate) async fn connect(&self) -> Result<Session, Error> {
+        let (folder, config, turn) = match self {
+            Self::Remote { url, token } => return Session::over_network(url, token.clone()),
+            Self::Local { folder, config, turn } => (folder, config, turn),
+        };
+        if !folder.path().exists() {
+            tracing::warn!("{} did not exist, so a new, empty store is made there", folder.path().display());
+        }
+        let deadline = Instant::now() + LOCK_WAIT;
+        loop {
+            if let Some(server) = folder.running_server() {
+                return Session::over_network(&format!("http://{}", reachable(server.http)), None);
+            }
+            // The file lock keeps other processes out, but not a second opening by this one.
+            let turn = Arc::clone(turn).lock_owned().await;
+            let (place, settings) = (folder.clone(), Arc::clone(config));
+            let opening =
+                tokio::task::spawn_blocking(move || (place.open_store(&settings, Duration::ZERO), turn));
+            match opening.await.map_err(|error| Error::unavailable(error.to_string()))? {
+                (Ok(store), turn) => {
+                    return Ok(Session::in_process(data_folder::collector(store, config)?, turn).await);
+                }
+                (Err(StoreError::Locked { .. }), _) if Instant::now() < deadline => {}
+                (Err(error), _) => return Err(error.into()),
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(20..120))).await;
+        }
+    }
+}
+
+/// A server that listens on every address is reached on loopback.
+pub(crate) fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address
+}

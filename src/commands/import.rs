@@ -1,0 +1,136 @@
+//! `spanbook import`
+
+use std::{ops::Range, path::PathBuf, process::ExitCode, time::Duration};
+
+use axum::{body::Bytes, http::Method};
+use serde::Serialize;
+use spanbook_collector::api::Receipt;
+use spanbook_schema::{
+    Error, ErrorCode,
+    otlp::{Batch, Encoding, Signal},
+};
+
+use super::Outcome;
+use crate::{
+    cli::Global,
+    client::{Client, Session},
+    files::{self, Entry},
+    terminal,
+};
+
+/// A larger request is sent in halves.
+const REQUEST_BYTES: usize = 16 << 20;
+const ATTEMPTS: u32 = 30;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The files, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    spans: u64,
+    log_records: u64,
+    data_points: u64,
+    /// Records that were there already.
+    duplicates: u64,
+    /// Spans with invalid ids.
+    rejected: u64,
+    problems: Vec<String>,
+}
+
+pub(super) async fn run(global: &Global, args: Args) -> Outcome {
+    let session = Client::new(global)?.connect().await?;
+    let mut report = Report::default();
+    let outcome = import(&session, &args.files, &mut report).await;
+    drop(session);
+
+    // Also after a failure, since what went before it is stored.
+    terminal::print(if args.json { terminal::json(&report) } else { report.summary() })?;
+    outcome?;
+    if report.problems.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    Err(Error::bad_request(format!("not everything was imported:\n  {}", first_few(&report.problems)))
+        .with_hint("all the rest was; importing a repaired file again adds only what is missing"))
+}
+
+pub(super) fn first_few(problems: &[String]) -> String {
+    const SHOWN: usize = 20;
+    let more =
+        problems.len().checked_sub(SHOWN + 1).map(|more| format!("and {} more; --json lists all", more + 1));
+    problems.iter().take(SHOWN).cloned().chain(more).collect::<Vec<_>>().join("\n  ")
+}
+
+async fn import(session: &Session, paths: &[PathBuf], report: &mut Report) -> Result<(), Error> {
+    for path in paths {
+        for entry in files::read_otlp(path) {
+            match entry {
+                Entry::Damaged(problem) => report.problems.push(problem),
+                Entry::Records(batch, rejected) => {
+                    if let Some(rejected) = rejected {
+                        report.rejected += rejected.count;
+                        report.problems.push(format!(
+                            "{}: {} spans: {}",
+                            path.display(),
+                            rejected.count,
+                            rejected.reason
+                        ));
+                    }
+                    send(session, &batch, report).await?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn send(session: &Session, batch: &Batch, report: &mut Report) -> Result<(), Error> {
+    let whole = Some(0..batch.len()).filter(|records| !records.is_empty());
+    let mut unsent: Vec<Range<usize>> = whole.into_iter().collect();
+    while let Some(records) = unsent.pop() {
+        let body = batch.encode_range(records.clone(), Encoding::Protobuf);
+        if body.len() > REQUEST_BYTES && records.len() > 1 {
+            let middle = records.start.midpoint(records.end);
+            unsent.extend([middle..records.end, records.start..middle]);
+            continue;
+        }
+        let receipt = post(session, batch.signal(), body.into()).await?;
+        report.duplicates += receipt.duplicates;
+        *match batch.signal() {
+            Signal::Traces => &mut report.spans,
+            Signal::Logs => &mut report.log_records,
+            Signal::Metrics => &mut report.data_points,
+        } += receipt.stored;
+    }
+    Ok(())
+}
+
+/// Waits out a busy server.
+async fn post(session: &Session, signal: Signal, body: Bytes) -> Result<Receipt, Error> {
+    let path = format!("/api/v1/import/{signal}");
+    let mut attempt = 1;
+    loop {
+        match session.call(Method::POST, &path, Encoding::Protobuf.media_type(), body.clone()).await {
+            Err(Error { code: ErrorCode::Unavailable | ErrorCode::RateLimited, .. })
+                if attempt < ATTEMPTS => {}
+            outcome => return outcome,
+        }
+        tokio::time::sleep(Duration::from_millis(10) * attempt).await;
+        attempt += 1;
+    }
+}
+
+impl Report {
+    fn summary(&self) -> String {
+        let Self { spans, log_records, data_points, duplicates, .. } = self;
+        let repeats =
+            if *duplicates > 0 { format!("; {duplicates} more were stored already") } else { String::new() };
+        format!("Imported {spans} spans, {log_records} log records and {data_points} data points{repeats}.")
+    }
+}

@@ -1,0 +1,130 @@
+//! `spanbook serve`
+
+use std::{process::ExitCode, sync::Arc, time::Duration};
+
+use spanbook_collector::Listener;
+use spanbook_exporters::{Forwarder, UpstreamConfig};
+use spanbook_schema::Error;
+use spanbook_store::{Store, StoreError};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::Outcome;
+use crate::{
+    cli::Global,
+    client::reachable,
+    config::{Config, Reader},
+    data_folder::{self, DataFolder, LOCK_WAIT, ServerNote},
+    terminal::{self, BOLD},
+};
+
+/// How long upstreams get at shutdown. What they have not taken by then waits for the next start.
+const UPSTREAM_DRAIN: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Where OTLP/HTTP, the API, MCP and the web UI listen [default: 127.0.0.1:4318]
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+    /// Where OTLP/gRPC listens [default: 127.0.0.1:4317]
+    #[arg(long, value_name = "ADDR")]
+    grpc: Option<String>,
+    /// Forward to this OTLP/HTTP base URL, or grpc:// or grpcs:// address; can be repeated
+    #[arg(long, value_name = "URL")]
+    upstream: Vec<String>,
+}
+
+pub(super) async fn run(global: &Global, args: Args) -> Outcome {
+    if global.url.is_some() {
+        return Err(
+            Error::bad_request("serve takes no --url").with_hint("to forward to that server, use --upstream")
+        );
+    }
+    let folder = DataFolder::locate(global)?;
+    let config = Arc::new(configure(&folder, args)?);
+    let stop = stop_on_signal()?;
+    let http = Listener::bind(&config.server.http, "--http").await?;
+    let grpc = Listener::bind(&config.server.grpc, "--grpc").await?;
+    let Some(store) = stop.run_until_cancelled(open_store(&folder, &config)).await else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let collector = data_folder::collector(store?, &config)?;
+    let store = Arc::clone(collector.store());
+    store.release_lanes().await?;
+    let forwarder = Forwarder::start(&config.upstreams, Arc::clone(&store) as _, collector.route()).await?;
+    let mcp = spanbook_mcp_server::Server::new(collector.query(), &config.mcp);
+
+    let version = env!("CARGO_PKG_VERSION").to_owned();
+    let note = ServerNote { pid: std::process::id(), version, http: http.address(), grpc: grpc.address() };
+    let announcement = folder.announce(&note)?;
+    terminal::print(banner(&note, &folder, &config))?;
+    let withdraw = async {
+        stop.cancelled().await;
+        drop(announcement);
+    };
+    tokio::join!(
+        http.serve(collector.http(mcp.router()), stop.clone()),
+        grpc.serve(collector.grpc(), stop.clone()),
+        withdraw
+    );
+
+    forwarder.drain(UPSTREAM_DRAIN).await;
+    tokio::task::block_in_place(|| store.close());
+    tracing::info!("stopped; all that was acknowledged is stored");
+    Ok(ExitCode::SUCCESS)
+}
+
+fn configure(folder: &DataFolder, args: Args) -> Result<Config, Error> {
+    let mut config = folder.config(Reader::Server)?;
+    config.server.http = args.http.unwrap_or(config.server.http);
+    config.server.grpc = args.grpc.unwrap_or(config.server.grpc);
+    for url in &args.upstream {
+        config.upstreams.push(UpstreamConfig::from_url(url)?);
+    }
+    match spanbook_exporters::validate(&config.upstreams).as_slice() {
+        [] => Ok(config),
+        problems => Err(Error::bad_request(problems.join("\n"))),
+    }
+}
+
+async fn open_store(folder: &DataFolder, config: &Arc<Config>) -> Result<Store, Error> {
+    let (folder, config) = (folder.clone(), Arc::clone(config));
+    let opening = tokio::task::spawn_blocking(move || match folder.open_store(&config, Duration::ZERO) {
+        Err(StoreError::Locked { holder, .. }) => {
+            tracing::info!("waiting up to {LOCK_WAIT:?} for {holder} to release the store");
+            folder.open_store(&config, LOCK_WAIT)
+        }
+        outcome => outcome,
+    });
+    Ok(opening.await.map_err(|error| Error::unavailable(error.to_string()))??)
+}
+
+fn stop_on_signal() -> Result<CancellationToken, Error> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let mut signals =
+            signal(kind).map_err(|error| Error::unavailable(format!("cannot catch signals: {error}")))?;
+        let stop = stop.clone();
+        tokio::spawn(async move {
+            signals.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}
+
+fn banner(note: &ServerNote, folder: &DataFolder, config: &Config) -> String {
+    let url = format!("http://{}", reachable(note.http));
+    let mut lines = vec![
+        format!("{BOLD}spanbook {} is ready{BOLD:#}", note.version),
+        format!("  OTLP       {url} (HTTP), {} (gRPC)", note.grpc),
+        format!("  MCP        {url}/mcp"),
+        format!("  Data       {}", folder.path().display()),
+    ];
+    if !config.upstreams.is_empty() {
+        let names: Vec<String> = config.upstreams.iter().map(UpstreamConfig::name).collect();
+        lines.push(format!("  Upstreams  {}", names.join(", ")));
+    }
+    lines.push(format!("To send from an agent: export OTEL_EXPORTER_OTLP_ENDPOINT={url}"));
+    lines.join("\n")
+}

@@ -1,0 +1,154 @@
+//! `spanbook validate`
+
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
+
+use serde::Serialize;
+use spanbook_schema::{
+    Error,
+    analysis::{self, Observation, Observer, Prices},
+    otlp::Batch,
+    redact::{RedactConfig, Redactor},
+    rows::{Finding, Level},
+};
+
+use super::{Outcome, import::first_few};
+use crate::{
+    files::{self, Entry},
+    terminal::{self, BOLD, DIM, Output, RED, YELLOW, plain},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// OTLP files, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Report as JSON, with every finding
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    /// There is no violation, and every file was read whole.
+    valid: bool,
+    spans: usize,
+    log_records: usize,
+    data_points: usize,
+    violations: usize,
+    rules: Vec<RuleCount>,
+    findings: Vec<Finding>,
+    problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct RuleCount {
+    rule: String,
+    level: Level,
+    count: usize,
+}
+
+pub(super) fn run(args: &Args) -> Outcome {
+    let mut report = Report::default();
+    let observations = observe(&args.files, &mut report)?;
+    if observations.is_empty() && report.findings.is_empty() && report.problems.is_empty() {
+        // A job whose exporter wrote nothing must not pass.
+        report.problems.push("the files hold no span, log record or data point".to_owned());
+    }
+    report.findings.extend(analysis::analyse(&observations, &Prices::default()).findings);
+    report.findings.sort_by(|a, b| (a.level, &a.rule, &a.attribute).cmp(&(b.level, &b.rule, &b.attribute)));
+    let count =
+        |same: &[Finding]| RuleCount { rule: same[0].rule.clone(), level: same[0].level, count: same.len() };
+    report.rules = report.findings.chunk_by(same_rule).map(count).collect();
+    report.violations = report.findings.iter().filter(|finding| finding.level == Level::Violation).count();
+    report.valid = report.violations == 0 && report.problems.is_empty();
+
+    let mut output = Output::stdout();
+    if args.json {
+        output.line(terminal::json(&report))?;
+    } else {
+        write(&report, &mut output)?;
+    }
+    output.finish()?;
+    if !report.problems.is_empty() {
+        return Err(Error::bad_request(format!(
+            "not everything could be checked:\n  {}",
+            first_few(&report.problems)
+        )));
+    }
+    Ok(ExitCode::from(if report.valid { 0 } else { crate::NO }))
+}
+
+fn same_rule(a: &Finding, b: &Finding) -> bool {
+    (a.level, &a.rule) == (b.level, &b.rule)
+}
+
+/// Redacts as a server would, so that the findings are the same and quote no secret.
+fn observe(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Observation>, Error> {
+    let redactor = Redactor::new(&RedactConfig::default())?;
+    let (mut observer, mut observations) = (Observer::default(), Vec::new());
+    for entry in paths.iter().flat_map(|path| files::read_otlp(path)) {
+        let (mut batch, rejected) = match entry {
+            Entry::Records(batch, rejected) => (batch, rejected),
+            Entry::Damaged(problem) => {
+                report.problems.push(problem);
+                continue;
+            }
+        };
+        report.findings.extend(rejected.map(|rejected| Finding {
+            trace_id: None,
+            span_id: None,
+            service_name: None,
+            rule: "bad_value".to_owned(),
+            level: Level::Violation,
+            attribute: None,
+            message: format!("{} spans would be rejected: {}", rejected.count, rejected.reason),
+            fix: "let the OpenTelemetry SDK make the ids".to_owned(),
+        }));
+        redactor.redact_batch(&mut batch);
+        let first = observations.len() as u64 + 1;
+        observations
+            .extend((0..batch.len()).zip(first..).map(|(index, seq)| observer.record(seq, &batch, index)));
+        *match batch {
+            Batch::Spans(_) => &mut report.spans,
+            Batch::Logs(_) => &mut report.log_records,
+            Batch::Points(_) => &mut report.data_points,
+        } += batch.len();
+    }
+    Ok(observations)
+}
+
+fn write(report: &Report, output: &mut Output) -> Result<(), Error> {
+    for of_rule in report.findings.chunk_by(same_rule) {
+        let Finding { rule, level, .. } = &of_rule[0];
+        let style = match level {
+            Level::Violation => RED,
+            Level::Improvement => YELLOW,
+            Level::Information => BOLD,
+        };
+        output.line(format_args!("{style}{rule}{style:#} ({level}, {})", of_rule.len()))?;
+        let mut alike: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
+        of_rule
+            .iter()
+            .for_each(|finding| alike.entry((&finding.attribute, &finding.fix)).or_default().push(finding));
+        for findings in alike.values() {
+            let Finding { message, fix, service_name, trace_id, span_id, .. } = findings[0];
+            let service =
+                service_name.as_deref().map(|name| format!(" in {}", plain(name))).unwrap_or_default();
+            let example =
+                trace_id.zip(*span_id).map(|(trace, span)| format!(", as in span {span} of trace {trace}"));
+            output.line(format_args!("  {}\n    fix: {}", plain(message), plain(fix)))?;
+            output.line(format_args!(
+                "    {DIM}{}×{service}{}{DIM:#}",
+                findings.len(),
+                example.unwrap_or_default()
+            ))?;
+        }
+        output.line("")?;
+    }
+    let Report { spans, log_records, data_points, violations, .. } = report;
+    output.line(format_args!(
+        "Checked {spans} spans, {log_records} log records and {data_points} data points: \
+         {violations} violations, {} other findings.",
+        report.findings.len() - violations
+    ))
+}

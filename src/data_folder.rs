@@ -1,0 +1,109 @@
+//! The data folder: the store, the configuration, and the note by which commands find a running server.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io::Write,
+    net::SocketAddr,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use spanbook_collector::Collector;
+use spanbook_schema::{Error, redact::Redactor};
+use spanbook_store::{Options, Store, StoreError};
+
+use crate::{
+    cli::Global,
+    config::{Config, Reader},
+};
+
+/// How long anyone waits for another process to release the store.
+pub(crate) const LOCK_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub(crate) struct DataFolder {
+    path: PathBuf,
+    config: Option<PathBuf>,
+}
+
+/// The content of `server.json`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ServerNote {
+    pub(crate) pid: u32,
+    pub(crate) version: String,
+    pub(crate) http: SocketAddr,
+    pub(crate) grpc: SocketAddr,
+}
+
+/// Holds a lock on `server.json`, which is how a living server's note differs from a killed one's.
+pub(crate) struct Announcement {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Drop for Announcement {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+impl DataFolder {
+    pub(crate) fn locate(global: &Global) -> Result<Self, Error> {
+        let path = global.data_dir.clone().or_else(|| Some(dirs::data_dir()?.join("spanbook")));
+        let path = path.and_then(|path| std::path::absolute(path).ok()).ok_or_else(|| {
+            Error::bad_request("there is no default data folder here").with_hint("name one with --data-dir")
+        })?;
+        Ok(Self { path, config: global.config.clone() })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn config(&self, reader: Reader) -> Result<Config, Error> {
+        let default = Some(self.path.join("spanbook.toml")).filter(|path| path.exists());
+        self.config
+            .clone()
+            .or(default)
+            .map_or_else(|| Ok(Config::default()), |path| Config::load(&path, reader))
+    }
+
+    /// Opens the store, in a folder that only its owner can enter if it has to be made. This blocks.
+    pub(crate) fn open_store(&self, config: &Config, lock_wait: Duration) -> Result<Store, StoreError> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
+        made.map_err(|source| StoreError::Io { path: self.path.clone(), source })?;
+        let (prices, limits) = (config.prices.clone(), config.limits.of_store());
+        Store::open(Options { folder: self.path.clone(), prices, limits, lock_wait })
+    }
+
+    fn note_path(&self) -> PathBuf {
+        self.path.join("server.json")
+    }
+
+    pub(crate) fn announce(&self, note: &ServerNote) -> Result<Announcement, Error> {
+        let path = self.note_path();
+        let write = || -> std::io::Result<File> {
+            // Written apart and moved in, so that nobody reads half of it.
+            let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
+            writeln!(file, "{}", serde_json::json!(note))?;
+            file.as_file().lock()?;
+            Ok(file.persist(&path)?)
+        };
+        let lock = write().map_err(|source| StoreError::Io { path: path.clone(), source })?;
+        Ok(Announcement { path, _lock: lock })
+    }
+
+    pub(crate) fn running_server(&self) -> Option<ServerNote> {
+        let file = File::open(self.note_path()).ok()?;
+        let is_alive = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        serde_json::from_reader(file).ok().filter(|_| is_alive)
+    }
+}
+
+/// The collector over an open store, for the server and for commands that find none running.
+pub(crate) fn collector(store: Store, config: &Config) -> Result<Arc<Collector>, Error> {
+    Ok(Collector::new(Arc::new(store), Redactor::new(&config.redact)?, &config.limits))
+}

@@ -1,0 +1,66 @@
+//! Starting, stopping, and being told what is wrong.
+
+use rustix::process::Signal;
+
+use crate::support::{Folder, Ran, TestServer, eventually};
+
+#[tokio::test]
+async fn start_up_says_how_to_send_and_either_signal_stops_it_cleanly() {
+    for signal in [Signal::INT, Signal::TERM] {
+        let mut server = TestServer::start().await;
+        let advice = format!("OTEL_EXPORTER_OTLP_ENDPOINT={}", server.url);
+        eventually("it has printed how to send", async || server.log().contains(&advice)).await;
+        assert!(server.log().contains(server.folder.data().to_str().unwrap()));
+        assert!(server.signal(signal).await.success());
+        assert!(!server.folder.data().join("server.json").exists());
+        assert!(!server.folder.data().join("spanbook.duckdb.wal").exists());
+    }
+}
+
+#[tokio::test]
+async fn a_taken_port_and_an_unknown_flag_each_give_one_error_with_the_way_out() {
+    let (server, other) = (TestServer::start().await, Folder::new());
+    let taken =
+        other.run(&["serve", "--http", "127.0.0.1:0", "--grpc", &server.url["http://".len()..]]).await;
+    taken.fails_with(2, &["error: cannot listen", "hint:", "--grpc"]);
+    assert_eq!(taken.stderr.lines().count(), 2);
+    other.run(&["sql", "SELECT 1", "--nope"]).await.fails_with(2, &["--format, --json"]);
+}
+
+#[tokio::test]
+async fn all_faults_of_a_configuration_are_told_at_once() {
+    let folder = Folder::with_config(
+        "\u{feff}[server]\r\nhtp = \"x\"\r\n\r\n[[upstream]]\r\nendpoint = \"http://127.0.0.1:1/${NOT_SET_ANYWHERE}\"\r\n[sever]\r\n",
+    );
+    let words = [
+        "server: unknown field `htp`",
+        "`http`",
+        "upstream[0].endpoint",
+        "NOT_SET_ANYWHERE",
+        "sever: unknown key",
+        "hint:",
+    ];
+    Ran::of(&mut folder.serve_command(&[])).await.fails_with(2, &words);
+
+    folder.configure("\n[[upstream]]\nheaders = { key = \"top-secret }");
+    let ran = folder.run(&["status"]).await;
+    ran.fails_with(2, &["line 3"]);
+    assert!(!ran.stderr.contains("top-secret"));
+}
+
+#[tokio::test]
+async fn commands_and_a_server_wait_their_turn_for_the_store() {
+    let folder = TestServer::start().await.stop().await;
+    let holder = folder.duckdb();
+    let release = async {
+        let log = folder.path().join("server.log");
+        eventually("the server waits", async || {
+            std::fs::read_to_string(&log).unwrap().contains("waiting up to 30s")
+        })
+        .await;
+        drop(holder);
+    };
+    let count = || folder.sql("SELECT count(*) AS n FROM spans");
+    let (first, second, _server, ()) = tokio::join!(count(), count(), folder.serve(&[]), release);
+    assert_eq!((&first[0]["n"], &second[0]["n"]), (&0.into(), &0.into()));
+}

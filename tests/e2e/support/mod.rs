@@ -1,0 +1,21 @@
+//! What the tests share.
+
+pub(crate) mod corpus;
+pub(crate) mod grpc;
+pub(crate) mod otlp;
+mod server;
+mod sink;
+
+use std::time::{Duration, Instant};
+
+pub(crate) use server::{Folder, Ran, TestServer};
+pub(crate) use sink::Sink;
+
+/// Waits for something that happens in the background. The deadline only keeps a failure from hanging.
+pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    while !holds().await {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+}
