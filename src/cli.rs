@@ -47,6 +47,8 @@ pub(crate) enum Command {
     Mcp(commands::mcp::Args),
     /// Show what arrived, and what each upstream has taken
     Status(commands::status::Args),
+    /// Find out why data does not arrive, here or at an upstream
+    Doctor(commands::doctor::Args),
     /// Send again what an upstream refused, or drop a removed upstream's backlog
     Upstream(commands::upstream::Args),
     /// Print a shell's completion script

@@ -7,10 +7,10 @@ mod ingest;
 mod listener;
 mod otlp;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::Router;
-use spanbook_exporters::Route;
+use spanbook_exporters::{Route, UpstreamConfig};
 use spanbook_schema::{outbox::Outbox, query::Query, redact::Redactor};
 use spanbook_store::Store;
 
@@ -26,6 +26,7 @@ pub struct Collector {
     query: Arc<dyn Query>,
     ingest: Ingest,
     route: Route,
+    upstreams: OnceLock<Vec<UpstreamConfig>>,
 }
 
 impl Collector {
@@ -33,6 +34,7 @@ impl Collector {
         Arc::new(Self {
             ingest: Ingest::new(Arc::clone(&store), redactor, limits),
             route: Route::new(store.store_id()),
+            upstreams: OnceLock::new(),
             query: Arc::clone(&store) as _,
             store,
         })
@@ -48,6 +50,11 @@ impl Collector {
 
     pub fn route(&self) -> Route {
         self.route.clone()
+    }
+
+    /// Names the upstreams that this server forwards to, so that the API can probe them. Call it once.
+    pub fn set_upstreams(&self, upstreams: &[UpstreamConfig]) {
+        self.upstreams.get_or_init(|| upstreams.to_vec());
     }
 
     /// The API alone. Commands call it in their own process when no server runs.

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub(crate) mod completions;
+pub(crate) mod doctor;
 pub(crate) mod export;
 mod filters;
 pub(crate) mod import;
@@ -28,6 +29,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Export(args) => export::run(&global, *args).await,
         Command::Mcp(args) => mcp::run(&global, args).await,
         Command::Status(args) => status::run(&global, args).await,
+        Command::Doctor(args) => doctor::run(&global, args).await,
         Command::Upstream(args) => upstream::run(&global, args).await,
         Command::Completions(args) => completions::run(&args),
     }

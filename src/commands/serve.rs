@@ -52,6 +52,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let store = Arc::clone(collector.store());
     store.release_lanes().await?;
     let forwarder = Forwarder::start(&config.upstreams, Arc::clone(&store) as _, collector.route()).await?;
+    collector.set_upstreams(&config.upstreams);
     let mcp = spanbook_mcp_server::Server::new(collector.query(), &config.mcp);
 
     let version = env!("CARGO_PKG_VERSION").to_owned();

@@ -163,10 +163,16 @@ SELECT
     sum(delivered)::BIGINT AS delivered,
     sum(rejected_unnamed + coalesce(refused, 0))::BIGINT AS rejected,
     max(last_success) AS last_success,
-    string_agg(DISTINCT last_error, '; ' ORDER BY last_error) AS last_error,
+    string_agg(DISTINCT trouble, '; ' ORDER BY trouble) AS last_error,
     sum(coalesce(refused, 0))::BIGINT AS set_aside,
     bool_or(is_configured) AS is_configured
-FROM store.lanes
+FROM (
+    SELECT *, CASE
+        WHEN is_configured OR NOT bool_or(is_configured) OVER (PARTITION BY upstream) THEN last_error
+        ELSE signal || ' are no longer among its signals: `spanbook upstream drop ' || upstream || '` gives up their backlog'
+    END AS trouble
+    FROM store.lanes
+)
 LEFT JOIN (
     SELECT upstream, signal, count_if(is_replaying) AS replaying, count_if(NOT is_replaying) AS refused
     FROM store.set_aside GROUP BY ALL

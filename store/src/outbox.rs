@@ -1,9 +1,9 @@
 //! [`Outbox`] on DuckDB, and the operator's say over upstreams.
 
 use chrono::Utc;
-use duckdb::{Connection, params};
+use duckdb::Connection;
 use spanbook_schema::{
-    Error, Reply, Seq,
+    Error, ErrorCode, Reply, Seq,
     otlp::Signal,
     outbox::{Lane, Outbox, Progress, Start, Stored},
 };
@@ -130,6 +130,22 @@ fn replaying(connection: &Connection, lane: &Lane) -> Result<Option<Stored>> {
     Ok(raw::load(connection, &seqs)?.pop())
 }
 
+/// `None` if the upstream has no such lane.
+fn drop_released_lanes(connection: &Connection, name: &str) -> Result<Option<u64>> {
+    let undelivered = || {
+        let sql = "SELECT coalesce(sum(pending + set_aside), 0)::UBIGINT FROM deliveries WHERE name = ?";
+        connection.query_row(sql, [name], |row| row.get::<_, u64>(0))
+    };
+    let before = undelivered()?;
+    if connection.execute("DELETE FROM store.lanes WHERE upstream = ? AND NOT is_configured", [name])? == 0 {
+        return Ok(None);
+    }
+    let orphans = "DELETE FROM store.set_aside WHERE upstream = $1 \
+                   AND signal NOT IN (SELECT signal FROM store.lanes WHERE upstream = $1)";
+    connection.execute(orphans, [name])?;
+    Ok(Some(before - undelivered()?))
+}
+
 impl Store {
     /// Marks every lane as no longer configured. Opening one marks it again, so call this first.
     pub async fn release_lanes(&self) -> Result<(), Error> {
@@ -146,17 +162,13 @@ impl Store {
         Ok(records as u64)
     }
 
-    /// Forgets an upstream's progress, and returns how many records it will now never get.
+    /// Forgets an upstream's progress through the signals that it no longer gets, which is all of them
+    /// once it is removed. Returns how many records it will now never get.
     pub async fn drop_upstream(&self, name: String) -> Result<u64, Error> {
         self.require_upstream(&name).await?;
-        self.write(move |connection| {
-            let undelivered = "SELECT pending + set_aside FROM deliveries WHERE name = ?";
-            let records = connection.query_row(undelivered, [&name], |row| row.get(0))?;
-            connection.execute("DELETE FROM store.lanes WHERE upstream = ?", params![name])?;
-            connection.execute("DELETE FROM store.set_aside WHERE upstream = ?", params![name])?;
-            Ok(records)
-        })
-        .await
+        let conflict = Error::new(ErrorCode::Conflict, format!("the upstream {name:?} is still configured"))
+            .with_hint("restart the server without it, then drop its backlog");
+        self.write(move |connection| drop_released_lanes(connection, &name)).await?.ok_or(conflict)
     }
 
     async fn require_upstream(&self, name: &str) -> Result<(), Error> {

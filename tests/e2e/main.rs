@@ -3,8 +3,10 @@
 mod analysis;
 mod command_line;
 mod corpus;
+mod doctor;
 mod durability;
 mod files;
+mod forwarding;
 mod receivers;
 mod round_trip;
 mod sdk;

@@ -32,6 +32,7 @@ pub(crate) fn router() -> Router<Arc<Collector>> {
         .route("/api/v1/import/{signal}", post(operations::import))
         .route("/api/v1/export", post(operations::export))
         .route("/api/v1/upstreams/{name}", delete(operations::drop_upstream))
+        .route("/api/v1/upstreams/{name}/probe", post(operations::probe_upstream))
         .route("/api/v1/upstreams/{name}/replay", post(operations::replay_upstream))
         .route("/api/v1/status", get(operations::status))
         .route("/healthz", get(operations::health))

@@ -5,9 +5,10 @@ use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use spanbook_exporters::probe::{self, Diagnosis};
 use spanbook_schema::{
-    Error, ErrorCode,
-    query::{Export, ExportPage, Query, Status},
+    Error,
+    query::{Export, ExportPage, Status},
 };
 
 use super::{JsonBody, Receipt, Reply, Shared};
@@ -32,16 +33,20 @@ pub(super) async fn export(collector: Shared, JsonBody(request): JsonBody<Export
     Ok(Json(collector.query.export(request).await?))
 }
 
+pub(super) async fn probe_upstream(collector: Shared, Path(name): Path<String>) -> Reply<Diagnosis> {
+    let upstream = collector.upstreams.get().into_iter().flatten().find(|upstream| upstream.name() == name);
+    let upstream = upstream.ok_or_else(|| {
+        Error::not_found(format!("this server forwards to no upstream named {name:?}"))
+            .with_hint("the `deliveries` view lists them")
+    })?;
+    Ok(Json(probe::diagnose(upstream).await))
+}
+
 pub(super) async fn replay_upstream(collector: Shared, Path(name): Path<String>) -> Reply<RecordCount> {
     Ok(Json(RecordCount { records: collector.store.replay_upstream(name).await? }))
 }
 
 pub(super) async fn drop_upstream(collector: Shared, Path(name): Path<String>) -> Reply<RecordCount> {
-    let upstreams = Query::status(&*collector.store).await?.upstreams;
-    if upstreams.iter().any(|upstream| upstream.name == name && upstream.is_configured) {
-        let error = Error::new(ErrorCode::Conflict, format!("the upstream {name:?} is still configured"));
-        return Err(error.with_hint("restart the server without it, then drop its backlog").into());
-    }
     Ok(Json(RecordCount { records: collector.store.drop_upstream(name).await? }))
 }
 

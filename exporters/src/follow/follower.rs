@@ -12,7 +12,7 @@ use super::{Backoff, Courier, Ended, courier::Answer, ledger::merge};
 use crate::Records;
 
 /// Without a backlog, requests are at least this far apart, so that they carry more.
-const LINGER: Duration = Duration::from_millis(100);
+const LINGER: Duration = Duration::from_millis(50);
 /// While draining, an outbox that is silent for this long has nothing more.
 const DRAIN_SILENCE: Duration = Duration::from_millis(250);
 /// How often new records may cut a wait short. Past that the upstream is likely broken, and left in peace.

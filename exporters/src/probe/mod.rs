@@ -9,7 +9,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use spanbook_schema::{
     TraceId,
     otlp::{AnyValue, Batch, KeyValue, Origin, Record, Resource, Signal, Span, Value, trace::span::SpanKind},
@@ -17,8 +17,8 @@ use spanbook_schema::{
 };
 
 use crate::{
-    Accepted, ExportError, Exporter, Fault, Protocol, Records, Scrubber, UpstreamConfig, file::FileExporter,
-    otlp::OtlpExporter,
+    Accepted, Compression, ExportError, Exporter, Fault, Protocol, Records, Scrubber, UpstreamConfig,
+    file::FileExporter, otlp::OtlpExporter,
 };
 
 /// The `service.name` of test traces.
@@ -28,7 +28,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Neither protobuf nor JSON.
 const GARBAGE: &[u8] = b"\xff\xff\xff\xff spanbook doctor: this is not OTLP and should be refused";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Passed,
@@ -37,9 +37,9 @@ pub enum Outcome {
     Failed,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Check {
-    pub name: &'static str,
+    pub name: String,
     pub outcome: Outcome,
     pub detail: String,
     /// What to do about it.
@@ -47,8 +47,8 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn new(name: &'static str, outcome: Outcome, detail: impl Into<String>) -> Self {
-        Self { name, outcome, detail: detail.into(), fix: None }
+    pub fn new(name: &str, outcome: Outcome, detail: impl Into<String>) -> Self {
+        Self { name: name.to_owned(), outcome, detail: detail.into(), fix: None }
     }
 
     #[must_use]
@@ -59,10 +59,10 @@ impl Check {
 }
 
 /// What was found about one upstream. It holds no secret.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Diagnosis {
     pub name: String,
-    pub protocol: &'static str,
+    pub protocol: String,
     pub endpoint: String,
     /// The test trace, if one was sent.
     pub trace_id: Option<TraceId>,
@@ -84,7 +84,8 @@ pub async fn diagnose(config: &UpstreamConfig) -> Diagnosis {
         }
     };
     let Probe { config, .. } = probe;
-    let (name, protocol, endpoint) = (config.name(), config.protocol().name(), config.shown_endpoint());
+    let (name, protocol, endpoint) =
+        (config.name(), config.protocol().name().to_owned(), config.shown_endpoint());
     Diagnosis { name, protocol, endpoint, trace_id, checks }
 }
 
@@ -113,6 +114,10 @@ impl Probe {
             Err(error) => checks.extend(other_protocol::check(&self.config, self.signal, error).await),
         }
         checks.push(self.proxy(&answer).await);
+        // A check that found the cause knows the fix better than the failed request does.
+        if checks.iter().any(|check| check.outcome == Outcome::Failed && check.name != "test_trace") {
+            checks.iter_mut().filter(|check| check.name == "test_trace").for_each(|check| check.fix = None);
+        }
         checks
     }
 
@@ -160,7 +165,9 @@ impl Probe {
     }
 
     async fn garbage(&self) -> Check {
-        let answer = async { otlp(&self.config)?.send(self.signal, |_| GARBAGE.to_vec()).await }.await;
+        // Uncompressed, so that a refusal of gzip does not pass for one of the body.
+        let config = UpstreamConfig { compression: Compression::None, ..self.config.clone() };
+        let answer = async { otlp(&config)?.send(self.signal, |_| GARBAGE.to_vec()).await }.await;
         self.must_be_refused(
             "garbage",
             "a body that is not OTLP",

@@ -9,13 +9,15 @@ use crate::{ExportError, Fault, Protocol, Records, UpstreamConfig, config::host_
 pub(super) async fn check(config: &UpstreamConfig, signal: Signal, error: &ExportError) -> Option<Check> {
     let url = config.url(signal).ok()?;
     let (is_grpc, has_tls) = (config.protocol() == Protocol::Grpc, url.scheme() == "https");
-    // A port may speak both protocols, so a plain refusal in the configured one is another fault.
-    let was_understood = error.message.starts_with(if is_grpc { "gRPC " } else { "HTTP 404" });
-    if was_understood || !matches!(error.fault, Fault::Unreachable | Fault::Misdirected | Fault::Invalid) {
+    if !matches!(error.fault, Fault::Unreachable | Fault::Misdirected | Fault::Invalid) {
         return None;
     }
     let address = host_and_port(&url);
     let speaks = |(is_grpc, has_tls)| speaks(config, signal, &address, is_grpc, has_tls);
+    // A port may speak both protocols. If it understands the configured one, the fault is another.
+    if error.fault != Fault::Unreachable && speaks((is_grpc, has_tls)).await {
+        return None;
+    }
     let others = [(!is_grpc, has_tls), (is_grpc, !has_tls), (!is_grpc, !has_tls)];
     let (first, second, third) = tokio::join!(speaks(others[0]), speaks(others[1]), speaks(others[2]));
     let found =
@@ -50,7 +52,7 @@ async fn speaks(
     has_tls: bool,
 ) -> bool {
     let (protocol, scheme) = settings(is_grpc, has_tls);
-    // Whichever the scheme, the way there stays the one that forwarding takes.
+    // The other scheme must not bring in a proxy that forwarding does not use.
     let has_proxy = config.url(signal).is_ok_and(|url| config.proxy_for(&url).is_some());
     let config = UpstreamConfig {
         protocol: Some(protocol),

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub(crate) mod backend;
 pub(crate) mod corpus;
 pub(crate) mod grpc;
 pub(crate) mod otlp;

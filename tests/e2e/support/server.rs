@@ -92,6 +92,9 @@ impl Folder {
         for inherited in ["SPANBOOK_TOKEN", "SPANBOOK_LOG", "RUST_LOG", "CLICOLOR_FORCE"] {
             command.env_remove(inherited);
         }
+        for proxy in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"] {
+            command.env_remove(proxy).env_remove(proxy.to_lowercase());
+        }
         command.stdin(Stdio::null()).kill_on_drop(true);
         command
     }

@@ -1,0 +1,85 @@
+//! The checks of this machine. None of them changes anything.
+
+use std::{path::Path, time::Duration};
+
+use bytesize::ByteSize;
+use spanbook_collector::Listener;
+use spanbook_exporters::probe::{Check, Outcome};
+use tokio::{net::TcpStream, time::timeout};
+
+use super::failure;
+use crate::{
+    client::reachable,
+    config::{Config, Reader},
+    data_folder::DataFolder,
+};
+
+const LOW_DISK: ByteSize = ByteSize::gib(1);
+/// Too little for a checkpoint.
+const FULL_DISK: ByteSize = ByteSize::mib(64);
+
+pub(super) fn config(folder: &DataFolder) -> (Check, Option<Config>) {
+    match folder.config(Reader::Server) {
+        Ok(config) => (Check::new("config", Outcome::Passed, "nothing is wrong with it"), Some(config)),
+        Err(error) => (failure("config", "", &error), None),
+    }
+}
+
+/// A running server's ports must answer. Without one, the configured ports must be free for it.
+pub(super) async fn ports(folder: &DataFolder, config: Option<&Config>) -> Vec<Check> {
+    let mut checks = Vec::new();
+    if let Some(server) = folder.running_server() {
+        checks.push(Check::new("server", Outcome::Passed, format!("running as process {}", server.pid)));
+        for (name, address) in [("http_port", server.http), ("grpc_port", server.grpc)] {
+            checks.push(
+                match timeout(Duration::from_secs(5), TcpStream::connect(reachable(address))).await {
+                    Ok(Ok(_)) => Check::new(name, Outcome::Passed, format!("{address} takes connections")),
+                    _ => Check::new(name, Outcome::Failed, format!("{address} takes no connections"))
+                        .with_fix("read the server's log, and restart it"),
+                },
+            );
+        }
+        return checks;
+    }
+    let check =
+        Check::new("server", Outcome::Warning, "none is running, so nothing is received or forwarded");
+    checks.push(check.with_fix("start it with `spanbook serve`"));
+    let Some(Config { server, .. }) = config else { return checks };
+    for (name, address, flag) in
+        [("http_port", &server.http, "--http"), ("grpc_port", &server.grpc, "--grpc")]
+    {
+        checks.push(match Listener::bind(address, flag).await {
+            Ok(_) => Check::new(name, Outcome::Passed, format!("{address} is free")),
+            Err(error) => failure(name, "", &error),
+        });
+    }
+    checks
+}
+
+pub(super) fn disk(folder: &Path) -> Check {
+    let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(folder);
+    let space = tempfile::tempfile_in(existing).and_then(|file| Ok(rustix::fs::fstatvfs(file)?));
+    let free = match space {
+        Ok(space) => ByteSize(space.f_bavail.saturating_mul(space.f_frsize)),
+        Err(error) => {
+            return Check::new(
+                "disk",
+                Outcome::Failed,
+                format!("cannot write in {}: {error}", existing.display()),
+            )
+            .with_fix("check the folder's permissions and free space, or choose another with --data-dir");
+        }
+    };
+    let detail = format!("{free} free for {}", folder.display());
+    if free >= LOW_DISK {
+        return Check::new("disk", Outcome::Passed, detail);
+    }
+    Check::new("disk", if free < FULL_DISK { Outcome::Failed } else { Outcome::Warning }, detail)
+        .with_fix("free some space; on a full disk senders are refused")
+}
+
+/// Asking a store that does not exist would create it.
+pub(super) fn has_store(folder: &Path) -> bool {
+    let mut entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.any(|entry| entry.path().extension().is_some_and(|extension| extension == "duckdb"))
+}
