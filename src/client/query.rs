@@ -4,7 +4,11 @@ use axum::{body::Bytes, http::Method};
 use serde::{Serialize, de::DeserializeOwned};
 use spanbook_schema::{
     Reply,
-    query::{Export, ExportPage, Query, Search, SearchPage, Sql, SqlResult, Status, Trace, TraceRef},
+    diagnosis::Listed,
+    query::{
+        Arrivals, Export, ExportPage, FindingGroup, Overview, Period, Query, Search, SearchPage, Sql,
+        SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,
+    },
 };
 
 use super::{
@@ -51,6 +55,22 @@ impl Query for Client {
         self.post("/api/v1/export".to_owned(), request)
     }
 
+    fn overview(&self, period: Period) -> Reply<'_, Overview> {
+        self.get(with_parameters("/api/v1/overview", &period))
+    }
+
+    fn threads(&self, filter: ThreadFilter) -> Reply<'_, ThreadPage> {
+        self.get(with_parameters("/api/v1/threads", &filter))
+    }
+
+    fn findings(&self) -> Reply<'_, Listed<FindingGroup>> {
+        self.get("/api/v1/findings".to_owned())
+    }
+
+    fn arrivals(&self, after: Option<u64>) -> Reply<'_, Arrivals> {
+        self.get(with_parameters("/api/v1/arrivals", &[("after", after)]))
+    }
+
     fn status(&self) -> Reply<'_, Status> {
         Box::pin(async move {
             let session = self.connect().await?;
@@ -58,6 +78,10 @@ impl Query for Client {
             Ok(Status { server: status.server.filter(|_| session.has_server()), ..status })
         })
     }
+}
+
+fn with_parameters(path: &str, parameters: &impl Serialize) -> String {
+    format!("{path}?{}", serde_urlencoded::to_string(parameters).expect("the parameters are flat"))
 }
 
 pub(crate) fn search_path(search: &Search) -> String {

@@ -3,6 +3,7 @@
 mod error;
 mod operations;
 mod sql;
+mod summaries;
 mod traces;
 
 use std::sync::Arc;
@@ -29,6 +30,10 @@ pub(crate) fn router() -> Router<Arc<Collector>> {
         .route("/api/v1/traces", get(traces::search))
         .route("/api/v1/traces/{id}", get(traces::trace))
         .route("/api/v1/traces/{id}/otlp", get(traces::otlp))
+        .route("/api/v1/overview", get(summaries::overview))
+        .route("/api/v1/threads", get(summaries::threads))
+        .route("/api/v1/findings", get(summaries::findings))
+        .route("/api/v1/arrivals", get(summaries::arrivals))
         .route("/api/v1/import/{signal}", post(operations::import))
         .route("/api/v1/export", post(operations::export))
         .route("/api/v1/upstreams/{name}", delete(operations::drop_upstream))

@@ -2,18 +2,22 @@
 //! and the command line only present the answers.
 
 mod export;
+mod lists;
+mod overview;
 mod search;
 mod sql;
 mod status;
 mod trace;
 
 pub use export::{Export, ExportPage};
+pub use lists::{Arrivals, FindingGroup, Thread, ThreadFilter, ThreadKind, ThreadPage};
+pub use overview::{Bucket, Measures, Overview, Period, Series, Slice, Timeline};
 pub use search::{Order, Position, Search, SearchPage, TraceStatus};
 pub use sql::{Column, Sql, SqlResult};
 pub use status::{AnalysisStatus, Delivery, IngestCounts, ServerStatus, SignalStatus, Status};
 pub use trace::{Trace, TraceDelivery, TraceRef};
 
-use crate::Reply;
+use crate::{Reply, diagnosis::Listed};
 
 /// Every answer covers all that was acknowledged before the call, or fails with `catching_up`.
 pub trait Query: Send + Sync {
@@ -28,6 +32,17 @@ pub trait Query: Send + Sync {
     fn trace_otlp(&self, id: TraceRef) -> Reply<'_, String>;
 
     fn export(&self, request: Export) -> Reply<'_, ExportPage>;
+
+    fn overview(&self, period: Period) -> Reply<'_, Overview>;
+
+    /// Conversations or runs.
+    fn threads(&self, filter: ThreadFilter) -> Reply<'_, ThreadPage>;
+
+    /// The gravest level first, and within it the commonest.
+    fn findings(&self) -> Reply<'_, Listed<FindingGroup>>;
+
+    /// What came past the position `after`, without waiting for more. `None` only asks for the position.
+    fn arrivals(&self, after: Option<u64>) -> Reply<'_, Arrivals>;
 
     /// Does not wait for analysis, since it must answer when something is stuck.
     fn status(&self) -> Reply<'_, Status>;

@@ -65,6 +65,9 @@ pub struct Search {
     /// A model that was called, by its name or the start of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// An agent that called a model, by its name, or by its service if it has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// A tool that was called.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,

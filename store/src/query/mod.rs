@@ -2,13 +2,19 @@
 
 mod delivery;
 mod export;
+mod lists;
+mod overview;
 mod search;
 mod status;
 mod trace;
 
 use spanbook_schema::{
     Reply,
-    query::{Export, ExportPage, Query, Search, SearchPage, Sql, SqlResult, Status, Trace, TraceRef},
+    diagnosis::Listed,
+    query::{
+        Arrivals, Export, ExportPage, FindingGroup, Overview, Period, Query, Search, SearchPage, Sql,
+        SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,
+    },
 };
 
 use crate::Store;
@@ -32,6 +38,22 @@ impl Query for Store {
 
     fn export(&self, request: Export) -> Reply<'_, ExportPage> {
         Box::pin(self.answer(move |core, connection| export::page(core, connection, &request)))
+    }
+
+    fn overview(&self, period: Period) -> Reply<'_, Overview> {
+        Box::pin(self.answer(move |_, connection| overview::read(connection, &period)))
+    }
+
+    fn threads(&self, filter: ThreadFilter) -> Reply<'_, ThreadPage> {
+        Box::pin(self.answer(move |_, connection| lists::threads(connection, &filter)))
+    }
+
+    fn findings(&self) -> Reply<'_, Listed<FindingGroup>> {
+        Box::pin(self.answer(|_, connection| lists::findings(connection)))
+    }
+
+    fn arrivals(&self, after: Option<u64>) -> Reply<'_, Arrivals> {
+        Box::pin(self.answer(move |_, connection| lists::arrivals(connection, after)))
     }
 
     fn status(&self) -> Reply<'_, Status> {

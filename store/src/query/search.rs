@@ -82,6 +82,10 @@ fn filters(search: &Search, now: Timestamp) -> Result<Vec<Filter>, Error> {
         text("trace_id IN (SELECT trace_id FROM store.run_shares WHERE run_id = ?)", &search.run_id),
         text("user_id = ?", &search.user_id),
         text(MODEL, &search.model),
+        text(
+            "trace_id IN (SELECT trace_id FROM store.llm_calls WHERE coalesce(agent_name, service_name) = ?)",
+            &search.agent,
+        ),
         text("trace_id IN (SELECT trace_id FROM store.tool_calls WHERE tool_name = ?)", &search.tool),
         text(
             "trace_id IN (SELECT trace_id FROM store.raw_spans WHERE name = ? OR operation = ?)",

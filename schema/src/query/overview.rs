@@ -1,0 +1,160 @@
+//! What happened over a period: in all, bucket by bucket, and by model, agent and tool.
+
+use chrono::TimeDelta;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Search;
+use crate::{Error, diagnosis::Listed, time::Timestamp};
+
+/// Traces and calls belong to a period by their own start. Those with no start belong to none.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Period {
+    /// RFC 3339, epoch ms, or an age such as "24h". By default the start of the oldest trace or call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<String>,
+    /// In the same forms. By default now, or without a start_time the start of the newest trace or call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end_time: Option<String>,
+    /// Only this service's calls, and the traces in which it has a span.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_name: Option<String>,
+}
+
+/// A period with both ends known and included, cut into buckets at multiples of `bucket_ms` since the epoch.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Timeline {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub bucket_ms: i64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Overview {
+    pub timeline: Timeline,
+    /// An error is a trace with a failed span. Tokens and cost are left to `llm_calls`.
+    pub traces: Series,
+    /// With the calls that only log records report. It has no percentiles: `models` does.
+    pub llm_calls: Series,
+    /// The costliest first, then the most called.
+    pub models: Listed<Slice>,
+    /// Model calls by `agent_name`, or by service where that is unknown. In the same order.
+    pub agents: Listed<Slice>,
+    /// The most called first.
+    pub tools: Listed<Slice>,
+    /// The services with traces or model calls in the period, whichever was asked for. Sorted.
+    pub services: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Series {
+    pub total: Measures,
+    /// The oldest first. Empty ones are left out.
+    pub buckets: Vec<Bucket>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Bucket {
+    pub start: Timestamp,
+    #[serde(flatten)]
+    pub measures: Measures,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Slice {
+    pub name: Option<String>,
+    #[serde(flatten)]
+    pub measures: Measures,
+}
+
+/// Of some traces or calls. Percentiles are exact, by nearest rank. A sum is `None` if nothing reported it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Measures {
+    pub count: i64,
+    pub errors: i64,
+    pub p50_ms: Option<f64>,
+    pub p95_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+    pub input_tokens: Option<f64>,
+    pub output_tokens: Option<f64>,
+    pub cache_read_tokens: Option<f64>,
+    /// A lower bound when `unpriced_calls` is above zero.
+    pub cost_usd: Option<f64>,
+    /// As in [`crate::rows::Totals`].
+    pub unpriced_calls: i64,
+}
+
+impl Overview {
+    /// The most models, agents or tools that are listed.
+    pub const MOST_SLICES: usize = 50;
+    pub const MOST_SERVICES: usize = 500;
+
+    pub fn is_empty(&self) -> bool {
+        self.traces.total.count == 0 && self.llm_calls.total.count == 0 && self.tools.total == 0
+    }
+}
+
+impl Period {
+    /// `stored` holds the earliest and the latest start of any trace or call, if there is one.
+    pub fn timeline(
+        &self,
+        now: Timestamp,
+        stored: Option<(Timestamp, Timestamp)>,
+    ) -> Result<Timeline, Error> {
+        let Self { start_time, end_time, .. } = self.clone();
+        let (start, end) = Search { start_time, end_time, ..Search::default() }.window(now)?;
+        let (oldest, newest) = stored.unwrap_or((now, now));
+        let end = end.unwrap_or_else(|| start.map_or(newest, |start| start.max(now)));
+        Ok(Timeline::covering(start.unwrap_or(oldest.min(end)), end))
+    }
+}
+
+impl Timeline {
+    const MOST_BUCKETS: i64 = 60;
+
+    fn covering(start: Timestamp, end: Timestamp) -> Self {
+        const DAY: i64 = 86_400;
+        const ROUND_SECONDS: [i64; 15] =
+            [1, 2, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 10_800, 21_600, 43_200];
+        let least = ((end - start).num_seconds() + Self::MOST_BUCKETS - 1) / Self::MOST_BUCKETS;
+        let round = ROUND_SECONDS.into_iter().find(|seconds| *seconds >= least);
+        Self { start, end, bucket_ms: round.unwrap_or((least + DAY - 1) / DAY * DAY) * 1000 }
+    }
+
+    /// The start of each bucket. The first may lie before `start`.
+    pub fn buckets(&self) -> impl Iterator<Item = Timestamp> {
+        let first = self.start.timestamp_millis().div_euclid(self.bucket_ms) * self.bucket_ms;
+        let next = |start: &Timestamp| start.checked_add_signed(TimeDelta::milliseconds(self.bucket_ms));
+        std::iter::successors(Timestamp::from_timestamp_millis(first), next)
+            .take_while(|start| *start <= self.end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buckets_cover_any_period_and_stay_few() {
+        let now: Timestamp = "2026-03-01T10:07:31Z".parse().unwrap();
+        for age in ["1s", "59s", "1h", "24h", "7d", "30d", "20000d"] {
+            let timeline =
+                Period { start_time: Some(age.into()), ..Period::default() }.timeline(now, None).unwrap();
+            let buckets: Vec<Timestamp> = timeline.buckets().collect();
+            let width = TimeDelta::milliseconds(timeline.bucket_ms);
+            assert!(buckets.len() <= 62, "{age}: {}", buckets.len());
+            assert!(buckets[0] <= timeline.start && timeline.start < buckets[0] + width, "{age}");
+            assert!(*buckets.last().unwrap() + width > now, "{age}");
+        }
+    }
+
+    #[test]
+    fn an_open_period_is_what_is_stored() {
+        let [oldest, newest, now] =
+            [1_000, 2_000, 9_000].map(|second| Timestamp::from_timestamp(second, 0).unwrap());
+        let timeline = Period::default().timeline(now, Some((oldest, newest))).unwrap();
+        assert_eq!((timeline.start, timeline.end), (oldest, newest));
+    }
+}
