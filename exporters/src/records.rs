@@ -41,6 +41,11 @@ impl Records {
         self.parts.iter().flat_map(|(stored, range)| stored.seqs[range.clone()].iter().copied())
     }
 
+    /// Each record's [digest](Stored::digests).
+    pub fn digests(&self) -> impl Iterator<Item = u64> {
+        self.parts.iter().flat_map(|(stored, range)| stored.digests[range.clone()].iter().copied())
+    }
+
     /// The stored batches, each with the range of its records that is meant.
     pub fn parts(&self) -> impl Iterator<Item = (&Batch, Range<usize>)> {
         self.parts.iter().map(|(stored, range)| (&*stored.batch, range.clone()))
@@ -80,7 +85,8 @@ impl Records {
     pub(crate) fn without_content(&self) -> Self {
         let mut batch = self.to_batch();
         spanbook_schema::content::drop_content(&mut batch);
-        Self::new(self.signal, vec![Stored { seqs: self.seqs().collect(), batch: Arc::new(batch) }])
+        let (seqs, digests) = (self.seqs().collect(), self.digests().collect());
+        Self::new(self.signal, vec![Stored { seqs, digests, batch: Arc::new(batch) }])
     }
 
     pub(crate) fn halves(&self) -> [Self; 2] {

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use url::Url;
 
-use crate::{ExportError, UpstreamConfig};
+use crate::{ExportError, Protocol, UpstreamConfig};
 
 const MASK: &str = "***";
 const MAX_MESSAGE_CHARS: usize = 400;
@@ -77,7 +77,13 @@ impl Scrubber {
         for value in config.headers.values() {
             scrubber.add_header(value.expose().trim());
         }
-        config.urls_with_secrets().iter().for_each(|url| scrubber.add_url(url));
+        for mut url in config.urls_with_secrets() {
+            if config.protocol() == Protocol::ClickHouse {
+                // Its path is the name of a database, which errors have to show.
+                url.set_path("");
+            }
+            scrubber.add_url(&url);
+        }
         // The longest go first, or masking a part would hide the whole from the search.
         scrubber.secrets.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
         scrubber.secrets.dedup();

@@ -23,10 +23,12 @@ pub enum Start {
     Backfill,
 }
 
-/// Records in commit order. `seqs[i]` belongs to the batch's record `i`.
+/// Records in commit order. `seqs[i]` and `digests[i]` belong to the batch's record `i`.
 #[derive(Debug, Clone)]
 pub struct Stored {
     pub seqs: Vec<Seq>,
+    /// With its own time, a record's identity: every store gives a resent record the same digest.
+    pub digests: Vec<u64>,
     pub batch: Arc<Batch>,
 }
 

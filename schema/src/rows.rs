@@ -8,8 +8,10 @@ use serde_json::{Map, Value as Json};
 
 use crate::{SpanId, TraceId, time::Timestamp};
 
+mod points;
 mod telemetry;
 
+pub use points::{PointNumbers, exemplar_json};
 pub use telemetry::{EventRow, LinkRow, LogRow, SpanKind, SpanRow, SpanStatus};
 
 /// Declares an enum whose values appear by name in SQL and JSON.

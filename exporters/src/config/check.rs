@@ -126,6 +126,21 @@ fn check_connection(config: &UpstreamConfig, report: &mut impl FnMut(&str, &str)
 
 /// A key without effect is a mistaken belief about where data goes.
 fn check_relevance(config: &UpstreamConfig, report: &mut impl FnMut(&str, &str)) {
+    let is_clickhouse = config.protocol() == Protocol::ClickHouse;
+    for (key, is_set, is_for_clickhouse) in [
+        ("cluster", config.cluster.is_some(), true),
+        ("nodes", !config.nodes.is_empty(), true),
+        ("traces_endpoint", config.traces_endpoint.is_some(), false),
+        ("logs_endpoint", config.logs_endpoint.is_some(), false),
+        ("metrics_endpoint", config.metrics_endpoint.is_some(), false),
+        ("proxy", config.proxy.is_some(), false),
+        ("tls_ca", config.tls_ca.is_some(), false),
+        ("tls_cert", config.tls_cert.is_some(), false),
+    ] {
+        if is_set && is_for_clickhouse != is_clickhouse {
+            report(key, &format!("has no effect with the protocol {}", config.protocol().name()));
+        }
+    }
     let is_file = config.protocol() == Protocol::File;
     for (key, is_set, is_for_files) in [
         ("max_file_size", config.max_file_size.is_some(), true),

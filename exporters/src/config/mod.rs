@@ -52,6 +52,10 @@ pub struct UpstreamConfig {
     pub max_file_size: Option<u64>,
     /// How many rotated files to keep of each signal. By default, all.
     pub max_files: Option<usize>,
+    /// The ClickHouse cluster over whose shards the tables are spread.
+    pub cluster: Option<String>,
+    /// The URL of each server of `cluster`, where there is no Keeper to run `ON CLUSTER`.
+    pub nodes: Vec<Secret>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]

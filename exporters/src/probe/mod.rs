@@ -305,5 +305,8 @@ fn test_records(signal: Signal, trace_id: TraceId) -> Records {
         ..Span::default()
     };
     let batch = Batch::Spans(vec![Record { origin: Arc::new(origin), item: span }]);
-    Records::new(signal, vec![Stored { seqs: vec![1], batch: Arc::new(batch) }])
+    Records::new(
+        signal,
+        vec![Stored { seqs: vec![1], digests: vec![fastrand::u64(..)], batch: Arc::new(batch) }],
+    )
 }

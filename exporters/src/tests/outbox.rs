@@ -49,7 +49,11 @@ fn stored(seqs: &[Seq]) -> Stored {
             item: Span { trace_id, span_id, name: seq.to_string(), ..Span::default() },
         }
     };
-    Stored { seqs: seqs.to_vec(), batch: Arc::new(Batch::Spans(seqs.iter().map(record).collect())) }
+    Stored {
+        seqs: seqs.to_vec(),
+        digests: seqs.to_vec(),
+        batch: Arc::new(Batch::Spans(seqs.iter().map(record).collect())),
+    }
 }
 
 impl Outbox for MemoryOutbox {

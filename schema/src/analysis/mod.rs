@@ -39,8 +39,8 @@ pub use self::{
 use crate::{
     Seq, TraceId,
     rows::{
-        ConversationShare, Evaluation, Finding, Gap, LlmCall, MessageList, RunShare, ToolCall, TraceRow,
-        Uncounted,
+        ConversationShare, Evaluation, Finding, Gap, Level, LlmCall, MessageList, RunShare, ToolCall,
+        TraceRow, Uncounted,
     },
 };
 
@@ -86,16 +86,60 @@ pub struct Analysis {
 pub fn analyse(observations: &[Observation], prices: &Prices) -> Analysis {
     let mut analysis = Analysis::default();
     for group in groups::related(observations) {
-        let group = groups::without_superseded(group, &mut analysis);
-        let forest = Forest::new(&group);
-        let mut ledger = summary::Ledger::new(&forest);
-        let calls = calls::count(&forest, prices, &mut ledger, &mut analysis);
-        let tools = tools::count(&forest, &mut ledger, &mut analysis);
-        let transcripts = transcript::write(&forest, &calls, &mut analysis);
-        let gaps = completeness::gaps(&forest, &calls, &transcripts, &tools);
-        summary::write(&forest, ledger, &gaps, &mut analysis);
-        analysis.gaps.extend(gaps);
-        analysis.findings.extend(group.iter().flat_map(|record| &record.findings).cloned());
+        analyse_group(group, prices, &mut analysis);
     }
     analysis
+}
+
+/// Observations that are related to each other, and to none of the rest.
+#[derive(Debug)]
+pub struct Group<'a>(Vec<&'a Observation>);
+
+impl<'a> Group<'a> {
+    pub fn split(observations: &'a [Observation]) -> Vec<Self> {
+        groups::related(observations).into_iter().map(Self).collect()
+    }
+
+    /// Each unit's observations lie together.
+    pub fn observations(&self) -> &[&'a Observation] {
+        &self.0
+    }
+
+    /// The group's own rows of what [`analyse`] gives.
+    pub fn analyse(&self, prices: &Prices) -> Analysis {
+        let mut analysis = Analysis::default();
+        analyse_group(self.0.clone(), prices, &mut analysis);
+        analysis
+    }
+}
+
+impl Analysis {
+    /// What stands in for the rows of `units` when analysing them panicked.
+    pub fn failed<'u>(units: impl IntoIterator<Item = &'u Unit>) -> Self {
+        let finding = |unit: &Unit| Finding {
+            trace_id: if let Unit::Trace(id) = unit { Some(*id) } else { None },
+            span_id: None,
+            service_name: None,
+            rule: "analysis_failed".to_owned(),
+            level: Level::Information,
+            attribute: None,
+            message: "a bug in spanbook kept these records out of the totals; they are stored whole"
+                .to_owned(),
+            fix: "report it with the output of `spanbook export`".to_owned(),
+        };
+        Self { findings: units.into_iter().map(finding).collect(), ..Self::default() }
+    }
+}
+
+fn analyse_group(group: Vec<&Observation>, prices: &Prices, analysis: &mut Analysis) {
+    let group = groups::without_superseded(group, analysis);
+    let forest = Forest::new(&group);
+    let mut ledger = summary::Ledger::new(&forest);
+    let calls = calls::count(&forest, prices, &mut ledger, analysis);
+    let tools = tools::count(&forest, &mut ledger, analysis);
+    let transcripts = transcript::write(&forest, &calls, analysis);
+    let gaps = completeness::gaps(&forest, &calls, &transcripts, &tools);
+    summary::write(&forest, ledger, &gaps, analysis);
+    analysis.gaps.extend(gaps);
+    analysis.findings.extend(group.iter().flat_map(|record| &record.findings).cloned());
 }

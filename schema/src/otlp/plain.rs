@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use foldhash::HashMap;
 use serde_json::{Map, Value as Json};
 
 use super::{AnyValue, ArrayValue, KeyValue, KeyValueList, Value};
@@ -62,6 +63,67 @@ pub fn double(number: f64) -> Json {
 
 pub fn write_double(number: f64, out: &mut String) {
     out.push_str(&double(number).to_string());
+}
+
+/// The keys that occur more than once, each with its last position.
+pub fn repeated_keys(attributes: &[KeyValue]) -> HashMap<&str, usize> {
+    const FEW: usize = 32;
+    let is_first =
+        |(at, pair): (usize, &KeyValue)| attributes[..at].iter().all(|earlier| earlier.key != pair.key);
+    let mut repeated = HashMap::default();
+    if attributes.len() > FEW || !attributes.iter().enumerate().all(is_first) {
+        let mut seen = foldhash::HashSet::default();
+        for (position, pair) in attributes.iter().enumerate() {
+            if !seen.insert(&pair.key) {
+                repeated.insert(pair.key.as_str(), position);
+            }
+        }
+    }
+    repeated
+}
+
+/// Appends what [`to_object`] gives, without building it. `repeated` are its [`repeated_keys`], and
+/// `put_text` writes each string value, as [`write_text`] does.
+pub fn write_object<'a>(
+    attributes: &'a [KeyValue],
+    repeated: &HashMap<&str, usize>,
+    put_text: &mut impl FnMut(&'a str, &mut String),
+    out: &mut String,
+) {
+    let is_shown =
+        |(at, pair): &(usize, &KeyValue)| repeated.get(pair.key.as_str()).is_none_or(|last| last == at);
+    out.push('{');
+    for (index, (_, pair)) in attributes.iter().enumerate().filter(is_shown).enumerate() {
+        out.push_str(if index == 0 { "" } else { "," });
+        write_text(&pair.key, out);
+        out.push(':');
+        write_value(pair.value.as_ref(), put_text, out);
+    }
+    out.push('}');
+}
+
+/// Appends what [`to_json`] gives, without building it.
+pub fn write_value<'a>(
+    value: Option<&'a AnyValue>,
+    put_text: &mut impl FnMut(&'a str, &mut String),
+    out: &mut String,
+) {
+    match value.and_then(|value| value.value.as_ref()) {
+        Some(Value::StringValue(text)) => put_text(text, out),
+        Some(Value::IntValue(number)) => out.push_str(itoa::Buffer::new().format(*number)),
+        Some(Value::KvlistValue(list)) => {
+            write_object(&list.values, &repeated_keys(&list.values), put_text, out)
+        }
+        Some(Value::ArrayValue(array)) => {
+            out.push('[');
+            for (index, item) in array.values.iter().enumerate() {
+                out.push_str(if index == 0 { "" } else { "," });
+                write_value(Some(item), put_text, out);
+            }
+            out.push(']');
+        }
+        _ => out.push_str(&to_json(value).to_string()),
+    }
 }
 
 /// Appends `text` as a JSON string.

@@ -10,7 +10,6 @@ use spanbook_schema::{
     Seq,
     analysis::{self, Analysis, Observer, Prices, Unit},
     otlp::Signal,
-    rows::{Finding, Level},
 };
 
 use super::{
@@ -169,18 +168,6 @@ impl Analyser {
 fn analyse(group: &mut [Member], prices: &Prices) -> Analysis {
     let mut observations = std::mem::take(&mut group[0].members.observations);
     group[1..].iter_mut().for_each(|member| observations.append(&mut member.members.observations));
-    catch_unwind(AssertUnwindSafe(|| analysis::analyse(&observations, prices))).unwrap_or_else(|_| {
-        let failed = |member: &Member| Finding {
-            trace_id: if let Unit::Trace(id) = member.unit { Some(id) } else { None },
-            span_id: None,
-            service_name: None,
-            rule: "analysis_failed".to_owned(),
-            level: Level::Information,
-            attribute: None,
-            message: "a bug in spanbook kept these records out of the totals; they are stored whole"
-                .to_owned(),
-            fix: "report it with the output of `spanbook export`".to_owned(),
-        };
-        Analysis { findings: group.iter().map(failed).collect(), ..Analysis::default() }
-    })
+    catch_unwind(AssertUnwindSafe(|| analysis::analyse(&observations, prices)))
+        .unwrap_or_else(|_| Analysis::failed(group.iter().map(|member| &member.unit)))
 }

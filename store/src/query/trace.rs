@@ -42,7 +42,7 @@ pub(super) fn analysed(
     let analysis = analysis::analyse(&observations, prices);
     let superseded: HashSet<Seq> = analysis.superseded.iter().copied().collect();
     let (mut spans, mut span_seqs, mut logs) = (Vec::new(), Vec::new(), Vec::new());
-    for Stored { seqs, batch } in &group {
+    for Stored { seqs, batch, .. } in &group {
         match &**batch {
             Batch::Spans(records) => {
                 let shown = records

@@ -3,7 +3,6 @@
 //! Plain JSON says nearly every attribute exactly. The few that it cannot (bytes, NaN, a repeated key,
 //! no value at all) are also kept as protobuf, with their positions, in the row's `rest`.
 
-use foldhash::HashMap;
 use prost::Message;
 use serde_json::{Map, Value as Json};
 use spanbook_schema::otlp::{AnyValue, KeyValue, Value, plain};
@@ -53,13 +52,13 @@ impl Rest {
         pieces: &mut Pieces<'a>,
         out: &mut String,
     ) {
-        let repeated = repeated_keys(attributes);
+        let repeated = plain::repeated_keys(attributes);
         for (position, attribute) in (0..).zip(attributes) {
             if !is_exact_pair(attribute) || repeated.contains_key(attribute.key.as_str()) {
                 self.exceptions.push(Exception { list, position, attribute: attribute.clone() });
             }
         }
-        write_object(attributes, &repeated, pieces, out);
+        plain::write_object(attributes, &repeated, &mut |text, out| pieces.write_text(text, out), out);
     }
 
     pub(super) fn read_list(&self, list: u32, mut object: Map<String, Json>) -> Vec<KeyValue> {
@@ -81,23 +80,6 @@ impl Rest {
     }
 }
 
-/// The keys that occur more than once, each with its last position.
-fn repeated_keys(attributes: &[KeyValue]) -> HashMap<&str, usize> {
-    const FEW: usize = 32;
-    let is_first =
-        |(at, pair): (usize, &KeyValue)| attributes[..at].iter().all(|earlier| earlier.key != pair.key);
-    let mut repeated = HashMap::default();
-    if attributes.len() > FEW || !attributes.iter().enumerate().all(is_first) {
-        let mut seen = foldhash::HashSet::default();
-        for (position, pair) in attributes.iter().enumerate() {
-            if !seen.insert(&pair.key) {
-                repeated.insert(pair.key.as_str(), position);
-            }
-        }
-    }
-    repeated
-}
-
 fn is_exact_pair(pair: &KeyValue) -> bool {
     pair.key_strindex == 0 && pair.value.as_ref().is_some_and(is_exact)
 }
@@ -109,44 +91,11 @@ pub(super) fn is_exact(value: &AnyValue) -> bool {
         Some(Value::BytesValue(_) | Value::StringValueStrindex(_)) => false,
         Some(Value::ArrayValue(array)) => array.values.iter().all(is_exact),
         Some(Value::KvlistValue(list)) => {
-            list.values.iter().all(is_exact_pair) && repeated_keys(&list.values).is_empty()
+            list.values.iter().all(is_exact_pair) && plain::repeated_keys(&list.values).is_empty()
         }
     }
-}
-
-fn write_object<'a>(
-    attributes: &'a [KeyValue],
-    repeated: &HashMap<&str, usize>,
-    pieces: &mut Pieces<'a>,
-    out: &mut String,
-) {
-    let is_shown =
-        |(at, pair): &(usize, &KeyValue)| repeated.get(pair.key.as_str()).is_none_or(|last| last == at);
-    out.push('{');
-    for (index, (_, pair)) in attributes.iter().enumerate().filter(is_shown).enumerate() {
-        out.push_str(if index == 0 { "" } else { "," });
-        plain::write_text(&pair.key, out);
-        out.push(':');
-        write_value(pair.value.as_ref(), pieces, out);
-    }
-    out.push('}');
 }
 
 pub(super) fn write_value<'a>(value: Option<&'a AnyValue>, pieces: &mut Pieces<'a>, out: &mut String) {
-    match value.and_then(|value| value.value.as_ref()) {
-        Some(Value::StringValue(text)) => pieces.write_text(text, out),
-        Some(Value::IntValue(number)) => out.push_str(itoa::Buffer::new().format(*number)),
-        Some(Value::KvlistValue(list)) => {
-            write_object(&list.values, &repeated_keys(&list.values), pieces, out)
-        }
-        Some(Value::ArrayValue(array)) => {
-            out.push('[');
-            for (index, item) in array.values.iter().enumerate() {
-                out.push_str(if index == 0 { "" } else { "," });
-                write_value(Some(item), pieces, out);
-            }
-            out.push(']');
-        }
-        _ => out.push_str(&plain::to_json(value).to_string()),
-    }
+    plain::write_value(value, &mut |text, out| pieces.write_text(text, out), out);
 }

@@ -100,28 +100,30 @@ pub(crate) fn load(connection: &Connection, seqs: &Seqs) -> Result<Vec<Stored>> 
 
 fn load_of<T: Item>(connection: &Connection, seqs: &Seqs) -> Result<Stored> {
     let (mut rows, mut piece_ids) = (Vec::new(), Vec::new());
-    let select = format!("SELECT {}, seq, origin_id FROM {}", T::COLUMNS, table(T::SIGNAL).0);
+    let select = format!("SELECT {}, digest, seq, origin_id FROM {}", T::COLUMNS, table(T::SIGNAL).0);
     select::for_each_among(connection, &select, "seq", &sorted(seqs.of(T::SIGNAL).iter().copied()), |row| {
         let last = row.as_ref().column_count() - 1;
         rows.push((
             row.get::<_, Seq>(last - 1)?,
             row.get::<_, u64>(last)?,
+            row.get::<_, u64>(last - 2)?,
             T::from_row(row, &mut piece_ids)?,
         ));
         Ok(())
     })?;
     rows.sort_unstable_by_key(|(seq, ..)| *seq);
     let pieces = Texts::fetch(connection, "pieces", piece_ids)?;
-    let origins = load_origins(connection, rows.iter().map(|(_, origin_id, _)| *origin_id))?;
+    let origins = load_origins(connection, rows.iter().map(|(_, origin_id, ..)| *origin_id))?;
 
     let (mut seqs, mut records) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len()));
-    for (seq, origin_id, partial) in rows {
+    let digests = rows.iter().map(|(_, _, digest, _)| *digest).collect();
+    for (seq, origin_id, _, partial) in rows {
         let origin =
             origins.get(&origin_id).ok_or_else(|| StoreError::damaged("a record's resource is missing"))?;
         seqs.push(seq);
         records.push(Record { origin: Arc::clone(origin), item: T::restore(partial, &pieces)? });
     }
-    Ok(Stored { seqs, batch: Arc::new(T::batch(records)) })
+    Ok(Stored { seqs, digests, batch: Arc::new(T::batch(records)) })
 }
 
 fn load_origins(

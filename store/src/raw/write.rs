@@ -128,7 +128,11 @@ impl RawWriter {
         self.append_rows::<Point>(connection, &numbered, now)?;
         let committed = |(seqs, request): (_, Incoming)| Committed {
             bytes: request.bytes(),
-            stored: Stored { seqs, batch: Arc::new(request.batch) },
+            stored: Stored {
+                seqs,
+                digests: request.identities.iter().map(|(identity, _)| identity.digest).collect(),
+                batch: Arc::new(request.batch),
+            },
         };
         Ok(numbered.into_iter().map(committed).collect())
     }
