@@ -43,6 +43,8 @@ pub(crate) enum Command {
     Import(commands::import::Args),
     /// Write stored records as OTLP JSON Lines or Parquet
     Export(Box<commands::export::Args>),
+    /// Record what was planned, run and judged, and gate a release on it
+    Audit(commands::audit::Args),
     /// Run the MCP server on standard input and output
     Mcp(commands::mcp::Args),
     /// Show what arrived, and what each upstream has taken

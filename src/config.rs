@@ -8,6 +8,7 @@ use spanbook_exporters::UpstreamConfig;
 use spanbook_schema::{
     Error,
     analysis::{Price, Prices},
+    audit::Thresholds,
     redact::{RedactConfig, Redactor},
 };
 use toml::{Table, Value};
@@ -21,6 +22,7 @@ pub(crate) struct Config {
     pub(crate) upstreams: Vec<UpstreamConfig>,
     pub(crate) redact: RedactConfig,
     pub(crate) prices: Prices,
+    pub(crate) audit: Thresholds,
     pub(crate) mcp: spanbook_mcp_server::Config,
 }
 
@@ -58,6 +60,7 @@ impl Config {
             upstreams: file.for_the_server("upstream").list("upstream"),
             redact: file.one("redact"),
             prices: file.check(prices).unwrap_or_default(),
+            audit: file.one("audit"),
             mcp: file.one("mcp"),
         };
         file.problems.extend(spanbook_exporters::validate(&config.upstreams));

@@ -105,5 +105,5 @@ impl DataFolder {
 
 /// The collector over an open store, for the server and for commands that find none running.
 pub(crate) fn collector(store: Store, config: &Config) -> Result<Arc<Collector>, Error> {
-    Ok(Collector::new(Arc::new(store), Redactor::new(&config.redact)?, &config.limits))
+    Ok(Collector::new(Arc::new(store), Redactor::new(&config.redact)?, &config.limits, config.audit))
 }

@@ -11,8 +11,13 @@ use std::sync::{Arc, OnceLock};
 
 use axum::Router;
 use spanbook_exporters::{Route, UpstreamConfig};
-use spanbook_schema::{outbox::Outbox, query::Query, redact::Redactor};
-use spanbook_store::Store;
+use spanbook_schema::{
+    audit::{AuditLog, Thresholds},
+    outbox::Outbox,
+    query::Query,
+    redact::Redactor,
+};
+use spanbook_store::{AuditStore, Store};
 
 use crate::ingest::Ingest;
 pub use crate::{
@@ -24,15 +29,24 @@ pub use crate::{
 pub struct Collector {
     store: Arc<Store>,
     query: Arc<dyn Query>,
+    audit: Arc<dyn AuditLog>,
     ingest: Ingest,
     route: Route,
     upstreams: OnceLock<Vec<UpstreamConfig>>,
 }
 
 impl Collector {
-    pub fn new(store: Arc<Store>, redactor: Redactor, limits: &LimitsConfig) -> Arc<Self> {
+    pub fn new(
+        store: Arc<Store>,
+        redactor: Redactor,
+        limits: &LimitsConfig,
+        thresholds: Thresholds,
+    ) -> Arc<Self> {
+        let audit: Arc<dyn AuditLog> =
+            Arc::new(AuditStore::new(Arc::clone(&store), redactor.clone(), thresholds));
         Arc::new(Self {
-            ingest: Ingest::new(Arc::clone(&store), redactor, limits),
+            ingest: Ingest::new(Arc::clone(&store), Arc::clone(&audit), redactor, limits),
+            audit,
             route: Route::new(store.store_id()),
             upstreams: OnceLock::new(),
             query: Arc::clone(&store) as _,
@@ -46,6 +60,10 @@ impl Collector {
 
     pub fn query(&self) -> Arc<dyn Query> {
         Arc::clone(&self.query)
+    }
+
+    pub fn audit(&self) -> Arc<dyn AuditLog> {
+        Arc::clone(&self.audit)
     }
 
     pub fn route(&self) -> Route {

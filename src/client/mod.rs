@@ -3,6 +3,7 @@
 //! With a server running, or `--url`, requests go over the network. Otherwise the store is opened and
 //! the same routes are called in this process, so each operation is written once and behaves the same.
 
+mod audit;
 mod query;
 mod session;
 

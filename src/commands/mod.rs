@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub(crate) mod audit;
 pub(crate) mod completions;
 pub(crate) mod doctor;
 pub(crate) mod export;
@@ -27,6 +28,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Validate(args) => validate::run(&args),
         Command::Import(args) => import::run(&global, args).await,
         Command::Export(args) => export::run(&global, *args).await,
+        Command::Audit(args) => audit::run(&global, args).await,
         Command::Mcp(args) => mcp::run(&global, args).await,
         Command::Status(args) => status::run(&global, args).await,
         Command::Doctor(args) => doctor::run(&global, args).await,

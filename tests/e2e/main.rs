@@ -1,6 +1,7 @@
 //! End-to-end tests. Each starts the real binary on ports of its own and reads as: send, ask, compare.
 
 mod analysis;
+mod audit;
 mod command_line;
 mod corpus;
 mod doctor;

@@ -1,5 +1,6 @@
 //! The HTTP API. Each route only presents an answer of [`spanbook_schema::query::Query`] or the store.
 
+mod audit;
 mod error;
 mod operations;
 mod sql;
@@ -41,6 +42,7 @@ pub(crate) fn router() -> Router<Arc<Collector>> {
         .route("/api/v1/upstreams/{name}/replay", post(operations::replay_upstream))
         .route("/api/v1/status", get(operations::status))
         .route("/healthz", get(operations::health))
+        .merge(audit::router())
         .method_not_allowed_fallback(error::wrong_method)
 }
 

@@ -19,14 +19,14 @@ pub struct RecordCount {
     pub records: u64,
 }
 
-/// Like OTLP/HTTP, but the reply says how many records were new.
+/// Like OTLP/HTTP, but the reply says how many records were new, and none becomes an audit event.
 pub(super) async fn import(
     collector: Shared,
     Path(name): Path<String>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Receipt> {
-    Ok(Json(otlp::http::accept(&collector, name.parse()?, &headers, body).await?))
+    Ok(Json(otlp::http::accept(&collector, name.parse()?, &headers, body, None).await?))
 }
 
 pub(super) async fn export(collector: Shared, JsonBody(request): JsonBody<Export>) -> Reply<ExportPage> {

@@ -1,6 +1,7 @@
 //! The way of a request: decompress, decode, redact, commit. Only then is it acknowledged.
 
 mod body;
+mod decisions;
 mod error;
 
 use std::sync::Arc;
@@ -9,13 +10,14 @@ use axum::body::Body;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use spanbook_schema::{
+    audit::{AuditLog, Writer},
     otlp::{Batch, Encoding, Rejected, Request, Signal},
     redact::Redactor,
 };
 use spanbook_store::{Incoming, Store};
 use tokio::sync::Semaphore;
 
-use self::body::Budget;
+use self::{body::Budget, decisions::Decisions};
 pub(crate) use self::{
     body::{Compression, Payload},
     error::{IngestError, RETRY_AFTER},
@@ -27,6 +29,7 @@ const DECODED_BYTES: u32 = 8 << 20;
 
 pub(crate) struct Ingest {
     store: Arc<Store>,
+    audit: Arc<dyn AuditLog>,
     redactor: Arc<Redactor>,
     budget: Arc<Budget>,
     decoded: Arc<Semaphore>,
@@ -46,9 +49,15 @@ pub struct Receipt {
 }
 
 impl Ingest {
-    pub(crate) fn new(store: Arc<Store>, redactor: Redactor, limits: &LimitsConfig) -> Self {
+    pub(crate) fn new(
+        store: Arc<Store>,
+        audit: Arc<dyn AuditLog>,
+        redactor: Redactor,
+        limits: &LimitsConfig,
+    ) -> Self {
         Self {
             store,
+            audit,
             redactor: Arc::new(redactor),
             budget: Budget::new(limits),
             decoded: Arc::new(Semaphore::new(DECODED_BYTES as usize)),
@@ -68,26 +77,36 @@ impl Ingest {
         blocking(move || payload.decompress(compression)).await
     }
 
-    /// Returns once the request's records are committed.
+    /// Returns once the request's records are committed. Without a `writer`, none becomes an audit event.
     pub(crate) async fn accept(
         &self,
         signal: Signal,
         encoding: Encoding,
         payload: Payload,
+        writer: Option<Writer>,
     ) -> Result<Receipt, IngestError> {
         let share = u32::try_from(payload.bytes.len()).unwrap_or(u32::MAX).min(DECODED_BYTES);
         let turn = Arc::clone(&self.decoded).acquire_many_owned(share).await;
         let redactor = Arc::clone(&self.redactor);
+        let is_audited = writer.is_some();
         // The turn travels with the work, so that a sender who leaves does not free it early.
-        let (incoming, rejected, redacted, _turn) = blocking(move || {
+        let (incoming, decisions, mut rejected, mut redacted, _turn) = blocking(move || {
             let (mut batch, rejected) =
                 Batch::from_request(Request::decode(signal, encoding, &payload.bytes)?);
             drop(payload);
+            let decisions = if is_audited { Decisions::take_from(&mut batch) } else { Decisions::default() };
             let redacted = redactor.redact_batch(&mut batch);
-            Ok((Incoming::new(batch), rejected, redacted, turn))
+            Ok((Incoming::new(batch), decisions, rejected, redacted, turn))
         })
         .await?;
-        let appended = self.store.append(incoming).await.map_err(IngestError::Store)?;
+        let mut appended = self.store.append(incoming).await.map_err(IngestError::Store)?;
+        if let Some(writer) = writer.filter(|_| !decisions.is_empty()) {
+            let mut records = decisions.write(&*self.audit, &writer, &mut rejected).await?;
+            redacted += self.redactor.redact_batch(&mut records);
+            let more = self.store.append(Incoming::new(records)).await.map_err(IngestError::Store)?;
+            appended.stored += more.stored;
+            appended.duplicates += more.duplicates;
+        }
 
         let (rejected, reason) =
             rejected.map_or((0, None), |Rejected { count, reason }| (count, Some(reason)));

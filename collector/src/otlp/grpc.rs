@@ -49,13 +49,15 @@ async fn export(collector: Arc<Collector>, signal: Signal, request: Request) -> 
         Ok(frames) => frames,
         Err(error) => return refuse(error).into_http(),
     };
+    let writer = &super::audit_writer(&head.headers);
     let request = Request::from_parts(head, Body::from(frames.bytes.clone()));
     let mut frames = Some(frames);
     let service = tower::service_fn(|request: tonic::Request<Bytes>| {
         let frames = frames.take().expect("a unary method is called once");
         async move {
             let payload = frames.replace(request.into_inner()).map_err(refuse)?;
-            let receipt = ingest.accept(signal, Encoding::Protobuf, payload).await.map_err(refuse)?;
+            let receipt =
+                ingest.accept(signal, Encoding::Protobuf, payload, writer.clone()).await.map_err(refuse)?;
             Ok(tonic::Response::new(ExportResponse::from(receipt)))
         }
     });

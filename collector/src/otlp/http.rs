@@ -12,7 +12,10 @@ use axum::{
 use http::{HeaderMap, StatusCode, header};
 use prost::Message;
 use serde_json::json;
-use spanbook_schema::otlp::{Encoding, Signal};
+use spanbook_schema::{
+    audit::Writer,
+    otlp::{Encoding, Signal},
+};
 use tonic::Code;
 
 use super::{ExportResponse, PartialSuccess};
@@ -31,7 +34,7 @@ pub(crate) fn router() -> Router<Arc<Collector>> {
 async fn export(collector: Arc<Collector>, signal: Signal, headers: HeaderMap, body: Body) -> Response {
     collector.observe_route(&headers);
     let encoding = reply_encoding(&headers);
-    match accept(&collector, signal, &headers, body).await {
+    match accept(&collector, signal, &headers, body, super::audit_writer(&headers)).await {
         Ok(receipt) => success(signal, encoding, receipt),
         Err(error) => {
             collector.ingest.note_refusal(signal, &error);
@@ -50,9 +53,13 @@ pub(crate) async fn accept(
     signal: Signal,
     headers: &HeaderMap,
     body: Body,
+    writer: Option<Writer>,
 ) -> Result<Receipt, IngestError> {
     let (encoding, compression) = (request_encoding(headers)?, Compression::of(headers)?);
-    collector.ingest.accept(signal, encoding, collector.ingest.receive(body, compression).await?).await
+    collector
+        .ingest
+        .accept(signal, encoding, collector.ingest.receive(body, compression).await?, writer)
+        .await
 }
 
 fn request_encoding(headers: &HeaderMap) -> Result<Encoding, IngestError> {

@@ -6,6 +6,7 @@ pub(crate) mod http;
 use ::http::HeaderMap;
 use prost::Message;
 use spanbook_exporters::Route;
+use spanbook_schema::audit::Writer;
 
 use crate::{Collector, ingest::Receipt};
 
@@ -28,6 +29,12 @@ impl From<Receipt> for ExportResponse {
     fn from(Receipt { rejected, reason, .. }: Receipt) -> Self {
         Self { partial_success: reason.map(|error_message| PartialSuccess { rejected, error_message }) }
     }
+}
+
+/// Who may write the audit events of a request. What another spanbook forwards is a copy of some of its
+/// events, without their authors or its refusals, and must not pass for a history.
+fn audit_writer(headers: &HeaderMap) -> Option<Writer> {
+    (!headers.contains_key(Route::HEADER)).then(Writer::unrestricted)
 }
 
 impl Collector {

@@ -37,8 +37,11 @@ pub(super) fn of<'a>(history: History<'a>, required: &'a [String]) -> Vec<Check<
     for event in history.events.iter().filter(|event| event.event_type.is_check()) {
         checks.named(event.check_id().unwrap_or_default()).add(event);
     }
-    for id in required {
-        checks.named(id).is_required = true;
+    for listed in required {
+        let is_one_id = checks.places.contains_key(listed.as_str());
+        for id in listed.split(|letter| letter == ',' && !is_one_id) {
+            checks.named(if is_one_id { id } else { id.trim() }).is_required = true;
+        }
     }
     checks.list
 }

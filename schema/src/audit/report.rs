@@ -15,7 +15,7 @@ pub struct Question {
     pub decision_id: String,
     /// Without one, nothing is releasable.
     pub revision: Option<String>,
-    /// Checks that must have passed, whatever the plan says.
+    /// Checks that must have passed, whatever the plan says. An item may list several, with commas.
     pub require: Vec<String>,
     pub policy_version: Option<String>,
 }

@@ -1,0 +1,88 @@
+//! `spanbook audit`
+
+mod append;
+mod check;
+mod child;
+mod evidence;
+mod gates;
+mod release;
+mod report;
+mod revision;
+mod run;
+
+use std::process::ExitCode;
+
+use serde::Serialize;
+use spanbook_schema::Error;
+
+use super::Outcome;
+use crate::{
+    cli::Global,
+    terminal::{self, Output},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Write events, gate outcomes, reviews or releases from a file: all of them, or none
+    Append(append::Args),
+    /// Run a check, and record its result and evidence; exits with the command's status
+    Run(run::Args),
+    /// Show a decision's checks and events
+    Show(report::ShowArgs),
+    /// Exit with 0 only if a decision is releasable for a revision, and explain each refusal
+    Verify(report::VerifyArgs),
+    /// Record a release, as unaudited unless a releasable decision backs it
+    Release(release::Args),
+    /// Compare each fixed gate with the audit, and advise whether it may become advisory
+    Gates(gates::Args),
+    /// Check the hash chain, and print its head
+    Check(check::Args),
+}
+
+pub(super) async fn run(global: &Global, args: Args) -> Outcome {
+    match args.command {
+        Command::Append(args) => append::run(global, args).await,
+        Command::Run(args) => run::run(global, args).await,
+        Command::Show(args) => report::show(global, args).await,
+        Command::Verify(args) => report::verify(global, args).await,
+        Command::Release(args) => release::run(global, args).await,
+        Command::Gates(args) => gates::run(global, args).await,
+        Command::Check(args) => check::run(global, args).await,
+    }
+}
+
+/// Prints an answer as JSON, or for people.
+fn present<T: Serialize>(
+    answer: &T,
+    as_json: bool,
+    write: impl FnOnce(&T, &mut Output) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut output = Output::stdout();
+    if as_json {
+        output.line(terminal::json(answer))?;
+    } else {
+        write(answer, &mut output)?;
+    }
+    output.finish()
+}
+
+fn yes_or_no(is_yes: bool) -> ExitCode {
+    if is_yes { ExitCode::SUCCESS } else { ExitCode::from(crate::NO) }
+}
+
+/// A suffix that no other run or verdict has, on any machine.
+fn fresh_key_suffix() -> String {
+    let random = fastrand::u32(..) ^ std::process::id();
+    format!("{}-{random:08x}", chrono::Utc::now().format("%Y%m%dT%H%M%S%3fZ"))
+}
+
+/// For arguments: an unset shell variable must not pass for a name.
+fn name(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("it is empty; is a variable unset?") } else { Ok(text.to_owned()) }
+}

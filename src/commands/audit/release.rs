@@ -1,0 +1,54 @@
+//! `spanbook audit release`
+
+use std::process::ExitCode;
+
+use spanbook_schema::{
+    Error,
+    audit::{AuditLog, RecordedRelease, Release, Submission, Writer},
+};
+
+use super::{Outcome, name, present};
+use crate::{
+    cli::Global,
+    client::Client,
+    terminal::{BOLD, Output, YELLOW, plain},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The revision that was released
+    #[arg(long, value_parser = name)]
+    revision: String,
+    /// The decision that backs it
+    #[arg(long, alias = "decision-id", value_name = "ID", value_parser = name)]
+    decision: Option<String>,
+    /// Who released it
+    #[arg(long, env = "USER", hide_env_values = true, value_name = "NAME", value_parser = name)]
+    actor: String,
+    /// Why, above all if no decision backs it
+    #[arg(long)]
+    reason: Option<String>,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn run(global: &Global, args: Args) -> Outcome {
+    let Args { revision, decision, actor, reason, json } = args;
+    let release =
+        Release { revision, actor, decision_id: decision, reason, occurred_at: Some(chrono::Utc::now()) };
+    let receipt =
+        Client::new(global)?.append(Submission::Releases(vec![release]), Writer::unrestricted()).await?;
+    for recorded in &receipt.releases {
+        present(recorded, json, write)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn write(release: &RecordedRelease, output: &mut Output) -> Result<(), Error> {
+    let state = match release.decision_id.as_deref().filter(|_| release.audited) {
+        Some(decision) => format!("{BOLD}audited{BOLD:#}, backed by {}", plain(decision)),
+        None => format!("{YELLOW}unaudited{YELLOW:#}: {}", plain(&release.unaudited_reasons.join(", "))),
+    };
+    output.line(format_args!("recorded the release of {} as {state}", plain(&release.revision)))
+}
