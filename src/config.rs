@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use spanbook_collector::{LimitsConfig, ServerConfig};
+use spanbook_collector::{LimitsConfig, ServerConfig, TokenConfig};
 use spanbook_exporters::UpstreamConfig;
 use spanbook_schema::{
     Error,
@@ -19,6 +19,7 @@ use crate::files;
 pub(crate) struct Config {
     pub(crate) server: ServerConfig,
     pub(crate) limits: LimitsConfig,
+    pub(crate) tokens: Vec<TokenConfig>,
     pub(crate) upstreams: Vec<UpstreamConfig>,
     pub(crate) redact: RedactConfig,
     pub(crate) prices: Prices,
@@ -57,12 +58,16 @@ impl Config {
         let config = Self {
             server: file.one("server"),
             limits: file.one("limits"),
+            tokens: file.for_the_server("token").list("token"),
             upstreams: file.for_the_server("upstream").list("upstream"),
             redact: file.one("redact"),
             prices: file.check(prices).unwrap_or_default(),
             audit: file.one("audit"),
             mcp: file.one("mcp"),
         };
+        file.problems.extend(config.server.problems());
+        file.problems.extend(config.limits.problems());
+        file.problems.extend(TokenConfig::problems(&config.tokens));
         file.problems.extend(spanbook_exporters::validate(&config.upstreams));
         file.check(Redactor::new(&config.redact));
         file.check(config.mcp.validate());
@@ -110,7 +115,8 @@ impl Tables {
         let problems_before = self.problems.len();
         self.expand(path, &mut value);
         let read = value.try_into().map_err(|error: toml::de::Error| {
-            self.problems.push(format!("{path}: {}", error.to_string().trim_end().replace('\n', " ")));
+            self.problems
+                .push(format!("{path}: {}", without_value(error.to_string().trim_end()).replace('\n', " ")));
         });
         read.ok().filter(|_| self.problems.len() == problems_before)
     }
@@ -145,6 +151,15 @@ impl Tables {
             .extend(self.table.keys().map(|key| format!("{key}: unknown key, expected one of {known}")));
         if self.problems.is_empty() { Ok(()) } else { Err(self.problems) }
     }
+}
+
+/// serde quotes a value of the wrong type, which may be a secret. Its type and its key say enough.
+fn without_value(problem: &str) -> String {
+    let found = problem.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected "));
+    found.map_or(problem.to_owned(), |(found, expected)| {
+        let kind = found.split(['`', '"']).next().unwrap_or_default().trim_end();
+        format!("invalid type: {kind}, expected {expected}")
+    })
 }
 
 /// `$${` stands for a plain `${`. The error is the name of a variable that is not set.

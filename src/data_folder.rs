@@ -1,10 +1,10 @@
 //! The data folder: the store, the configuration, and the note by which commands find a running server.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
     io::Write,
     net::SocketAddr,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -36,6 +36,19 @@ pub(crate) struct ServerNote {
     pub(crate) version: String,
     pub(crate) http: SocketAddr,
     pub(crate) grpc: SocketAddr,
+    /// Whether both ports speak TLS.
+    #[serde(default)]
+    pub(crate) tls: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) local: Option<LocalPort>,
+}
+
+/// Where commands reach a server that has tokens or TLS: a plain port on loopback, and a key that lasts
+/// as long as the server. Only the note's owner can read it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct LocalPort {
+    pub(crate) http: SocketAddr,
+    pub(crate) key: String,
 }
 
 /// Holds a lock on `server.json`, which is how a living server's note differs from a killed one's.
@@ -71,12 +84,26 @@ impl DataFolder {
             .map_or_else(|| Ok(Config::default()), |path| Config::load(&path, reader))
     }
 
-    /// Opens the store, in a folder that only its owner can enter if it has to be made. This blocks.
+    /// Opens the store, in a folder that only its owner can enter. This blocks.
     pub(crate) fn open_store(&self, config: &Config, lock_wait: Duration) -> Result<Store, StoreError> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
         made.map_err(|source| StoreError::Io { path: self.path.clone(), source })?;
+        self.make_private();
         let (prices, limits) = (config.prices.clone(), config.limits.of_store());
         Store::open(Options { folder: self.path.clone(), prices, limits, lock_wait })
+    }
+
+    /// A folder that belongs to everyone, as the sticky bit says of /tmp, is not ours to close.
+    fn make_private(&self) {
+        const STICKY: u32 = 0o1000;
+        let mode = fs::metadata(&self.path).map_or(0, |folder| folder.permissions().mode());
+        let close = || fs::set_permissions(&self.path, Permissions::from_mode(mode & !0o077));
+        if mode & 0o077 != 0 && (mode & STICKY != 0 || close().is_err()) {
+            tracing::warn!(
+                "other users can enter {}: name a folder of your own with --data-dir",
+                self.path.display()
+            );
+        }
     }
 
     fn note_path(&self) -> PathBuf {

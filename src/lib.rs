@@ -6,6 +6,7 @@ mod commands;
 mod config;
 mod data_folder;
 mod files;
+mod ports;
 mod terminal;
 
 use std::{io::IsTerminal, process::ExitCode, time::Duration};

@@ -1,9 +1,11 @@
 //! The `[server]` and `[limits]` tables.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
 use serde::Deserialize;
+
+use crate::access::site;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -12,11 +14,51 @@ pub struct ServerConfig {
     pub http: String,
     /// Where OTLP/gRPC listens.
     pub grpc: String,
+    /// Host names besides loopback, or `*`.
+    pub allowed_hosts: Vec<String>,
+    /// Browser origins that may send OTLP, or `*`.
+    pub allowed_origins: Vec<String>,
+    /// Listen beyond loopback although there are no tokens.
+    pub allow_unauthenticated: bool,
+    /// PEM files for both ports.
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
 }
 
 impl Default for ServerConfig {
     fn default() -> Self {
-        Self { http: "127.0.0.1:4318".to_owned(), grpc: "127.0.0.1:4317".to_owned() }
+        Self {
+            http: "127.0.0.1:4318".to_owned(),
+            grpc: "127.0.0.1:4317".to_owned(),
+            allowed_hosts: Vec::new(),
+            allowed_origins: Vec::new(),
+            allow_unauthenticated: false,
+            tls_cert: None,
+            tls_key: None,
+        }
+    }
+}
+
+impl ServerConfig {
+    pub fn problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        for (index, host) in self.allowed_hosts.iter().enumerate() {
+            if site::host_name(host).is_none_or(|name| name.is_empty() || (name.contains('*') && name != "*"))
+            {
+                problems.push(format!(
+                    "server.allowed_hosts[{index}]: write one name, such as traces.example.com, or *"
+                ));
+            }
+        }
+        for (index, origin) in self.allowed_origins.iter().enumerate() {
+            if site::origin_name(origin).is_none() {
+                problems.push(format!("server.allowed_origins[{index}]: write a scheme and a host with no path, such as https://app.example.com, or *"));
+            }
+        }
+        if self.tls_cert.is_some() != self.tls_key.is_some() {
+            problems.push("server: set both tls_cert and tls_key, or neither".to_owned());
+        }
+        problems
     }
 }
 
@@ -27,6 +69,14 @@ pub struct LimitsConfig {
     pub request_size: ByteSize,
     /// How much may wait to be committed before senders are asked to retry.
     pub in_flight_size: ByteSize,
+    /// How many connections each port keeps open.
+    pub connections: usize,
+    /// How long a new connection may take over its first request's head, and how long a body may stall.
+    #[serde(with = "humantime_serde")]
+    pub receive_time: Duration,
+    /// How long a connection may go without a request, or without reading its reply.
+    #[serde(with = "humantime_serde")]
+    pub idle_time: Duration,
     /// How long one query may run.
     #[serde(with = "humantime_serde")]
     pub query_time: Duration,
@@ -40,6 +90,10 @@ impl Default for LimitsConfig {
         Self {
             request_size: ByteSize::mib(64),
             in_flight_size: ByteSize::mib(128),
+            connections: 1024,
+            receive_time: Duration::from_secs(20),
+            // Longer than common clients keep an unused connection, so that they close first.
+            idle_time: Duration::from_secs(120),
             query_time: store.query_time,
             query_memory: ByteSize(store.query_memory_bytes),
         }
@@ -47,7 +101,36 @@ impl Default for LimitsConfig {
 }
 
 impl LimitsConfig {
+    pub fn problems(&self) -> Vec<String> {
+        let size = |key, value, least, most| outside(key, value, least..=most, ToString::to_string);
+        let count = |key, value, least, most| outside(key, value, least..=most, usize::to_string);
+        let time = |key, value| {
+            let show = |time: &Duration| humantime::format_duration(*time).to_string();
+            outside(key, value, Duration::from_millis(1)..=Duration::from_hours(24), show)
+        };
+        let problems = [
+            size("request_size", self.request_size, ByteSize::kib(1), ByteSize::gib(1)),
+            size("in_flight_size", self.in_flight_size, ByteSize::kib(1), ByteSize::tib(1)),
+            count("connections", self.connections, 1, 1_000_000),
+            time("receive_time", self.receive_time),
+            time("idle_time", self.idle_time),
+            time("query_time", self.query_time),
+            size("query_memory", self.query_memory, ByteSize::mib(1), ByteSize::tib(1)),
+        ];
+        problems.into_iter().flatten().collect()
+    }
+
     pub fn of_store(&self) -> spanbook_store::Limits {
         spanbook_store::Limits { query_time: self.query_time, query_memory_bytes: self.query_memory.0 }
     }
+}
+
+fn outside<T: PartialOrd>(
+    key: &str,
+    value: T,
+    range: RangeInclusive<T>,
+    show: fn(&T) -> String,
+) -> Option<String> {
+    let [shown, least, most] = [&value, range.start(), range.end()].map(show);
+    (!range.contains(&value)).then(|| format!("limits.{key}: {shown} is not between {least} and {most}"))
 }

@@ -1,5 +1,6 @@
 //! The front door: OTLP receivers, the ingest pipeline and the HTTP API.
 
+mod access;
 pub mod api;
 mod config;
 mod counters;
@@ -9,7 +10,7 @@ mod otlp;
 
 use std::sync::{Arc, OnceLock};
 
-use axum::Router;
+use axum::{Extension, Router};
 use spanbook_exporters::{Route, UpstreamConfig};
 use spanbook_schema::{
     audit::{AuditLog, Thresholds},
@@ -21,8 +22,9 @@ use spanbook_store::{AuditStore, Store};
 
 use crate::ingest::Ingest;
 pub use crate::{
+    access::{Caller, Gate, Scope, TokenConfig},
     config::{LimitsConfig, ServerConfig},
-    listener::Listener,
+    listener::{Listener, Reach, Tls},
 };
 
 /// What every route shares.
@@ -77,20 +79,17 @@ impl Collector {
 
     /// The API alone. Commands call it in their own process when no server runs.
     pub fn api(self: &Arc<Self>) -> Router {
-        api::router().with_state(Arc::clone(self))
+        api::router().with_state(Arc::clone(self)).layer(Extension(Caller::Local))
     }
 
     /// All that the HTTP port serves. `others` are the routes of the crates that only need [`Query`].
-    pub fn http(self: &Arc<Self>, others: Router) -> Router {
-        otlp::http::router()
-            .with_state(Arc::clone(self))
-            .merge(self.api())
-            .merge(others)
-            .fallback(api::no_such_route)
+    pub fn http(self: &Arc<Self>, others: Router, gate: Gate) -> Router {
+        let own = otlp::http::router().merge(api::router()).with_state(Arc::clone(self));
+        gate.before(own.merge(others).fallback(api::no_such_route), self)
     }
 
     /// All that the gRPC port serves.
-    pub fn grpc(self: &Arc<Self>) -> Router {
-        otlp::grpc::router().with_state(Arc::clone(self))
+    pub fn grpc(self: &Arc<Self>, gate: Gate) -> Router {
+        gate.before(otlp::grpc::router().with_state(Arc::clone(self)), self)
     }
 }

@@ -39,7 +39,10 @@ impl Client {
             let url = if url.contains("://") { url.clone() } else { format!("http://{url}") };
             return Ok(Self::Remote {
                 url,
-                token: std::env::var("SPANBOOK_TOKEN").ok().filter(|token| !token.is_empty()),
+                token: std::env::var("SPANBOOK_TOKEN")
+                    .ok()
+                    .map(|token| token.trim().to_owned())
+                    .filter(|token| !token.is_empty()),
             });
         }
         let folder = DataFolder::locate(global)?;
@@ -58,7 +61,10 @@ impl Client {
         let deadline = Instant::now() + LOCK_WAIT;
         loop {
             if let Some(server) = folder.running_server() {
-                return Session::over_network(&format!("http://{}", reachable(server.http)), None);
+                let (address, key) = server
+                    .local
+                    .map_or((reachable(server.http), None), |local| (local.http, Some(local.key)));
+                return Session::over_network(&format!("http://{address}"), key);
             }
             // The file lock keeps other processes out, but not a second opening by this one.
             let turn = Arc::clone(turn).lock_owned().await;

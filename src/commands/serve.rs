@@ -2,7 +2,6 @@
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
-use spanbook_collector::Listener;
 use spanbook_exporters::{Forwarder, UpstreamConfig};
 use spanbook_schema::Error;
 use spanbook_store::{Store, StoreError};
@@ -15,6 +14,7 @@ use crate::{
     client::reachable,
     config::{Config, Reader},
     data_folder::{self, DataFolder, LOCK_WAIT, ServerNote},
+    ports::Ports,
     terminal::{self, BOLD},
 };
 
@@ -32,6 +32,9 @@ pub(crate) struct Args {
     /// Forward to this OTLP/HTTP base URL, or grpc:// or grpcs:// address; can be repeated
     #[arg(long, value_name = "URL")]
     upstream: Vec<String>,
+    /// Listen beyond loopback although there are no tokens
+    #[arg(long)]
+    allow_unauthenticated: bool,
 }
 
 pub(super) async fn run(global: &Global, args: Args) -> Outcome {
@@ -43,8 +46,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let folder = DataFolder::locate(global)?;
     let config = Arc::new(configure(&folder, args)?);
     let stop = stop_on_signal()?;
-    let http = Listener::bind(&config.server.http, "--http").await?;
-    let grpc = Listener::bind(&config.server.grpc, "--grpc").await?;
+    let ports = Ports::bind(&config).await?;
     let Some(store) = stop.run_until_cancelled(open_store(&folder, &config)).await else {
         return Ok(ExitCode::SUCCESS);
     };
@@ -55,19 +57,14 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     collector.set_upstreams(&config.upstreams);
     let mcp = spanbook_mcp_server::Server::new(collector.query(), &config.mcp);
 
-    let version = env!("CARGO_PKG_VERSION").to_owned();
-    let note = ServerNote { pid: std::process::id(), version, http: http.address(), grpc: grpc.address() };
+    let note = ports.note();
     let announcement = folder.announce(&note)?;
     terminal::print(banner(&note, &folder, &config))?;
     let withdraw = async {
         stop.cancelled().await;
         drop(announcement);
     };
-    tokio::join!(
-        http.serve(collector.http(mcp.router()), stop.clone()),
-        grpc.serve(collector.grpc(), stop.clone()),
-        withdraw
-    );
+    tokio::join!(ports.serve(&collector, mcp.router(), &config, &stop), withdraw);
 
     forwarder.drain(UPSTREAM_DRAIN).await;
     tokio::task::block_in_place(|| store.close());
@@ -79,6 +76,7 @@ fn configure(folder: &DataFolder, args: Args) -> Result<Config, Error> {
     let mut config = folder.config(Reader::Server)?;
     config.server.http = args.http.unwrap_or(config.server.http);
     config.server.grpc = args.grpc.unwrap_or(config.server.grpc);
+    config.server.allow_unauthenticated |= args.allow_unauthenticated;
     for url in &args.upstream {
         config.upstreams.push(UpstreamConfig::from_url(url)?);
     }
@@ -115,7 +113,7 @@ fn stop_on_signal() -> Result<CancellationToken, Error> {
 }
 
 fn banner(note: &ServerNote, folder: &DataFolder, config: &Config) -> String {
-    let url = format!("http://{}", reachable(note.http));
+    let url = format!("{}://{}", if note.tls { "https" } else { "http" }, reachable(note.http));
     let mut lines = vec![
         format!("{BOLD}spanbook {} is ready{BOLD:#}", note.version),
         format!("  OTLP       {url} (HTTP), {} (gRPC)", note.grpc),

@@ -86,8 +86,7 @@ impl Budget {
         }
         let (mut bytes, mut reservation) = (Vec::with_capacity(promised.min(4 << 20)), self.reserve());
         while let Some(frame) = body.frame().await {
-            if let Some(data) = frame.map_err(|error| IngestError::Unreadable(error.to_string()))?.data_ref()
-            {
+            if let Some(data) = frame.map_err(IngestError::of_transport)?.data_ref() {
                 reservation.grow_to(bytes.len() + data.len())?;
                 bytes.extend_from_slice(data);
             }
@@ -97,7 +96,7 @@ impl Budget {
 }
 
 /// A client that is still sending would see a reset connection in place of the reason for the refusal.
-async fn discard(mut body: Body) {
+pub(crate) async fn discard(mut body: Body) {
     let to_the_end = async { while let Some(Ok(_)) = body.frame().await {} };
     let _ = tokio::time::timeout(Duration::from_secs(2), to_the_end).await;
 }

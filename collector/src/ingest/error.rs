@@ -6,6 +6,8 @@ use http::StatusCode;
 use spanbook_schema::{Error, ErrorCode, otlp::DecodeError};
 use tonic::Code;
 
+use crate::listener::TooSlow;
+
 /// Short, since an SDK gives a batch ten seconds in all.
 pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -21,6 +23,8 @@ pub(crate) enum IngestError {
     ContentEncoding(String),
     #[error("the request is over the limit of {0} bytes: send smaller batches, or raise limits.request_size")]
     TooLarge(usize),
+    #[error("{0}: send it again")]
+    Slow(TooSlow),
     #[error("more is waiting to be stored than limits.in_flight_size allows: send it again shortly")]
     Overloaded,
     #[error("{0}; nothing of the request was acknowledged: send it again")]
@@ -30,6 +34,10 @@ pub(crate) enum IngestError {
 }
 
 impl IngestError {
+    pub(super) fn of_transport(error: axum::Error) -> Self {
+        TooSlow::behind(&error).map_or_else(|| Self::Unreadable(error.to_string()), Self::Slow)
+    }
+
     /// A fault of ours is never 500 or INTERNAL, which SDKs do not retry.
     pub(crate) fn statuses(&self) -> (StatusCode, Code) {
         match self {
@@ -38,6 +46,7 @@ impl IngestError {
                 (StatusCode::UNSUPPORTED_MEDIA_TYPE, Code::InvalidArgument)
             }
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, Code::ResourceExhausted),
+            Self::Slow(_) => (StatusCode::REQUEST_TIMEOUT, Code::Unavailable),
             Self::Overloaded | Self::Store(_) | Self::Crashed => {
                 (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable)
             }

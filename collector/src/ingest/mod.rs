@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 
 use self::{body::Budget, decisions::Decisions};
 pub(crate) use self::{
-    body::{Compression, Payload},
+    body::{Compression, Payload, discard},
     error::{IngestError, RETRY_AFTER},
 };
 use crate::{LimitsConfig, counters::Counters};
@@ -123,7 +123,7 @@ impl Ingest {
     }
 
     /// Counts a request that was refused whole.
-    pub(crate) fn note_refusal(&self, signal: Signal, error: &IngestError) {
+    pub(crate) fn note_refusal(&self, signal: Signal, error: &impl std::fmt::Display) {
         self.counters.update(signal, |counts| counts.refused_requests += 1);
         self.complain(signal, format!("refused a request with {signal}: {error}"));
     }

@@ -74,7 +74,7 @@ fn request_encoding(headers: &HeaderMap) -> Result<Encoding, IngestError> {
 }
 
 /// Whoever sent neither encoding is most likely a person, who can read JSON.
-fn reply_encoding(headers: &HeaderMap) -> Encoding {
+pub(crate) fn reply_encoding(headers: &HeaderMap) -> Encoding {
     request_encoding(headers).unwrap_or(Encoding::Json)
 }
 
@@ -98,7 +98,7 @@ fn success(signal: Signal, encoding: Encoding, receipt: Receipt) -> Response {
 }
 
 /// Every failure's body is a `google.rpc.Status`.
-fn failure(encoding: Encoding, status: StatusCode, code: Code, message: String) -> Response {
+pub(crate) fn failure(encoding: Encoding, status: StatusCode, code: Code, message: String) -> Response {
     let body = match encoding {
         Encoding::Protobuf => {
             tonic_types::Status { code: code.into(), message, details: Vec::new() }.encode_to_vec()

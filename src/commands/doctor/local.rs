@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use bytesize::ByteSize;
-use spanbook_collector::Listener;
+use spanbook_collector::{Listener, Tls};
 use spanbook_exporters::probe::{Check, Outcome};
 use tokio::{net::TcpStream, time::timeout};
 
@@ -12,6 +12,7 @@ use crate::{
     client::reachable,
     config::{Config, Reader},
     data_folder::DataFolder,
+    ports,
 };
 
 const LOW_DISK: ByteSize = ByteSize::gib(1);
@@ -44,11 +45,12 @@ pub(super) async fn ports(folder: &DataFolder, config: Option<&Config>) -> Vec<C
     let check =
         Check::new("server", Outcome::Warning, "none is running, so nothing is received or forwarded");
     checks.push(check.with_fix("start it with `spanbook serve`"));
-    let Some(Config { server, .. }) = config else { return checks };
+    let Some(config @ Config { server, .. }) = config else { return checks };
+    checks.extend(Tls::load(server).err().map(|error| failure("tls", "", &error)));
     for (name, address, flag) in
         [("http_port", &server.http, "--http"), ("grpc_port", &server.grpc, "--grpc")]
     {
-        checks.push(match Listener::bind(address, flag).await {
+        checks.push(match Listener::bind(address, flag, ports::reach(config), None).await {
             Ok(_) => Check::new(name, Outcome::Passed, format!("{address} is free")),
             Err(error) => failure(name, "", &error),
         });

@@ -1,0 +1,93 @@
+//! Who is asking, and what they may do.
+
+use std::{fmt, sync::Arc};
+
+use serde::Deserialize;
+use spanbook_schema::audit::{Role, Writer};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Scope {
+    Ingest,
+    Read,
+    /// Includes `Ingest` and `Read`, but no role in the audit: running the server is not judging.
+    Admin,
+    Audit(Role),
+}
+
+impl Scope {
+    fn all() -> impl Iterator<Item = Self> {
+        [Self::Ingest, Self::Read, Self::Admin].into_iter().chain(Role::ALL.map(Self::Audit))
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Ingest => "ingest",
+            Self::Read => "read",
+            Self::Admin => "admin",
+            Self::Audit(role) => role.scope(),
+        }
+    }
+
+    fn includes(self, other: Self) -> bool {
+        self == other || (self == Self::Admin && matches!(other, Self::Ingest | Self::Read))
+    }
+}
+
+impl TryFrom<String> for Scope {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        Self::all().find(|scope| scope.name() == name).ok_or_else(|| {
+            // What is too long for a misspelt scope may be a misplaced secret.
+            let shown = if name.len() < super::token::MIN_SECRET_CHARS { &name } else { "***" };
+            let names: Vec<&str> = Self::all().map(Self::name).collect();
+            format!("unknown scope `{shown}`, expected one of {}", names.join(", "))
+        })
+    }
+}
+
+/// In the extensions of every request that reaches a route which is not open to all.
+#[derive(Debug, Clone)]
+pub enum Caller {
+    /// A command with access to the data folder, which grants everything.
+    Local,
+    /// Whoever reaches a server that has no tokens.
+    Anonymous,
+    Token {
+        name: Arc<str>,
+        scopes: Arc<[Scope]>,
+    },
+}
+
+impl Caller {
+    pub fn token_name(&self) -> Option<&str> {
+        match self {
+            Self::Local | Self::Anonymous => None,
+            Self::Token { name, .. } => Some(name),
+        }
+    }
+
+    pub fn has(&self, scope: Scope) -> bool {
+        match self {
+            Self::Local | Self::Anonymous => true,
+            Self::Token { scopes, .. } => scopes.iter().any(|held| held.includes(scope)),
+        }
+    }
+
+    /// The caller as the audit log knows them.
+    pub fn writer(&self) -> Writer {
+        let roles = Role::ALL.into_iter().filter(|role| self.has(Scope::Audit(*role)));
+        self.token_name().map_or_else(Writer::unrestricted, |name| Writer::token(name, roles))
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Local => "local",
+            Self::Anonymous => "anonymous",
+            Self::Token { name, .. } => name,
+        })
+    }
+}

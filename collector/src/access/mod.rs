@@ -1,0 +1,232 @@
+//! The gate before every route of a port: Host, Origin, token, scope and rate, in that order.
+//!
+//! It decides on a request's head alone, so nothing of a refused body is kept or decoded.
+
+mod caller;
+mod need;
+mod refusal;
+pub(crate) mod site;
+mod token;
+
+use std::{borrow::Cow, net::SocketAddr, sync::Arc, time::Instant};
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts};
+use spanbook_schema::{Error, ErrorCode, otlp::Signal};
+
+pub(crate) use self::need::Need;
+pub use self::{
+    caller::{Caller, Scope},
+    token::TokenConfig,
+};
+use self::{site::Sites, token::Token};
+use crate::{Collector, ServerConfig, ingest, listener::OverCapacity};
+
+/// Set by the web UI's login page.
+const COOKIE: &str = "spanbook_token";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Port {
+    Http,
+    Grpc,
+    /// For commands on this machine.
+    Local,
+}
+
+/// Who may use one port.
+#[derive(Clone)]
+pub struct Gate {
+    port: Port,
+    sites: Arc<Sites>,
+    tokens: Arc<[Token]>,
+}
+
+impl Gate {
+    /// The gates of the HTTP port, which is bound to `http`, and of the gRPC port. They share each
+    /// token's rate.
+    pub fn pair(config: &ServerConfig, tokens: &[TokenConfig], http: SocketAddr) -> (Self, Self) {
+        let is_public = !http.ip().to_canonical().is_loopback();
+        let sites = Arc::new(Sites::new(config, is_public, !tokens.is_empty()));
+        let http = Self { port: Port::Http, sites, tokens: tokens.iter().map(Token::configured).collect() };
+        (http.clone(), Self { port: Port::Grpc, ..http })
+    }
+
+    /// Admits only those who could read `key` in the data folder.
+    pub fn local(key: &str) -> Self {
+        let sites = Arc::new(Sites::new(&ServerConfig::default(), false, true));
+        Self { port: Port::Local, sites, tokens: Arc::new([Token::new(key, Caller::Local)]) }
+    }
+
+    pub(crate) fn before(self, routes: Router, collector: &Arc<Collector>) -> Router {
+        routes.layer(middleware::from_fn_with_state((self, Arc::clone(collector)), guard))
+    }
+
+    /// Returns the origin of a foreign page that may send OTLP.
+    fn check_site(&self, request: &Parts) -> Result<Option<HeaderValue>, Error> {
+        let forbidden =
+            |message: String, hint: &str| Error::new(ErrorCode::Forbidden, message).with_hint(hint);
+        let origin = request.headers.get(header::ORIGIN);
+        if self.port == Port::Grpc {
+            // Nothing can be read here, and a browser names its origin on every POST. So the authority,
+            // in which gRPC clients put whatever they dialled, decides nothing.
+            let refusal = || forbidden("browsers may not use the gRPC port".to_owned(), "use the HTTP port");
+            return origin.map_or(Ok(None), |_| Err(refusal()));
+        }
+        let in_target = request.uri.authority().map(|authority| Cow::from(authority.as_str()));
+        let mut own_host = None;
+        // Browsers always name a host. Health checks over HTTP/1.0 do not.
+        for host in in_target.into_iter().chain(request.headers.get_all(header::HOST).iter().map(text)) {
+            if !self.sites.allows_host(&host) {
+                let message = format!("the host {:?} is not one of this server's", clip(&host));
+                return Err(forbidden(message, "add it to server.allowed_hosts"));
+            }
+            own_host = Some(host);
+        }
+        let Some(origin) = origin else { return Ok(None) };
+        let name = text(origin);
+        // A page that withholds its referrer posts forms as `null`. No script can set Sec-Fetch-Site.
+        let is_withheld =
+            name == "null" && request.headers.get("sec-fetch-site").is_some_and(|site| site == "same-origin");
+        if is_withheld || own_host.is_some_and(|host| site::is_own_origin(&name, &host)) {
+            return Ok(None);
+        }
+        if otlp_signal(request.uri.path()).is_some() && self.sites.may_send_otlp(&name) {
+            return Ok(Some(origin.clone()));
+        }
+        let message = format!("pages from {:?} may not use this route", clip(&name));
+        Err(forbidden(message, "those in server.allowed_origins may send OTLP, and nothing else"))
+    }
+
+    /// Returns no caller for a route that is open to all.
+    fn admit(&self, request: &Parts) -> Result<Option<Caller>, Error> {
+        if let Some(OverCapacity(limit)) = request.extensions.get() {
+            return Err(Error::unavailable(format!("the port has its {limit} connections already"))
+                .with_hint("try again shortly, or raise limits.connections"));
+        }
+        if self.tokens.is_empty() {
+            return Ok(Some(Caller::Anonymous));
+        }
+        let need = if self.port == Port::Grpc {
+            Need::INGEST
+        } else {
+            Need::of(&request.method, request.uri.path())
+        };
+        if need == Need::Nothing {
+            return Ok(None);
+        }
+        let Token { caller, rate, .. } = self.identify(&request.headers, need)?;
+        if !need.is_met_by(caller) {
+            let message = format!("the token \"{caller}\" lacks the scope {}", need.scopes().join(" or "));
+            return Err(Error::new(ErrorCode::Forbidden, message).with_hint("use a token that has it"));
+        }
+        if let Some(rate) = rate.as_ref().filter(|rate| !rate.admits(Instant::now())) {
+            let message = format!("the token \"{caller}\" is over its {} requests a second", rate.per_second);
+            return Err(Error::new(ErrorCode::RateLimited, message)
+                .with_hint("try again shortly, or raise its requests_per_second"));
+        }
+        Ok(Some(caller.clone()))
+    }
+
+    fn identify(&self, headers: &HeaderMap, need: Need) -> Result<&Token, Error> {
+        let unauthenticated = |message| {
+            Error::new(ErrorCode::Unauthenticated, message)
+                .with_hint("send it as `Authorization: Bearer SECRET`; commands read it from SPANBOOK_TOKEN")
+        };
+        if let Some(secret) = bearer(headers) {
+            return Token::find(&self.tokens, secret)
+                .ok_or_else(|| unauthenticated("the token is not one of this server's"));
+        }
+        // A browser sends cookies unasked, so they never authorise a write.
+        let from_cookie = cookies(headers).filter(|_| need == Need::READ).find_map(|secret| {
+            let decoded: Cow<[u8]> = percent_encoding::percent_decode_str(secret).into();
+            Token::find(&self.tokens, &decoded).or_else(|| Token::find(&self.tokens, secret.as_bytes()))
+        });
+        // One that cannot read is as good as none, which leads back to the login page.
+        from_cookie
+            .filter(|token| need.is_met_by(&token.caller))
+            .ok_or_else(|| unauthenticated("this server needs a token"))
+    }
+}
+
+async fn guard(
+    State((gate, collector)): State<(Gate, Arc<Collector>)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (mut head, body) = request.into_parts();
+    let (foreign_origin, admitted) = match gate.check_site(&head) {
+        Ok(Some(origin)) if head.method == Method::OPTIONS => {
+            return shared_with(origin, preflight(&head.headers));
+        }
+        Ok(origin) => (origin, gate.admit(&head)),
+        Err(error) => (None, Err(error)),
+    };
+    let response = match admitted {
+        Ok(None) => next.run(Request::from_parts(head, body)).await,
+        Ok(Some(caller)) => {
+            head.extensions.insert(caller);
+            next.run(Request::from_parts(head, body)).await
+        }
+        Err(error) => {
+            if !head.headers.contains_key(header::EXPECT) {
+                tokio::spawn(ingest::discard(body));
+            }
+            refusal::refuse(&collector, gate.port, &head, error)
+        }
+    };
+    match foreign_origin {
+        Some(origin) => shared_with(origin, response),
+        None => response,
+    }
+}
+
+fn preflight(headers: &HeaderMap) -> Response {
+    let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+    let allowed = [
+        (header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("POST")),
+        (header::ACCESS_CONTROL_ALLOW_HEADERS, asked.unwrap_or(HeaderValue::from_static("content-type"))),
+        (header::ACCESS_CONTROL_MAX_AGE, HeaderValue::from_static("7200")),
+    ];
+    (StatusCode::NO_CONTENT, allowed, [("access-control-allow-private-network", "true")]).into_response()
+}
+
+fn shared_with(origin: HeaderValue, response: Response) -> Response {
+    let headers = [
+        (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin),
+        // `sendBeacon` always asks with credentials. The cookie counts for nothing on these routes.
+        (header::ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true")),
+        (header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("retry-after")),
+        (header::VARY, HeaderValue::from_static("origin")),
+    ];
+    (headers, response).into_response()
+}
+
+fn otlp_signal(path: &str) -> Option<Signal> {
+    let name = path.strip_prefix("/v1/")?;
+    Signal::ALL.into_iter().find(|signal| signal.name() == name)
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
+    let (scheme, secret) =
+        headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked("bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"bearer ").then(|| secret.trim_ascii())
+}
+
+fn cookies(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let pairs =
+        headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(COOKIE)?.strip_prefix('='))
+}
+
+fn text(value: &HeaderValue) -> Cow<'_, str> {
+    String::from_utf8_lossy(value.as_bytes())
+}
+
+fn clip(text: &str) -> &str {
+    &text[..text.floor_char_boundary(100)]
+}

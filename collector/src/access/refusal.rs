@@ -1,0 +1,76 @@
+//! A refusal at the gate, in the shape that the caller's protocol has for errors.
+
+use axum::{
+    Json,
+    response::{IntoResponse, Redirect, Response},
+};
+use http::{HeaderValue, Method, StatusCode, header, request::Parts};
+use serde_json::json;
+use spanbook_schema::{Error, ErrorCode, otlp::Signal};
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+use super::{Port, otlp_signal};
+use crate::{Collector, api::ErrorBody, ingest::RETRY_AFTER, otlp};
+
+/// JSON-RPC leaves this code to servers.
+const SERVER_ERROR: i32 = -32000;
+
+pub(super) fn refuse(collector: &Collector, port: Port, request: &Parts, error: Error) -> Response {
+    let (status, code) = match error.code {
+        ErrorCode::Unauthenticated => (StatusCode::UNAUTHORIZED, Code::Unauthenticated),
+        ErrorCode::RateLimited => (StatusCode::TOO_MANY_REQUESTS, Code::ResourceExhausted),
+        ErrorCode::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
+        _ => (StatusCode::FORBIDDEN, Code::PermissionDenied),
+    };
+    let is_retryable = matches!(code, Code::ResourceExhausted | Code::Unavailable);
+    let message =
+        error.hint.as_ref().map_or_else(|| error.message.clone(), |hint| format!("{error}: {hint}"));
+    let path = request.uri.path();
+    let signal = match port {
+        Port::Grpc => Signal::ALL.into_iter().find(|signal| signal.grpc_path() == path),
+        Port::Http | Port::Local => otlp_signal(path),
+    };
+    if let Some(signal) = signal.filter(|_| request.method == Method::POST) {
+        collector.ingest.note_refusal(signal, &message);
+    }
+
+    if port == Port::Grpc && says(request, header::CONTENT_TYPE, "application/grpc") {
+        if is_retryable {
+            let details = ErrorDetails::with_retry_info(Some(RETRY_AFTER));
+            return Status::with_error_details(code, message, details).into_http();
+        }
+        return Status::new(code, message).into_http();
+    }
+    if status == StatusCode::UNAUTHORIZED && port == Port::Http && asks_for_a_page(request) {
+        let next = request.uri.path_and_query().map_or("/", |target| target.as_str());
+        let next: String = url::form_urlencoded::byte_serialize(next.as_bytes()).collect();
+        return Redirect::to(&format!("/login?next={next}")).into_response();
+    }
+    let mut response = if signal.is_some() {
+        otlp::http::failure(otlp::http::reply_encoding(&request.headers), status, code, message)
+    } else if path == "/mcp" {
+        let error = json!({ "code": SERVER_ERROR, "message": message, "data": error });
+        (status, Json(json!({ "jsonrpc": "2.0", "id": null, "error": error }))).into_response()
+    } else {
+        (status, Json(ErrorBody { error })).into_response()
+    };
+    if is_retryable {
+        response.headers_mut().insert(header::RETRY_AFTER, RETRY_AFTER.as_secs().into());
+    } else if status == StatusCode::UNAUTHORIZED {
+        let challenge = HeaderValue::from_static("Bearer realm=\"spanbook\"");
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+    }
+    response
+}
+
+fn asks_for_a_page(request: &Parts) -> bool {
+    let first = request.uri.path().split('/').nth(1).unwrap_or_default();
+    request.method == Method::GET
+        && says(request, header::ACCEPT, "text/html")
+        && !matches!(first, "api" | "v1" | "mcp" | "metrics")
+}
+
+fn says(request: &Parts, name: header::HeaderName, words: &str) -> bool {
+    request.headers.get(name).and_then(|value| value.to_str().ok()).is_some_and(|value| value.contains(words))
+}

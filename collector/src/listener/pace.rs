@@ -1,0 +1,169 @@
+//! Telling a client that is slow or gone from a server that is still working.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use axum::{BoxError, body::Body};
+use bytes::Bytes;
+use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
+use parking_lot::Mutex;
+use tokio::time::{Instant, Sleep};
+
+/// A body may take longer than its time as long as it keeps up this rate.
+const MIN_BYTES_PER_SECOND: u32 = 16 << 10;
+/// Replies go out in pieces, so that a slow reader's progress shows.
+const PIECE_BYTES: usize = 256 << 10;
+
+/// Whose turn it is on one connection.
+pub(super) struct Activity {
+    idle_time: Duration,
+    state: Mutex<State>,
+}
+
+struct State {
+    working: usize,
+    deadline: Instant,
+}
+
+/// While one exists, the client waits for the server, and its silence means nothing.
+pub(super) struct Working(Arc<Activity>);
+
+impl Activity {
+    pub(super) fn new(first_request_by: Instant, idle_time: Duration) -> Arc<Self> {
+        Arc::new(Self { idle_time, state: Mutex::new(State { working: 0, deadline: first_request_by }) })
+    }
+
+    pub(super) fn work(self: &Arc<Self>) -> Working {
+        self.state.lock().working += 1;
+        Working(Arc::clone(self))
+    }
+
+    /// Returns once the server has waited too long for a request, or for a reply to be read.
+    pub(super) async fn lapsed(&self) {
+        loop {
+            let now = Instant::now();
+            let deadline = match *self.state.lock() {
+                State { working: 0, deadline } if deadline <= now => return,
+                State { working: 0, deadline } => deadline.min(now + self.idle_time),
+                _ => now + self.idle_time,
+            };
+            tokio::time::sleep_until(deadline).await;
+        }
+    }
+}
+
+impl Drop for Working {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        *state = State { working: state.working - 1, deadline: Instant::now() + self.0.idle_time };
+    }
+}
+
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("the body stalled for longer than limits.receive_time, which is {0:?}")]
+pub(crate) struct TooSlow(Duration);
+
+impl TooSlow {
+    pub(crate) fn behind(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
+        std::iter::successors(Some(error), |error| error.source())
+            .find_map(|error| error.downcast_ref().copied())
+    }
+}
+
+/// A request's body, which fails when it stalls or trickles.
+pub(super) struct Arriving {
+    body: Incoming,
+    receive_time: Duration,
+    deadline: Instant,
+    /// Made only when the body has to be waited for.
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Arriving {
+    pub(super) fn new(body: Incoming, receive_time: Duration) -> Self {
+        Self { body, receive_time, deadline: Instant::now() + receive_time, timer: None }
+    }
+}
+
+impl HttpBody for Arriving {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Self { body, receive_time, deadline, timer } = self.get_mut();
+        if let Poll::Ready(frame) = Pin::new(body).poll_frame(context) {
+            if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
+                let earned = Duration::from_secs(data.len() as u64) / MIN_BYTES_PER_SECOND;
+                *deadline = (*deadline + earned).min(Instant::now() + *receive_time);
+            }
+            return Poll::Ready(frame.map(|frame| frame.map_err(BoxError::from)));
+        }
+        let timer = timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(*deadline)));
+        timer.as_mut().reset(*deadline);
+        ready!(timer.as_mut().poll(context));
+        Poll::Ready(Some(Err(TooSlow(*receive_time).into())))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// A reply's body. A stream that waits for its next event is the server's turn; a piece that waits to be
+/// read is the client's.
+pub(super) struct Leaving {
+    body: Body,
+    rest: Bytes,
+    activity: Arc<Activity>,
+    working: Option<Working>,
+}
+
+impl Leaving {
+    pub(super) fn new(body: Body, working: &Working) -> Self {
+        Self { body, rest: Bytes::new(), activity: Arc::clone(&working.0), working: None }
+    }
+}
+
+impl HttpBody for Leaving {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let Self { body, rest, activity, working } = self.get_mut();
+        working.get_or_insert_with(|| activity.work());
+        let frame = if rest.is_empty() {
+            ready!(Pin::new(body).poll_frame(context))
+        } else {
+            Some(Ok(Frame::data(std::mem::take(rest))))
+        };
+        *working = None;
+        let first_piece = |mut data: Bytes| {
+            *rest = data.split_off(data.len().min(PIECE_BYTES));
+            data
+        };
+        Poll::Ready(frame.map(|frame| Ok(frame?.map_data(first_piece))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.rest.is_empty() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let exact = self.body.size_hint().exact();
+        exact.map(|bytes| SizeHint::with_exact(bytes + self.rest.len() as u64)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,108 @@
+//! The ports of a server, each with its gate.
+
+use std::sync::Arc;
+
+use axum::Router;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use spanbook_collector::{Collector, Gate, Listener, Reach, Tls};
+use spanbook_schema::Error;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    config::Config,
+    data_folder::{LocalPort, ServerNote},
+};
+
+pub(crate) struct Ports {
+    http: Listener,
+    grpc: Listener,
+    /// With its key. Opened only where a command could not simply use the HTTP port.
+    local: Option<(Listener, String)>,
+    has_tls: bool,
+}
+
+impl Ports {
+    pub(crate) async fn bind(config: &Config) -> Result<Self, Error> {
+        let (server, has_tokens) = (&config.server, !config.tokens.is_empty());
+        let reach = reach(config);
+        let tls = Tls::load(server)?;
+        let has_tls = tls.is_some();
+        let http = Listener::bind(&server.http, "--http", reach, tls.clone()).await?;
+        let grpc = Listener::bind(&server.grpc, "--grpc", reach, tls).await?;
+        for address in [http.address(), grpc.address()].iter().filter(|address| !address.ip().is_loopback()) {
+            if !has_tokens {
+                tracing::warn!("{address} is open to whoever reaches it, since there are no tokens");
+            } else if !has_tls {
+                tracing::warn!("tokens travel to {address} in the clear, unless a proxy adds TLS");
+            }
+        }
+        let local = if has_tokens || has_tls {
+            Some((Listener::bind("127.0.0.1:0", "--http", Reach::Loopback, None).await?, new_key()?))
+        } else {
+            None
+        };
+        allow_open_files(config.limits.connections);
+        Ok(Self { http, grpc, local, has_tls })
+    }
+
+    pub(crate) fn note(&self) -> ServerNote {
+        ServerNote {
+            pid: std::process::id(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            http: self.http.address(),
+            grpc: self.grpc.address(),
+            tls: self.has_tls,
+            local: self
+                .local
+                .as_ref()
+                .map(|(port, key)| LocalPort { http: port.address(), key: key.clone() }),
+        }
+    }
+
+    /// Serves until `stop`. `others` are the routes of MCP and the web UI.
+    pub(crate) async fn serve(
+        self,
+        collector: &Arc<Collector>,
+        others: Router,
+        config: &Config,
+        stop: &CancellationToken,
+    ) {
+        let serve = |port: Listener, routes| port.serve(routes, &config.limits, stop.clone());
+        let (http_gate, grpc_gate) = Gate::pair(&config.server, &config.tokens, self.http.address());
+        let local = async {
+            if let Some((port, key)) = self.local {
+                serve(port, collector.http(Router::new(), Gate::local(&key))).await;
+            }
+        };
+        tokio::join!(
+            serve(self.http, collector.http(others, http_gate)),
+            serve(self.grpc, collector.grpc(grpc_gate)),
+            local
+        );
+    }
+}
+
+pub(crate) fn reach(config: &Config) -> Reach {
+    if config.tokens.is_empty() && !config.server.allow_unauthenticated {
+        Reach::Loopback
+    } else {
+        Reach::Anywhere
+    }
+}
+
+fn new_key() -> Result<String, Error> {
+    let mut key = [0; 32];
+    getrandom::fill(&mut key)
+        .map_err(|error| Error::unavailable(format!("cannot make a random key: {error}")))?;
+    Ok(const_hex::encode(key))
+}
+
+/// The usual soft limit of 1,024 would let connections take the descriptors that the store needs.
+fn allow_open_files(connections_per_port: usize) {
+    let wanted = 3 * connections_per_port as u64 + 1024;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < wanted) {
+        let current = Some(maximum.map_or(wanted, |maximum| maximum.min(wanted)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    }
+}
