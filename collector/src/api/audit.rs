@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     body::Body,
     extract::{Path, Query, rejection::QueryRejection},
     routing::{get, post},
@@ -14,17 +14,18 @@ use spanbook_schema::{
     Error,
     audit::{
         ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease, Report,
-        Submission, SubmissionKind, Thresholds, Writer,
+        Submission, SubmissionKind, Thresholds,
     },
 };
 
 use super::{Reply, Shared};
-use crate::{Collector, ingest::Compression};
+use crate::{Caller, Collector, ingest::Compression};
 
 type Parameters<T> = Result<Query<T>, QueryRejection>;
 
 pub(super) fn router() -> Router<Arc<Collector>> {
-    let write = |kind| post(move |collector, headers, body| append(kind, collector, headers, body));
+    let write =
+        |kind| post(move |collector, caller, headers, body| append(kind, collector, caller, headers, body));
     Router::new()
         .route("/api/v1/audit/events", write(SubmissionKind::Events))
         .route("/api/v1/audit/gates", write(SubmissionKind::Gates).get(gates))
@@ -35,12 +36,18 @@ pub(super) fn router() -> Router<Arc<Collector>> {
         .route("/api/v1/audit/chain", get(check))
 }
 
-async fn append(kind: SubmissionKind, collector: Shared, headers: HeaderMap, body: Body) -> Reply<Receipt> {
+async fn append(
+    kind: SubmissionKind,
+    collector: Shared,
+    caller: Extension<Caller>,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply<Receipt> {
     let payload = collector.ingest.receive(body, Compression::of(&headers)?).await?;
     let text = str::from_utf8(&payload.bytes)
         .map_err(|error| Error::bad_request(format!("the body is not UTF-8: {error}")))?;
     let submission = Submission::parse(Some(kind), text)?;
-    Ok(Json(collector.audit.append(submission, Writer::unrestricted()).await?))
+    Ok(Json(collector.audit.append(submission, caller.writer()).await?))
 }
 
 /// A misspelt parameter is refused: to skip `require` would be to pass without it.

@@ -23,7 +23,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use super::ExportResponse;
 use crate::{
-    Collector,
+    Caller, Collector,
     ingest::{Compression, IngestError, RETRY_AFTER},
 };
 
@@ -49,7 +49,8 @@ async fn export(collector: Arc<Collector>, signal: Signal, request: Request) -> 
         Ok(frames) => frames,
         Err(error) => return refuse(error).into_http(),
     };
-    let writer = &super::audit_writer(&head.headers);
+    let writer =
+        &head.extensions.get::<Caller>().and_then(|caller| super::audit_writer(&head.headers, caller));
     let request = Request::from_parts(head, Body::from(frames.bytes.clone()));
     let mut frames = Some(frames);
     let service = tower::service_fn(|request: tonic::Request<Bytes>| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
-    Router,
+    Extension, Router,
     body::Body,
     extract::State,
     response::{IntoResponse, Response},
@@ -20,21 +20,28 @@ use tonic::Code;
 
 use super::{ExportResponse, PartialSuccess};
 use crate::{
-    Collector,
+    Caller, Collector,
     ingest::{Compression, IngestError, RETRY_AFTER, Receipt},
 };
 
 pub(crate) fn router() -> Router<Arc<Collector>> {
     Signal::ALL.into_iter().fold(Router::new(), |router, signal| {
-        let export = move |State(collector), headers, body| export(collector, signal, headers, body);
+        let export =
+            move |State(collector), caller, headers, body| export(collector, signal, caller, headers, body);
         router.route(&format!("/v1/{signal}"), post(export).fallback(only_post))
     })
 }
 
-async fn export(collector: Arc<Collector>, signal: Signal, headers: HeaderMap, body: Body) -> Response {
+async fn export(
+    collector: Arc<Collector>,
+    signal: Signal,
+    caller: Extension<Caller>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
     collector.observe_route(&headers);
     let encoding = reply_encoding(&headers);
-    match accept(&collector, signal, &headers, body, super::audit_writer(&headers)).await {
+    match accept(&collector, signal, &headers, body, super::audit_writer(&headers, &caller)).await {
         Ok(receipt) => success(signal, encoding, receipt),
         Err(error) => {
             collector.ingest.note_refusal(signal, &error);

@@ -8,7 +8,7 @@ use prost::Message;
 use spanbook_exporters::Route;
 use spanbook_schema::audit::Writer;
 
-use crate::{Collector, ingest::Receipt};
+use crate::{Caller, Collector, ingest::Receipt};
 
 /// The export response, which has the same encoding for every signal.
 #[derive(Clone, PartialEq, Message)]
@@ -33,8 +33,8 @@ impl From<Receipt> for ExportResponse {
 
 /// Who may write the audit events of a request. What another spanbook forwards is a copy of some of its
 /// events, without their authors or its refusals, and must not pass for a history.
-fn audit_writer(headers: &HeaderMap) -> Option<Writer> {
-    (!headers.contains_key(Route::HEADER)).then(Writer::unrestricted)
+fn audit_writer(headers: &HeaderMap, caller: &Caller) -> Option<Writer> {
+    (!headers.contains_key(Route::HEADER)).then(|| caller.writer())
 }
 
 impl Collector {
