@@ -35,6 +35,10 @@ pub(crate) struct Global {
 pub(crate) enum Command {
     /// Run the collector
     Serve(commands::serve::Args),
+    /// Find traces
+    Search(Box<commands::search::Args>),
+    /// Explain one trace, and draw its waterfall
+    Trace(commands::trace::Args),
     /// Run one read-only SQL statement
     Sql(commands::sql::Args),
     /// Check OTLP files against the GenAI conventions, with no server and no store

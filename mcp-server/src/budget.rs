@@ -82,6 +82,45 @@ pub(crate) fn clip_strings(json: &mut Json, bytes: usize) -> bool {
     }
 }
 
+/// Shortens each [`Listed`](spanbook_schema::diagnosis::Listed) but the path to an error, whose end matters.
+fn keep_first_shown(json: &mut Json, most: usize) {
+    for (key, value) in json.as_object_mut().into_iter().flatten() {
+        match (key.as_str(), value) {
+            ("shown", Json::Array(items)) => items.truncate(most),
+            ("path", _) => {}
+            (_, value) => keep_first_shown(value, most),
+        }
+    }
+}
+
+/// Fits any value into `bytes`: by cutting its strings, then by dropping its last items. Returns whether it had to.
+pub(crate) fn shrink(json: &mut Json, bytes: usize) -> bool {
+    const LEAST_STRING_BYTES: usize = 160;
+    if size(json) <= bytes {
+        return false;
+    }
+    let whole = json.take();
+    let mut string_bytes = bytes.saturating_sub(40);
+    loop {
+        *json = whole.clone();
+        clip_strings(json, string_bytes);
+        if size(json) <= bytes || string_bytes <= LEAST_STRING_BYTES {
+            break;
+        }
+        string_bytes = (string_bytes / 2).max(LEAST_STRING_BYTES);
+    }
+    let mut room = Room(bytes);
+    match json {
+        Json::Array(items) => {
+            let fitting = items.iter().take_while(|item| room.admits(item)).count();
+            items.truncate(fitting);
+        }
+        Json::Object(fields) => fields.retain(|key, value| room.admits(&(key, value))),
+        _ => {}
+    }
+    true
+}
+
 /// A `T` whose long strings are cut.
 #[derive(Serialize)]
 #[serde(transparent, bound = "")]
@@ -91,6 +130,21 @@ impl<T: Serialize> Clipped<T> {
     pub(crate) fn new(value: &T, string_bytes: usize) -> Self {
         let mut json = json!(value);
         clip_strings(&mut json, string_bytes);
+        Self(json, PhantomData)
+    }
+
+    /// Cuts strings, and then lists, until it fits. Only for types that give their lists' true lengths.
+    pub(crate) fn within(value: &T, bytes: usize) -> Self {
+        let whole = json!(value);
+        let mut json = whole.clone();
+        for (string_bytes, items) in [(400, 12), (240, 5), (160, 3), (100, 2), (40, 2)] {
+            if size(&json) <= bytes {
+                break;
+            }
+            json = whole.clone();
+            clip_strings(&mut json, string_bytes);
+            keep_first_shown(&mut json, items);
+        }
         Self(json, PhantomData)
     }
 }

@@ -6,6 +6,7 @@
 mod answer;
 mod budget;
 mod config;
+mod prompts;
 mod server;
 mod tools;
 

@@ -5,8 +5,8 @@ use std::{io, sync::Arc};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
     model::{
-        CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
-        ServerCapabilities, ServerConfig,
+        CallToolRequestParams, CallToolResponse, GetPromptRequestParams, GetPromptResponse, Implementation,
+        ListPromptsResult, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
     },
     service::{RequestContext, ServerInitializeError},
     transport::streamable_http_server::{
@@ -17,6 +17,7 @@ use spanbook_schema::query::Query;
 
 use crate::{
     Config, answer,
+    prompts::{self, Prompt},
     tools::{self, Entry},
 };
 
@@ -63,6 +64,11 @@ impl Server {
         axum::Router::new().route_service("/mcp", service)
     }
 
+    fn prompts(&self) -> impl Iterator<Item = &'static Prompt> {
+        let is_enabled = |name: &&str| self.tools.iter().any(|tool| tool.name == *name);
+        prompts::ALL.iter().filter(move |prompt| prompt.tools.iter().all(is_enabled))
+    }
+
     fn tool(&self, name: &str) -> Result<&'static Entry, ErrorData> {
         self.tools.iter().copied().find(|tool| tool.name == name).ok_or_else(|| {
             let is_disabled = tools::ALL.iter().any(|tool| tool.name == name);
@@ -79,7 +85,7 @@ impl Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_prompts().build())
             .with_server_info(Implementation::new("spanbook", env!("CARGO_PKG_VERSION")))
             .with_instructions(INSTRUCTIONS)
     }
@@ -90,6 +96,27 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         Ok(ListToolsResult::with_all_items(self.tools.iter().map(|tool| (tool.describe)()).collect()))
+    }
+
+    async fn list_prompts(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        Ok(ListPromptsResult::with_all_items(self.prompts().map(Prompt::describe).collect()))
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        let prompt = self.prompts().find(|prompt| prompt.name == request.name).ok_or_else(|| {
+            let names: Vec<&str> = self.prompts().map(|prompt| prompt.name).collect();
+            format!("there is no such prompt; there are: {}", names.join(", "))
+        });
+        let written = prompt.and_then(|prompt| prompt.write(&request.arguments.unwrap_or_default()));
+        written.map(Into::into).map_err(|message| ErrorData::invalid_params(message, None))
     }
 
     /// Every tool call, on either transport, passes through here.

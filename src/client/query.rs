@@ -6,8 +6,8 @@ use spanbook_schema::{
     Reply,
     diagnosis::Listed,
     query::{
-        Arrivals, Export, ExportPage, FindingGroup, Overview, Period, Query, Search, SearchPage, Sql,
-        SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,
+        Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Query, Search,
+        SearchPage, Sql, SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,
     },
 };
 
@@ -49,6 +49,10 @@ impl Query for Client {
             let reply = whole(session.send(Method::GET, &path, JSON, Bytes::new()).await?).await?;
             Ok(String::from_utf8_lossy(&reply).into_owned())
         })
+    }
+
+    fn conversation(&self, id: String) -> Reply<'_, Conversation> {
+        self.get(format!("/api/v1/conversations/{}", path_segment(&id)))
     }
 
     fn export(&self, request: Export) -> Reply<'_, ExportPage> {

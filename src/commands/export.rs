@@ -13,7 +13,7 @@ use super::{Outcome, filters::Filters, sql::write_parquet};
 use crate::{
     cli::Global,
     client::{Client, Session, search_path},
-    terminal::{self, Output},
+    terminal::{self, Output, Progress},
 };
 
 #[derive(clap::Args)]
@@ -61,8 +61,11 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let mut request = Export { signals: args.signal, search, cursor: None };
     let mut page: ExportPage = session.post("/api/v1/export", &request).await?;
     let (mut output, mut records) = (Output::to(args.output.as_deref())?, 0);
+    // Records that scroll past on the terminal are progress enough.
+    let mut progress = (!output.is_terminal()).then(Progress::start);
     loop {
         records += page.records;
+        progress.iter_mut().for_each(|progress| progress.report(records, "exporting"));
         for line in &page.lines {
             output.bytes(terminal::safe_json(line).as_bytes())?;
             output.bytes(b"\n")?;
@@ -73,6 +76,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         }
         page = session.post("/api/v1/export", &request).await?;
     }
+    drop(progress);
     output.finish()?;
     match (records, args.output) {
         (0, _) => terminal::warn("no record matched, so the export is empty"),

@@ -15,7 +15,7 @@ use crate::{
     cli::Global,
     client::{Client, Session},
     files::{self, Entry},
-    terminal,
+    terminal::{self, Progress},
 };
 
 /// A larger request is sent in halves.
@@ -68,7 +68,9 @@ pub(super) fn first_few(problems: &[String]) -> String {
 }
 
 async fn import(session: &Session, paths: &[PathBuf], report: &mut Report) -> Result<(), Error> {
-    for path in paths {
+    let (mut progress, mut records) = (Progress::start(), 0);
+    for (path, number) in paths.iter().zip(1..) {
+        let doing = format!("importing file {number} of {}, {}", paths.len(), path.display());
         for entry in files::read_otlp(path) {
             match entry {
                 Entry::Damaged(problem) => report.problems.push(problem),
@@ -83,6 +85,8 @@ async fn import(session: &Session, paths: &[PathBuf], report: &mut Report) -> Re
                         ));
                     }
                     send(session, &batch, report).await?;
+                    records += batch.len() as u64;
+                    progress.report(records, &doing);
                 }
             }
         }

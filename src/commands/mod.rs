@@ -7,9 +7,11 @@ pub(crate) mod export;
 mod filters;
 pub(crate) mod import;
 pub(crate) mod mcp;
+pub(crate) mod search;
 pub(crate) mod serve;
 pub(crate) mod sql;
 pub(crate) mod status;
+pub(crate) mod trace;
 pub(crate) mod upstream;
 pub(crate) mod validate;
 
@@ -24,6 +26,8 @@ type Outcome = Result<ExitCode, Error>;
 pub(crate) async fn run(Cli { command, global }: Cli) -> Outcome {
     match command {
         Command::Serve(args) => serve::run(&global, args).await,
+        Command::Search(args) => search::run(&global, *args).await,
+        Command::Trace(args) => trace::run(&global, args).await,
         Command::Sql(args) => sql::run(&global, args).await,
         Command::Validate(args) => validate::run(&args),
         Command::Import(args) => import::run(&global, args).await,

@@ -1,7 +1,9 @@
 //! Writing for people. Telemetry is only ever text here: it cannot move the cursor or become a formula.
 
 mod output;
+mod progress;
 mod table;
+pub(crate) mod waterfall;
 
 use std::borrow::Cow;
 
@@ -10,7 +12,7 @@ use serde::Serialize;
 use serde_json::Value as Json;
 use spanbook_schema::Error;
 
-pub(crate) use self::{output::Output, table::Table};
+pub(crate) use self::{output::Output, progress::Progress, table::Table};
 
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();

@@ -18,7 +18,7 @@ use http::{Method, Uri};
 use spanbook_schema::Error;
 
 use self::error::{ApiError, JsonBody, Reply};
-pub use self::{error::ErrorBody, operations::RecordCount, sql::ParquetRequest};
+pub use self::{error::ErrorBody, operations::RecordCount, sql::ParquetRequest, traces::DiagnosedTrace};
 use crate::Collector;
 pub use crate::ingest::Receipt;
 
@@ -35,6 +35,7 @@ pub(crate) fn router() -> Router<Arc<Collector>> {
         .route("/api/v1/threads", get(summaries::threads))
         .route("/api/v1/findings", get(summaries::findings))
         .route("/api/v1/arrivals", get(summaries::arrivals))
+        .route("/api/v1/conversations/{id}", get(traces::conversation))
         .route("/api/v1/import/{signal}", post(operations::import))
         .route("/api/v1/export", post(operations::export))
         .route("/api/v1/upstreams/{name}", delete(operations::drop_upstream))

@@ -1,5 +1,11 @@
 //! The tools, one to a file.
 
+mod compare_traces;
+mod cursor;
+mod describe_schema;
+mod get_conversation;
+mod get_span;
+mod get_status;
 mod get_trace;
 mod query_sql;
 mod search_traces;
@@ -18,7 +24,12 @@ use crate::answer::Answer;
 pub(crate) static ALL: &[Entry] = &[
     Entry::of::<search_traces::SearchTraces>(),
     Entry::of::<get_trace::GetTrace>(),
+    Entry::of::<get_span::GetSpan>(),
+    Entry::of::<get_conversation::GetConversation>(),
+    Entry::of::<compare_traces::CompareTraces>(),
     Entry::of::<query_sql::QuerySql>(),
+    Entry::of::<describe_schema::DescribeSchema>(),
+    Entry::of::<get_status::GetStatus>(),
 ];
 
 trait Tool {
@@ -73,14 +84,5 @@ fn call<T: Tool + 'static>(query: &dyn Query, arguments: JsonObject) -> Reply<'_
                 .with_hint(format!("correct them as the input schema of {} says, and call again", T::NAME))
         })?;
         Ok(json!(T::call(query, input).await?))
-    })
-}
-
-/// Reads a cursor that is a place in a list of `length` items.
-fn offset(cursor: Option<&str>, length: usize) -> Result<usize, Error> {
-    let Some(cursor) = cursor.filter(|cursor| !cursor.is_empty()) else { return Ok(0) };
-    cursor.parse().ok().filter(|offset| *offset <= length).ok_or_else(|| {
-        Error::bad_request("the cursor does not belong to this call")
-            .with_hint("pass next_cursor unchanged, or leave it out to start again")
     })
 }

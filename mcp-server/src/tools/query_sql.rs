@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 use spanbook_schema::{
     Error,
+    diagnosis::hide_binary,
     query::{Query, Sql, SqlResult},
 };
 
@@ -38,6 +39,7 @@ impl Tool for QuerySql {
         room.spend(&result.columns);
 
         let mut rows = std::mem::take(&mut result.rows);
+        rows.iter_mut().flatten().for_each(hide_binary);
         let (fetched, mut is_any_cell_cut) = (rows.len(), false);
         if budget::size(&rows) > room.left() {
             let cell_bytes = cell_allowance(&rows, room.left());

@@ -3,9 +3,10 @@
 use chrono::Utc;
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::json;
 use spanbook_schema::{
     Error,
-    query::{Position, Query, Search},
+    query::{Position, Query, Search, WhyEmpty, explained_search},
     rows::TraceRow,
 };
 
@@ -24,6 +25,8 @@ pub(super) struct SearchTraces;
 pub(super) struct Output {
     traces: Vec<Clipped<TraceRow>>,
     next_cursor: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    why_empty: Option<Clipped<WhyEmpty>>,
 }
 
 impl Tool for SearchTraces {
@@ -38,7 +41,7 @@ impl Tool for SearchTraces {
     async fn call(query: &dyn Query, search: Search) -> Result<Answer<Output>, Error> {
         let now = search.position()?.map_or_else(Utc::now, |position| position.now);
         let limit = Some(search.page_size().min(MOST_ROWS));
-        let page = query.search(Search { limit, ..search.clone() }).await?;
+        let page = explained_search(query, Search { limit, ..search.clone() }).await?;
 
         let mut room = Room::new();
         room.spend(&search);
@@ -50,7 +53,16 @@ impl Tool for SearchTraces {
         } else {
             page.next_cursor
         };
-        let mut answer = Answer::new(Output { traces, next_cursor: next_cursor.clone() });
+        let why_empty = page.why_empty.as_ref().map(|why| Clipped::within(why, room.left()));
+        let mut answer = Answer::new(Output { traces, next_cursor: next_cursor.clone(), why_empty });
+        if let Some(conversation) =
+            page.why_empty.as_ref().and_then(|why| why.logs_only_conversations.first())
+        {
+            answer
+                .note("GetConversation reads an agent that sent only logs; next_call opens the latest one.");
+            answer
+                .continue_with("GetConversation", json!({ "conversation_id": conversation.conversation_id }));
+        }
         if next_cursor.is_some() {
             answer.note(format!("More traces match than these {shown}. To count or sum them, use QuerySql."));
             answer.continue_with(Self::NAME, Search { cursor: next_cursor, ..search });

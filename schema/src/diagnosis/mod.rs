@@ -39,6 +39,7 @@ pub use self::{
 };
 use crate::{
     SpanId,
+    audit::{Obstacle, Verdict},
     query::{Trace, TraceDelivery},
     rows::{Evaluation, Finding, IncompleteReason, Level, LogRow},
     time::Timestamp,
@@ -73,6 +74,8 @@ pub struct Diagnosis {
     /// Log records of severity WARN and above, the gravest first.
     pub log_problems: Listed<LogLine>,
     pub evaluations: Listed<Evaluation>,
+    /// The audit's decisions that name this trace.
+    pub decisions: Listed<LinkedDecision>,
     pub deliveries: Vec<TraceDelivery>,
 }
 
@@ -122,6 +125,16 @@ pub struct LogLine {
     pub text: String,
 }
 
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LinkedDecision {
+    pub decision_id: String,
+    pub source_revision: Option<String>,
+    pub verdict: Option<Verdict>,
+    /// For `source_revision` only.
+    pub release: bool,
+    pub incomplete_reasons: Vec<Obstacle>,
+}
+
 impl Diagnosis {
     pub fn of(trace: &Trace) -> Self {
         Self::of_tree(&SpanTree::new(trace))
@@ -155,6 +168,13 @@ impl Diagnosis {
                 label: evaluation.label.as_deref().map(name),
                 explanation: evaluation.explanation.as_deref().map(|text| excerpt(text, TEXT_CHARS)),
                 ..*evaluation
+            }),
+            decisions: Listed::of(&trace.decisions, |decision| LinkedDecision {
+                decision_id: excerpt(&decision.decision_id, TEXT_CHARS),
+                source_revision: decision.source_revision.as_deref().map(name),
+                verdict: decision.verdict,
+                release: decision.release,
+                incomplete_reasons: decision.incomplete_reasons.clone(),
             }),
             deliveries: trace.deliveries.clone(),
         };

@@ -30,6 +30,13 @@ pub fn hide_binary(json: &mut Json) {
     while let Some(json) = stack.pop() {
         match json {
             Json::String(text) => {
+                // Attributes hold their messages as JSON within a string.
+                if text.contains("\"blob\"")
+                    && let Ok(mut inner) = serde_json::from_str::<Json>(text)
+                {
+                    hide_binary(&mut inner);
+                    *text = inner.to_string();
+                }
                 if let Cow::Owned(shorter) = without_binary(text) {
                     *text = shorter;
                 }
@@ -58,7 +65,8 @@ fn without_binary(text: &str) -> Cow<'_, str> {
         return Cow::Borrowed(text);
     }
     let is_encoded = |run: &str| {
-        let kinds = [u8::is_ascii_uppercase, u8::is_ascii_lowercase, u8::is_ascii_digit];
+        let kinds =
+            [u8::is_ascii_uppercase, u8::is_ascii_lowercase, u8::is_ascii_digit, u8::is_ascii_punctuation];
         run.len() >= LEAST_BINARY_CHARS && kinds.iter().all(|is_kind| run.as_bytes().iter().any(is_kind))
     };
     BINARY.replace_all(text, |found: &Captures<'_>| match (found.get(2), found.get(3)) {

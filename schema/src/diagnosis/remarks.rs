@@ -226,6 +226,16 @@ fn surroundings(remarks: &mut Remarks, diagnosis: &Diagnosis) {
         let text = format!("{records} at WARN or above, such as {}.", quote(&gravest.text));
         remarks.add(Severity::Warning, Topic::Logs, gravest.span_id, text);
     }
+    for decision in &diagnosis.decisions.shown {
+        let revision = decision.source_revision.as_deref().map_or("its revision".to_owned(), quote);
+        let (severity, outcome) = if decision.release {
+            (Severity::Info, format!("allows a release of {revision}, and of no other revision"))
+        } else {
+            (Severity::Warning, format!("does not allow a release of {revision}"))
+        };
+        let text = format!("The decision {} {outcome}.", quote(&decision.decision_id));
+        remarks.add(severity, Topic::Decision, None, text);
+    }
     for delivery in &diagnosis.deliveries {
         let upstream = quote(&delivery.upstream);
         if delivery.rejected > 0 {

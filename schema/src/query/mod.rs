@@ -1,14 +1,20 @@
 //! The questions that can be put to a store. Each is answered in one place; the API, MCP, the web UI
 //! and the command line only present the answers.
 
+mod conversation;
+mod empty;
 mod export;
+pub mod inventory;
 mod lists;
+pub mod manual;
 mod overview;
 mod search;
 mod sql;
 mod status;
 mod trace;
 
+pub use conversation::{Conversation, ConversationRow};
+pub use empty::{Culprit, WhyEmpty, explained_search};
 pub use export::{Export, ExportPage};
 pub use lists::{Arrivals, FindingGroup, Thread, ThreadFilter, ThreadKind, ThreadPage};
 pub use overview::{Bucket, Measures, Overview, Period, Series, Slice, Timeline};
@@ -30,6 +36,8 @@ pub trait Query: Send + Sync {
 
     /// The trace's spans as they were stored, every version of each, as one OTLP/JSON request.
     fn trace_otlp(&self, id: TraceRef) -> Reply<'_, String>;
+
+    fn conversation(&self, id: String) -> Reply<'_, Conversation>;
 
     fn export(&self, request: Export) -> Reply<'_, ExportPage>;
 

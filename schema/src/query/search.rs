@@ -97,6 +97,9 @@ pub struct Search {
 pub struct SearchPage {
     pub traces: Vec<TraceRow>,
     pub next_cursor: Option<String>,
+    /// Set by [`explained_search`](super::explained_search); a store need not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why_empty: Option<super::WhyEmpty>,
 }
 
 /// Where a page ended. Paging goes by value, not by offset, so arriving traces shift nothing.

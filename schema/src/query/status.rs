@@ -9,6 +9,8 @@ use crate::{otlp::Signal, time::Timestamp};
 pub struct Status {
     pub version: String,
     pub format_version: u32,
+    /// Whose SQL the views speak.
+    pub sql_dialect: String,
     pub size_bytes: u64,
     pub signals: Vec<SignalStatus>,
     pub analysis: AnalysisStatus,

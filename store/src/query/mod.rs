@@ -1,5 +1,6 @@
 //! [`Query`] on DuckDB.
 
+mod conversation;
 mod delivery;
 mod export;
 mod lists;
@@ -12,8 +13,8 @@ use spanbook_schema::{
     Reply,
     diagnosis::Listed,
     query::{
-        Arrivals, Export, ExportPage, FindingGroup, Overview, Period, Query, Search, SearchPage, Sql,
-        SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,
+        Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Query, Search,
+        SearchPage, Sql, SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,
     },
 };
 
@@ -34,6 +35,10 @@ impl Query for Store {
 
     fn trace_otlp(&self, id: TraceRef) -> Reply<'_, String> {
         Box::pin(self.answer(move |_, connection| trace::as_otlp(connection, &id)))
+    }
+
+    fn conversation(&self, id: String) -> Reply<'_, Conversation> {
+        Box::pin(self.answer(move |_, connection| conversation::read(connection, &id)))
     }
 
     fn export(&self, request: Export) -> Reply<'_, ExportPage> {

@@ -48,7 +48,7 @@ pub(super) fn page(connection: &Connection, search: &Search) -> Result<SearchPag
     traces.truncate(search.page_size());
     let position = |last: &TraceRow| Position { order, key: order.key(last), trace_id: last.trace_id, now };
     let next_cursor = traces.last().filter(|_| has_more).map(|last| position(last).to_cursor());
-    Ok(SearchPage { traces, next_cursor })
+    Ok(SearchPage { traces, next_cursor, why_empty: None })
 }
 
 /// The same number as [`Order::key`].

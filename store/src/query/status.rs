@@ -20,6 +20,7 @@ pub(super) fn read(core: &Core) -> Result<Status> {
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             format_version: FORMAT_VERSION,
+            sql_dialect: "DuckDB".to_owned(),
             size_bytes: core.database.size_bytes(),
             signals: select::rows(connection, &Signal::ALL.map(of_signal).join(" UNION ALL "), [])?,
             analysis: AnalysisStatus {

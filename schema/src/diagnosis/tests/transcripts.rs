@@ -83,7 +83,7 @@ fn every_capture_asks_its_question_once() {
 
 #[test]
 fn binary_data_shows_as_type_and_size() {
-    let data = "aGVsbG8h".repeat(100);
+    let data = "aGVs/G8h".repeat(100);
     let mut parts = json!([
         { "type": "blob", "mime_type": "image/png", "content": data },
         { "url": format!("see data:image/png;base64,{data} here"), "raw": data, "words": "x".repeat(900) },

@@ -1,0 +1,143 @@
+//! GetConversation: the transcript. Text is never cut: one that outgrows a page goes on in the next.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+use spanbook_schema::{
+    Error, SpanId, TraceId,
+    diagnosis::Said,
+    query::{Conversation, ConversationRow, Query},
+    time::Timestamp,
+};
+
+use super::{Tool, cursor};
+use crate::{
+    answer::Answer,
+    budget::{self, Clipped, NAME_BYTES, Room, clip},
+};
+
+/// Tool payloads are most of a transcript, and the least of what was said.
+const PARTS_BYTES: usize = 3000;
+
+pub(super) struct GetConversation;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Input {
+    /// As a trace's row gives it.
+    conversation_id: String,
+    /// The next_cursor of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Output {
+    #[serde(flatten)]
+    row: Clipped<ConversationRow>,
+    message_count: usize,
+    messages: Vec<Entry>,
+    next_cursor: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Entry {
+    /// Its place in the conversation. It repeats where a text goes on from the page before.
+    index: usize,
+    role: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<String>,
+    /// Those that are not text: reasoning, tool calls and their results, attachments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parts: Option<Json>,
+    time: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace_id: Option<TraceId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    span_id: Option<SpanId>,
+    #[serde(skip)]
+    has_cut_parts: bool,
+}
+
+impl Tool for GetConversation {
+    const NAME: &str = "GetConversation";
+    const DESCRIPTION: &str = "Read what was said in a conversation, across all its traces: its totals, then each \
+        message once and in order, although every model call resent the history. Tool calls and results are among \
+        the messages. This is also the way to read an agent that sent only logs, and so has no traces.";
+    type Input = Input;
+    type Output = Output;
+
+    async fn call(query: &dyn Query, input: Input) -> Result<Answer<Output>, Error> {
+        let position = cursor::read(input.cursor.as_deref())?.unwrap_or_default();
+        if input.conversation_id.is_empty() {
+            return Err(Conversation::not_found(""));
+        }
+        Ok(page(&query.conversation(input.conversation_id.clone()).await?, position, input))
+    }
+}
+
+/// A position is a message, and how many characters of its text were given.
+fn page(conversation: &Conversation, (first, chars): (usize, usize), input: Input) -> Answer<Output> {
+    let (row, mut room) = (Clipped::new(&conversation.row, NAME_BYTES), Room::new());
+    room.spend(&(&row, &input));
+    let (mut messages, mut next) = (Vec::new(), None);
+    for (index, said) in conversation.messages.iter().enumerate().skip(first) {
+        let skipped = if index == first { chars } else { 0 };
+        let mut entry = Entry::of(index, said, skipped);
+        if room.admits(&entry) {
+            messages.push(entry);
+            continue;
+        }
+        next = Some((index, 0));
+        if messages.is_empty() {
+            let text = entry.text.take().unwrap_or_default();
+            room.spend(&entry);
+            let start = budget::prefix(&text, room.left().max(NAME_BYTES));
+            next =
+                Some(if start == text { (index + 1, 0) } else { (index, skipped + start.chars().count()) });
+            messages.push(Entry { text: Some(start.to_owned()), ..entry });
+        }
+        break;
+    }
+    let (message_count, has_cut_parts) =
+        (conversation.messages.len(), messages.iter().any(|entry| entry.has_cut_parts));
+    let next = next.filter(|(index, _)| *index < message_count);
+    let next_cursor = next.map(|(index, chars)| cursor::write(index, chars));
+    let mut answer = Answer::new(Output { row, message_count, messages, next_cursor: next_cursor.clone() });
+    if message_count == 0 {
+        answer.note("No message was recorded: most instrumentations capture content only when told to.");
+    }
+    if has_cut_parts {
+        answer.note(
+            "Long parts are cut. GetSpan reads them whole, as does QuerySql on messages or tool_calls.",
+        );
+    }
+    if let Some((index, _)) = next {
+        answer.note(format!(
+            "{} of {message_count} messages are still to come; next_call continues.",
+            message_count - index
+        ));
+        answer.continue_with(GetConversation::NAME, Input { cursor: next_cursor, ..input });
+    }
+    answer
+}
+
+impl Entry {
+    fn of(index: usize, said: &Said, skipped_chars: usize) -> Self {
+        fn text_of(part: &Json) -> Option<&str> {
+            part["content"].as_str().filter(|_| part["type"] == "text")
+        }
+        let texts: Vec<&str> = said.parts.iter().filter_map(text_of).collect();
+        let others: Vec<Json> = said.parts.iter().filter(|part| text_of(part).is_none()).cloned().collect();
+        let mut parts = (!others.is_empty() && skipped_chars == 0).then_some(Json::Array(others));
+        Self {
+            index,
+            role: said.role.as_deref().map(|role| clip(role, NAME_BYTES).into_owned()),
+            text: (!texts.is_empty()).then(|| cursor::rest(&texts.join("\n"), skipped_chars).to_owned()),
+            has_cut_parts: parts.as_mut().is_some_and(|parts| budget::shrink(parts, PARTS_BYTES)),
+            parts,
+            time: said.time,
+            trace_id: said.trace_id,
+            span_id: said.span_id,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! `spanbook search`
+
+use std::process::ExitCode;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde_json::{Value as Json, json};
+use spanbook_schema::{
+    Error,
+    diagnosis::{format_cost, format_duration},
+    query::{Order, Query, Search, WhyEmpty},
+    rows::TraceRow,
+};
+
+use super::{Outcome, filters::Filters};
+use crate::{
+    cli::Global,
+    client::Client,
+    terminal::{self, Output, Table, plain},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 1 when no trace matches.")]
+pub(crate) struct Args {
+    /// What to sort by, descending [default: start_time]
+    #[arg(long, value_parser = PossibleValuesParser::new(Order::ALL.iter().map(|order| order.name()))
+        .map(|name| Order::from_name(&name).unwrap_or_default()))]
+    order_by: Option<Order>,
+    /// How many traces to list [default: 20]
+    #[arg(short = 'n', long, value_parser = clap::value_parser!(u16).range(1..=Search::MAX_LIMIT as i64))]
+    limit: Option<u16>,
+    /// Where the page before ended
+    #[arg(long)]
+    cursor: Option<String>,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+pub(super) async fn run(global: &Global, args: Args) -> Outcome {
+    let Args { order_by, limit, cursor, json, filters } = args;
+    let search = Search { order_by, limit: limit.map(usize::from), cursor, ..filters.into_search()? };
+    let page = Client::new(global)?.search(search).await?;
+    if json {
+        terminal::print(terminal::json(&page))?;
+    } else if page.traces.is_empty() {
+        explain(page.why_empty.as_ref());
+    } else {
+        write_table(&page.traces)?;
+        if let Some(cursor) = &page.next_cursor {
+            eprintln!("More traces match: raise --limit, or add --cursor {}", plain(cursor));
+        }
+    }
+    Ok(ExitCode::from(u8::from(page.traces.is_empty())))
+}
+
+fn write_table(traces: &[TraceRow]) -> Result<(), Error> {
+    let mut table = Table::new([
+        "trace_id",
+        "start (UTC)",
+        "service",
+        "root",
+        "duration",
+        "spans",
+        "tokens",
+        "cost",
+        "notes",
+    ]);
+    traces.iter().for_each(|trace| table.push(&cells(trace)));
+    let mut output = Output::stdout();
+    table.write(&mut output)?;
+    output.finish()
+}
+
+fn cells(trace: &TraceRow) -> [Json; 9] {
+    let totals = &trace.totals;
+    let tokens =
+        [totals.input_tokens, totals.output_tokens].into_iter().flatten().reduce(i64::saturating_add);
+    let lower_bound = if totals.unpriced_calls > 0 { "≥" } else { "" };
+    let notes = [
+        (trace.error_count > 0).then(|| format!("{} failed", trace.error_count)),
+        (!trace.history_complete).then(|| "incomplete".to_owned()),
+        trace.has_attachment.then(|| "attachment".to_owned()),
+    ];
+    [
+        json!(trace.trace_id),
+        json!(trace.start_time.map(|time| time.format("%F %T").to_string())),
+        json!(trace.service_name),
+        json!(trace.root_name),
+        json!(trace.duration_ms.map(format_duration)),
+        json!(trace.span_count),
+        json!(tokens),
+        json!(totals.cost_usd.map(|usd| format!("{lower_bound}{}", format_cost(usd)))),
+        json!(notes.into_iter().flatten().collect::<Vec<_>>().join(", ")),
+    ]
+}
+
+fn explain(why: Option<&WhyEmpty>) {
+    let Some(why) = why else { return eprintln!("No more traces match.") };
+    eprintln!("{}", plain(&why.explanation));
+    for culprit in why.emptied_by.iter().filter(|culprit| !culprit.existing.is_empty()) {
+        let (flag, existing) = (culprit.filter.replace('_', "-"), culprit.existing.join(", "));
+        eprintln!("  --{} {}; stored: {}", plain(&flag), plain(&culprit.value), plain(&existing));
+    }
+    for row in &why.logs_only_conversations {
+        let service = row.service_name.as_deref().unwrap_or("an unnamed service");
+        eprintln!("  conversation {} of {}", plain(&row.conversation_id), plain(service));
+    }
+    if !why.logs_only_conversations.is_empty() {
+        eprintln!(
+            "Read one with: spanbook sql \"FROM messages WHERE conversation_id = '...' ORDER BY time\""
+        );
+    }
+}
