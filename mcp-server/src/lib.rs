@@ -7,6 +7,7 @@ mod answer;
 mod budget;
 mod config;
 mod prompts;
+mod review_decision;
 mod server;
 mod tools;
 

@@ -39,7 +39,8 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         return Ok(ExitCode::SUCCESS);
     }
     let config = DataFolder::locate(global)?.config(Reader::Command)?;
-    let served = Server::new(Arc::new(Client::new(global)?), &config.mcp).serve_stdio().await;
+    let client = Arc::new(Client::new(global)?);
+    let served = Server::new(Arc::clone(&client) as _, client, &config.mcp).serve_stdio().await;
     served.map_err(|error| Error::unavailable(format!("the MCP connection failed: {error}")))?;
     Ok(ExitCode::SUCCESS)
 }

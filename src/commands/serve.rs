@@ -55,7 +55,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     store.release_lanes().await?;
     let forwarder = Forwarder::start(&config.upstreams, Arc::clone(&store) as _, collector.route()).await?;
     collector.set_upstreams(&config.upstreams);
-    let mcp = spanbook_mcp_server::Server::new(collector.query(), &config.mcp);
+    let mcp = spanbook_mcp_server::Server::new(collector.query(), collector.audit(), &config.mcp);
 
     let note = ports.note();
     let announcement = folder.announce(&note)?;

@@ -1,6 +1,8 @@
 //! The decision audit, through the real binary.
 
 mod executor;
+mod over_mcp;
+mod tokens;
 mod ways_in;
 
 use std::{env, path::Path};

@@ -1,5 +1,6 @@
 //! The tools, one to a file.
 
+mod check_history_complete;
 mod compare_traces;
 mod cursor;
 mod describe_schema;
@@ -9,6 +10,7 @@ mod get_status;
 mod get_trace;
 mod query_sql;
 mod search_traces;
+mod verify_decision;
 
 use std::sync::Arc;
 
@@ -16,7 +18,7 @@ use rmcp::model::{self, JsonObject, ToolAnnotations};
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value as Json, json};
-use spanbook_schema::{Error, Reply, query::Query};
+use spanbook_schema::{Error, Reply, audit::AuditLog, query::Query};
 
 use crate::answer::Answer;
 
@@ -29,6 +31,8 @@ pub(crate) static ALL: &[Entry] = &[
     Entry::of::<compare_traces::CompareTraces>(),
     Entry::of::<query_sql::QuerySql>(),
     Entry::of::<describe_schema::DescribeSchema>(),
+    Entry::of::<check_history_complete::CheckHistoryComplete>(),
+    Entry::of::<verify_decision::VerifyDecision>(),
     Entry::of::<get_status::GetStatus>(),
 ];
 
@@ -45,20 +49,49 @@ trait Tool {
     ) -> impl Future<Output = Result<Answer<Self::Output>, Error>> + Send;
 }
 
-/// A [`Tool`] without its types.
+/// A tool that may read the audit log too. Every [`Tool`] is one.
+trait AuditTool {
+    const NAME: &str;
+    const DESCRIPTION: &str;
+    type Input: DeserializeOwned + JsonSchema + Send;
+    type Output: Serialize + JsonSchema;
+
+    fn call(
+        query: &dyn Query,
+        audit: &dyn AuditLog,
+        input: Self::Input,
+    ) -> impl Future<Output = Result<Answer<Self::Output>, Error>> + Send;
+}
+
+impl<T: Tool> AuditTool for T {
+    const NAME: &str = <T as Tool>::NAME;
+    const DESCRIPTION: &str = <T as Tool>::DESCRIPTION;
+    type Input = <T as Tool>::Input;
+    type Output = <T as Tool>::Output;
+
+    fn call(
+        query: &dyn Query,
+        _: &dyn AuditLog,
+        input: Self::Input,
+    ) -> impl Future<Output = Result<Answer<Self::Output>, Error>> + Send {
+        <T as Tool>::call(query, input)
+    }
+}
+
+/// A tool without its types.
 pub(crate) struct Entry {
     pub(crate) name: &'static str,
     pub(crate) describe: fn() -> model::Tool,
-    pub(crate) call: for<'a> fn(&'a dyn Query, JsonObject) -> Reply<'a, Json>,
+    pub(crate) call: for<'a> fn(&'a dyn Query, &'a dyn AuditLog, JsonObject) -> Reply<'a, Json>,
 }
 
 impl Entry {
-    const fn of<T: Tool + 'static>() -> Self {
+    const fn of<T: AuditTool + 'static>() -> Self {
         Self { name: T::NAME, describe: describe::<T>, call: call::<T> }
     }
 }
 
-fn describe<T: Tool>() -> model::Tool {
+fn describe<T: AuditTool>() -> model::Tool {
     // Not every client follows references in an input schema.
     let input = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
     let output = SchemaSettings::draft2020_12().for_serialize();
@@ -77,12 +110,16 @@ fn schema<T: JsonSchema>(settings: SchemaSettings) -> Arc<JsonObject> {
     Arc::new(std::mem::take(fields))
 }
 
-fn call<T: Tool + 'static>(query: &dyn Query, arguments: JsonObject) -> Reply<'_, Json> {
+fn call<'a, T: AuditTool + 'static>(
+    query: &'a dyn Query,
+    audit: &'a dyn AuditLog,
+    arguments: JsonObject,
+) -> Reply<'a, Json> {
     Box::pin(async move {
         let input = serde_path_to_error::deserialize(Json::Object(arguments)).map_err(|error| {
             Error::bad_request(format!("bad arguments: {}", error.to_string().trim_start_matches(".: ")))
                 .with_hint(format!("correct them as the input schema of {} says, and call again", T::NAME))
         })?;
-        Ok(json!(T::call(query, input).await?))
+        Ok(json!(T::call(query, audit, input).await?))
     })
 }

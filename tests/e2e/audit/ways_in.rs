@@ -11,7 +11,7 @@ use crate::support::{
 
 const EVENTS: &str = "/api/v1/audit/events";
 
-fn record(event: &Value) -> Value {
+pub(super) fn record(event: &Value) -> Value {
     json!({ "eventName": "spanbook.decision", "traceId": trace_id(9), "body": any_value(event) })
 }
 
