@@ -4,13 +4,14 @@ use std::cmp::Ordering;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::{Analysis, Observation, Unit, clusters::Sets};
+use super::{Analysis, Observation, Unit, clusters::Sets, reader::Kind};
 use crate::rows::{Finding, Level};
 
 /// Within a group, each unit's records lie together: its spans by start, then its log records by time.
 pub(super) fn related(observations: &[Observation]) -> Vec<Vec<&Observation>> {
     let mut sorted: Vec<&Observation> = observations.iter().collect();
     sorted.sort_unstable_by(|a, b| order(a, b));
+    keep_histories_as_sent(&mut sorted);
     let units: Vec<&[&Observation]> = sorted.chunk_by(|a, b| a.unit == b.unit).collect();
     if units.len() == 1 {
         return vec![sorted];
@@ -47,6 +48,20 @@ fn order(a: &Observation, b: &Observation) -> Ordering {
         )
     };
     unit(a).cmp(&unit(b)).then_with(|| place(a).cmp(&place(b)))
+}
+
+/// A coarse clock gives all the messages of a history one time. Their roles order a single turn, but
+/// of several turns only the order of sending tells.
+fn keep_histories_as_sent(sorted: &mut [&Observation]) {
+    let is_message = |record: &Observation| !record.is_span() && record.facts.is(Kind::Message);
+    let is_same_moment = |a: &&Observation, b: &&Observation| {
+        is_message(a) && is_message(b) && (&a.unit, a.end, a.observed) == (&b.unit, b.end, b.observed)
+    };
+    for moment in sorted.chunk_by_mut(is_same_moment) {
+        if moment.windows(2).any(|pair| pair[0].facts.ordinal == pair[1].facts.ordinal) {
+            moment.sort_unstable_by_key(|record| record.seq);
+        }
+    }
 }
 
 fn join_conversations(units: &[&[&Observation]], sets: &mut Sets) {

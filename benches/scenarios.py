@@ -1,0 +1,226 @@
+"""What is measured. Each scenario runs once and returns its figures by name."""
+
+import asyncio
+import json
+import os
+import random
+import signal
+import statistics
+import subprocess
+import tempfile
+import threading
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import workload
+from peers import BASE, HOST, PEERS, PORT, SINK_PORT, Peer, Sink, Spanbook, api, sink_url
+from processes import disk, running, settle, stop, usage
+from send import send
+
+Figures = dict[str, float]
+CONNECTIONS, TIMEOUT = 4, 1200
+SEARCHES = {
+    "service": "service_name=research",
+    "status": "status=error",
+    "duration": "min_duration_ms=12000",
+    "common tag": "tag=gen_ai.tool.name=run_sql",
+    "absent tag": "tag=gen_ai.tool.call.id=call_that_never_was",
+    "common text": "text=Customer",
+    "absent text": "text=words%20that%20nobody%20said",
+}
+
+
+@dataclass
+class Bench:
+    """The folder that holds the peers, the workloads and each run's data."""
+
+    root: Path
+
+    def workload(self, name: str) -> tuple[Path, dict[str, Any]]:
+        """A workload such as `lean-100000`, and its ground truth."""
+        folder = self.root / "workloads" / name
+        if not (folder / "truth.json").exists():
+            profile, spans = name.split("-")
+            folder.mkdir(parents=True, exist_ok=True)
+            truth = workload.generate(profile, int(spans), 1, int(time.time()) * 10**9, 20, folder)
+            (folder / "truth.json").write_text(json.dumps(truth))
+        return folder, json.loads((folder / "truth.json").read_text())
+
+    @contextmanager
+    def work(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self.root) as work:
+            (Path(work) / "data").mkdir()
+            yield Path(work)
+
+
+def require(holds: bool, what: str) -> None:
+    if not holds:
+        raise SystemExit(f"wrong answer: {what}")
+
+
+def median_ms(calls: list[Callable[[], object]]) -> float:
+    waits = []
+    for call in calls:
+        began = time.monotonic()
+        call()
+        waits.append(time.monotonic() - began)
+    return statistics.median(waits) * 1000
+
+
+def fetch_ms(path: str) -> float:
+    return median_ms([lambda: urllib.request.urlopen(BASE + path, timeout=60).read()] * 5)
+
+
+def load(peer: Peer, group: int, folder: Path, truth: dict[str, Any]) -> Figures:
+    """Send a workload, and stop the clock when the peer's own query counts every span."""
+    before = peer.count()
+    (cpu, idle), began = usage(group), time.monotonic()
+    sent = send(BASE + peer.ingest, folder, CONNECTIONS, peer.headers, TIMEOUT)
+    seen, ended = settle(peer, before + truth["spans"], 30, TIMEOUT)
+    used, peak = usage(group)
+    require(seen - before == truth["spans"], f"{seen - before} of {truth['spans']} spans: {sent['errors']}")
+    return {
+        "spans/s": truth["spans"] / (ended - began),
+        "acknowledged/s": sent["acked_spans_per_s"],
+        "CPU µs/span": (used - cpu) / truth["spans"] * 1e6,
+        "idle MB": idle / 1e6,
+        "peak MB": peak / 1e6,
+    }
+
+
+def get_trace(peer: Peer, truth: dict[str, Any]) -> Figures:
+    def get(trace_id: str, spans: int) -> Callable[[], None]:
+        return lambda: require(len(peer.trace(trace_id)) == spans, f"trace {trace_id} is not whole")
+
+    return {"get a trace, ms": median_ms([get(*sample) for sample in truth["sample_traces"].items()])}
+
+
+def check_totals(truth: dict[str, Any]) -> None:
+    query = "SELECT count(*), sum(error_count), sum(llm_calls), sum(input_tokens), sum(output_tokens) FROM traces"
+    expected = [truth[key] for key in ("traces", "error_spans", "chat_spans", "input_tokens", "output_tokens")]
+    found = api("/api/v1/sql", {"query": query})["rows"][0]
+    require(found == expected, f"totals {found}, not {expected}")
+
+
+def ingest(bench: Bench, name: str, workload_name: str) -> Figures:
+    """One peer on one workload. Disk is read after a clean stop, less that of an empty store."""
+    peer, home, (folder, truth) = PEERS[name](), bench.root / name, bench.workload(workload_name)
+    with bench.work() as work:
+        with running(peer, home, work):
+            peer.count()
+        empty = disk(work / "data")
+        with running(peer, home, work) as (group, _):
+            figures = load(peer, group, folder, truth)
+            if peer.stores:
+                figures |= get_trace(peer, truth)
+            if isinstance(peer, Spanbook):
+                check_totals(truth)
+        if peer.stores:
+            figures["disk B/span"] = (disk(work / "data") - empty) / truth["spans"]
+        return figures | {"wire B/span": truth["wire_bytes"] / truth["spans"]}
+
+
+def with_upstream(bench: Bench, workload_name: str) -> Figures:
+    """The sink shares the cores, and its time counts against the rate."""
+    peer, (folder, truth) = Spanbook("--upstream", sink_url()), bench.workload(workload_name)
+    Sink.counts.clear()
+    with bench.work() as work, running(peer, bench.root / "spanbook", work) as (group, _):
+        began = time.monotonic()
+        figures = load(peer, group, folder, truth)
+        while sum(Sink.counts) < truth["spans"]:
+            require(time.monotonic() < began + TIMEOUT, "the upstream never got every span")
+            time.sleep(0.02)
+        return figures | {"stored and forwarded/s": truth["spans"] / (time.monotonic() - began)}
+
+
+def reading(bench: Bench, workload_name: str) -> Figures:
+    """Searches and pages over a loaded store."""
+    peer, (folder, truth) = Spanbook(), bench.workload(workload_name)
+    with bench.work() as work, running(peer, bench.root / "spanbook", work) as (group, _):
+        load(peer, group, folder, truth)
+        time.sleep(2)
+        figures = {f"search by {name}, ms": fetch_ms(f"/api/v1/traces?{query}") for name, query in SEARCHES.items()}
+        trace = api(f"/api/v1/traces/{next(iter(truth['sample_traces']))}")
+        pages = ["/", "/traces", "/conversations", "/runs", "/conventions", "/audit", "/sql", "/status"]
+        figures |= {f"page {page}, ms": fetch_ms(page) for page in pages}
+        figures["page of a trace, ms"] = fetch_ms(f"/traces/{trace['trace_id']}")
+        figures["page of a conversation, ms"] = fetch_ms(f"/conversations/{trace['conversation_id']}")
+        return figures
+
+
+def at_scale(bench: Bench, workload_name: str) -> Figures:
+    """A large store whose upstream is dead, so that all of it is backlog; then a kill under way."""
+    peer, (folder, truth) = Spanbook("--upstream", f"http://{HOST}:{SINK_PORT + 1}"), bench.workload(workload_name)
+    with bench.work() as work:
+        with running(peer, bench.root / "spanbook", work) as (group, _):
+            figures = load(peer, group, folder, truth)
+            stop(group, signal.SIGKILL)
+        with running(peer, bench.root / "spanbook", work) as (_, figures["start after a kill, s"]):
+            check_totals(truth)
+            figures |= get_trace(peer, truth)
+            figures["backlog"] = api("/api/v1/status")["upstreams"][0]["pending"]
+        return figures | {"disk B/span": disk(work / "data") / truth["spans"]}
+
+
+def overload(bench: Bench, workload_name: str) -> Figures:
+    """Far more connections than it can serve, with a query running all the while."""
+    peer, (folder, truth) = Spanbook(), bench.workload(workload_name)
+    with bench.work() as work, running(peer, bench.root / "spanbook", work) as (group, _):
+        sent: dict[str, Any] = {}
+        flood = threading.Thread(target=lambda: sent.update(send(BASE + peer.ingest, folder, 800, {}, TIMEOUT)))
+        flood.start()
+        waits = []
+        while flood.is_alive():
+            waits.append(median_ms([peer.count]))
+            time.sleep(0.5)
+        require(peer.count() == truth["spans"], f"spans were lost: {sent}")
+        return {"peak MB": usage(group)[1] / 1e6, "refusals": sent["retries"], "slowest query, ms": max(waits)}
+
+
+def small_senders(bench: Bench, seconds: int = 15, senders: int = 200) -> Figures:
+    """Each sender posts one span, waits for the answer, and posts the next."""
+    agent, waits = workload.Agent(1, workload.PROFILES["lean"]), []
+    root = agent.trace("research")[0]
+
+    async def sender() -> None:
+        reader, writer = await asyncio.open_connection(HOST, PORT)
+        while time.monotonic() < end:
+            body = workload.request([(0, "research", root.encode(random.randbytes(16), time.time_ns()))])
+            head = f"POST /v1/traces HTTP/1.1\r\nHost: {HOST}\r\nContent-Type: application/x-protobuf\r\n"
+            began = time.monotonic()
+            writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+            require((await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200"), "a span was refused")
+            waits.append(time.monotonic() - began)
+        writer.close()
+
+    async def all_senders() -> None:
+        await asyncio.gather(*(sender() for _ in range(senders)))
+
+    peer = Spanbook()
+    with bench.work() as work, running(peer, bench.root / "spanbook", work):
+        end = time.monotonic() + seconds
+        asyncio.run(all_senders())
+        require(peer.count() == len(waits), "acknowledged spans are missing")
+    waits.sort()
+    return {
+        "requests/s": len(waits) / seconds,
+        "p50, ms": waits[len(waits) // 2] * 1000,
+        "p99, ms": waits[len(waits) * 99 // 100] * 1000,
+        "slowest, ms": waits[-1] * 1000,
+    }
+
+
+def floor(bench: Bench, workload_name: str) -> Figures:
+    """The same raw rows, appended to DuckDB with nothing else to do."""
+    peer, (folder, truth) = Spanbook(), bench.workload(workload_name)
+    with bench.work() as work:
+        with running(peer, bench.root / "spanbook", work) as (group, _):
+            load(peer, group, folder, truth)
+        script = os.fspath(Path(__file__).with_name("floor.py"))
+        figures: Figures = json.loads(subprocess.check_output([bench.root / "duckdb/bin/python", script, work]))
+        return figures
