@@ -21,8 +21,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build();
     let tracer = provider.tracer("example");
 
-    let agent = [KeyValue::new("gen_ai.operation.name", "invoke_agent"), KeyValue::new("gen_ai.agent.name", "greeter")];
-    let run = Context::current_with_span(tracer.span_builder("invoke_agent greeter").with_attributes(agent).start(&tracer));
+    let agent = [
+        KeyValue::new("gen_ai.operation.name", "invoke_agent"),
+        KeyValue::new("gen_ai.agent.name", "greeter"),
+    ];
+    let run = Context::current_with_span(
+        tracer.span_builder("invoke_agent greeter").with_attributes(agent).start(&tracer),
+    );
     let answer = chat(&tracer, &run, "Say hello in French.");
     println!("{answer}\ntrace {}", run.span().span_context().trace_id());
     run.span().end();
@@ -31,7 +36,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 
 fn chat(tracer: &SdkTracer, run: &Context, question: &str) -> &'static str {
-    let mut span = tracer.span_builder("chat gpt-4o-mini").with_kind(SpanKind::Client).start_with_context(tracer, run);
+    let mut span =
+        tracer.span_builder("chat gpt-4o-mini").with_kind(SpanKind::Client).start_with_context(tracer, run);
     let answer = "Bonjour !";
     let input = json!([{ "role": "user", "parts": [{ "type": "text", "content": question }] }]);
     let output = json!([{ "role": "assistant", "parts": [{ "type": "text", "content": answer }], "finish_reason": "stop" }]);

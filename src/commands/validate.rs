@@ -1,12 +1,17 @@
 //! `spanbook validate`
 
-use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
+use std::{
+    collections::{BTreeMap, HashSet},
+    hash::{BuildHasher, RandomState},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use serde::Serialize;
 use spanbook_schema::{
     Error,
     analysis::{self, Observation, Observer, Prices},
-    otlp::Batch,
+    otlp::{Batch, Encoding, Signal},
     redact::{RedactConfig, Redactor},
     rows::{Finding, Level},
 };
@@ -86,6 +91,7 @@ fn same_rule(a: &Finding, b: &Finding) -> bool {
 fn observe(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Observation>, Error> {
     let redactor = Redactor::new(&RedactConfig::default())?;
     let (mut observer, mut observations) = (Observer::default(), Vec::new());
+    let (hasher, mut spans_seen) = (RandomState::new(), HashSet::new());
     for entry in paths.iter().flat_map(|path| files::read_otlp(path)) {
         let (mut batch, rejected) = match entry {
             Entry::Records(batch, rejected) => (batch, rejected),
@@ -105,9 +111,13 @@ fn observe(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Observation>, E
             fix: "let the OpenTelemetry SDK make the ids".to_owned(),
         }));
         redactor.redact_batch(&mut batch);
-        let first = observations.len() as u64 + 1;
-        observations
-            .extend((0..batch.len()).zip(first..).map(|(index, seq)| observer.record(seq, &batch, index)));
+        for index in 0..batch.len() {
+            // A span that an exporter's retry wrote twice is one span, as it is in a store.
+            let digest = || hasher.hash_one(batch.encode_range(index..index + 1, Encoding::Protobuf));
+            if batch.signal() != Signal::Traces || spans_seen.insert(digest()) {
+                observations.push(observer.record(observations.len() as u64 + 1, &batch, index));
+            }
+        }
         *match batch {
             Batch::Spans(_) => &mut report.spans,
             Batch::Logs(_) => &mut report.log_records,

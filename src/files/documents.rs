@@ -63,7 +63,7 @@ impl<R: BufRead> Documents<R> {
             self.position += end.unwrap_or(rest.len());
             // No string spans lines, so one that is still open was cut off.
             let is_over = end.is_some() || nesting.is_in_string || document.text[0] != b'{';
-            if is_over || !self.read_line()? || self.starts_anew(&document) {
+            if is_over || !self.read_line()? || self.starts_anew(&document, &nesting) {
                 document.text.truncate(document.text.trim_ascii_end().len());
                 return Ok(Some(document));
             }
@@ -71,11 +71,13 @@ impl<R: BufRead> Documents<R> {
     }
 
     /// Whether the line just read is the next of JSON Lines, after one that was cut off.
-    fn starts_anew(&self, unfinished: &Document) -> bool {
+    fn starts_anew(&self, unfinished: &Document, nesting: &Nesting) -> bool {
         let first_key = |text: &[u8]| {
             text.strip_prefix(b"{\"").map(|rest| rest.iter().take(8).copied().collect::<Vec<_>>())
         };
-        first_key(&self.line).is_some_and(|key| Some(key) == first_key(&unfinished.text))
+        let can_hold_object =
+            nesting.open.last() == Some(&b'[') || unfinished.text.trim_ascii_end().ends_with(b":");
+        first_key(&self.line).is_some_and(|key| !can_hold_object || Some(key) == first_key(&unfinished.text))
     }
 }
 
@@ -94,7 +96,8 @@ impl<R: BufRead> Iterator for Documents<R> {
 
 #[derive(Default)]
 struct Nesting {
-    depth: usize,
+    /// The brackets that are not closed yet.
+    open: Vec<u8>,
     is_in_string: bool,
     is_escaped: bool,
 }
@@ -108,9 +111,9 @@ impl Nesting {
                 b'\\' => self.is_escaped = true,
                 b'"' => self.is_in_string = !self.is_in_string,
                 _ if self.is_in_string => {}
-                b'{' => self.depth += 1,
-                b'}' if self.depth <= 1 => return Some(index + 1),
-                b'}' => self.depth -= 1,
+                b'{' | b'[' => self.open.push(*byte),
+                b'}' | b']' if self.open.len() <= 1 => return Some(index + 1),
+                b'}' | b']' => drop(self.open.pop()),
                 _ => {}
             }
         }
@@ -135,7 +138,7 @@ mod tests {
 
     #[test]
     fn a_cut_line_costs_only_itself() {
-        for cut in ["{\"resource\":[{\"a", "{\"resource\":[{\"a\":1},", "not json"] {
+        for cut in ["{\"resource\":[{\"a", "{\"resource\":[{\"a\":1},", "{\"other\":1,", "not json"] {
             let found = split(&format!("{cut}\n{{\"resource\":[]}}\n"));
             assert_eq!(found, [(1, cut.into()), (2, "{\"resource\":[]}".into())]);
         }
