@@ -55,6 +55,10 @@ pub(crate) enum Command {
     Status(commands::status::Args),
     /// Find out why data does not arrive, here or at an upstream
     Doctor(commands::doctor::Args),
+    /// Copy the store and its evidence files into a new folder, and verify the copy
+    Backup(commands::backup::Args),
+    /// Remove a trace, a conversation or a user from everything but the audit log
+    Forget(commands::forget::Args),
     /// Send again what an upstream refused, or drop a removed upstream's backlog
     Upstream(commands::upstream::Args),
     /// Print a shell's completion script

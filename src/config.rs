@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use spanbook_collector::{LimitsConfig, ServerConfig, TokenConfig};
+use spanbook_collector::{LimitsConfig, RetentionConfig, ServerConfig, TokenConfig};
 use spanbook_exporters::UpstreamConfig;
 use spanbook_schema::{
     Error,
@@ -22,6 +22,7 @@ pub(crate) struct Config {
     pub(crate) tokens: Vec<TokenConfig>,
     pub(crate) upstreams: Vec<UpstreamConfig>,
     pub(crate) redact: RedactConfig,
+    pub(crate) retention: RetentionConfig,
     pub(crate) prices: Prices,
     pub(crate) audit: Thresholds,
     pub(crate) mcp: spanbook_mcp_server::Config,
@@ -61,6 +62,7 @@ impl Config {
             tokens: file.for_the_server("token").list("token"),
             upstreams: file.for_the_server("upstream").list("upstream"),
             redact: file.one("redact"),
+            retention: file.one("retention"),
             prices: file.check(prices).unwrap_or_default(),
             audit: file.one("audit"),
             mcp: file.one("mcp"),
@@ -70,6 +72,7 @@ impl Config {
         file.problems.extend(TokenConfig::problems(&config.tokens));
         file.problems.extend(spanbook_exporters::validate(&config.upstreams));
         file.check(Redactor::new(&config.redact));
+        file.check(config.retention.validate());
         file.check(config.mcp.validate());
         file.finish().map(|()| config)
     }

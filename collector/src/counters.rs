@@ -5,6 +5,7 @@ use parking_lot::Mutex;
 use spanbook_schema::{
     otlp::Signal,
     query::{IngestCounts, ServerStatus},
+    removal::RetentionStatus,
     time::Timestamp,
 };
 
@@ -22,7 +23,12 @@ impl Counters {
         change(&mut self.by_signal.lock()[signal as usize])
     }
 
-    pub(crate) fn status(&self, loop_detected: bool) -> ServerStatus {
-        ServerStatus { started: self.started, ingest: self.by_signal.lock().to_vec(), loop_detected }
+    pub(crate) fn status(&self, loop_detected: bool, retention: Option<RetentionStatus>) -> ServerStatus {
+        ServerStatus {
+            started: self.started,
+            ingest: self.by_signal.lock().to_vec(),
+            loop_detected,
+            retention,
+        }
     }
 }

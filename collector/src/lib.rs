@@ -5,18 +5,21 @@ pub mod api;
 mod config;
 mod counters;
 mod ingest;
+mod lifecycle;
 mod listener;
 mod otlp;
 
 use std::sync::{Arc, OnceLock};
 
 use axum::{Extension, Router};
+use parking_lot::Mutex;
 use spanbook_exporters::{Route, UpstreamConfig};
 use spanbook_schema::{
     audit::{AuditLog, Thresholds},
     outbox::Outbox,
     query::Query,
     redact::Redactor,
+    removal::RetentionStatus,
 };
 use spanbook_store::{AuditStore, Store};
 
@@ -24,6 +27,7 @@ use crate::ingest::Ingest;
 pub use crate::{
     access::{Caller, Gate, Scope, TokenConfig},
     config::{LimitsConfig, ServerConfig},
+    lifecycle::RetentionConfig,
     listener::{Listener, Reach, Tls},
 };
 
@@ -34,6 +38,7 @@ pub struct Collector {
     audit: Arc<dyn AuditLog>,
     ingest: Ingest,
     route: Route,
+    retention: Mutex<Option<RetentionStatus>>,
     upstreams: OnceLock<Vec<UpstreamConfig>>,
 }
 
@@ -50,6 +55,7 @@ impl Collector {
             ingest: Ingest::new(Arc::clone(&store), Arc::clone(&audit), redactor, limits),
             audit,
             route: Route::new(store.store_id()),
+            retention: Mutex::default(),
             upstreams: OnceLock::new(),
             query: Arc::clone(&store) as _,
             store,

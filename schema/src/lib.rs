@@ -14,6 +14,7 @@ pub mod otlp;
 pub mod outbox;
 pub mod query;
 pub mod redact;
+pub mod removal;
 pub mod rows;
 #[cfg(test)]
 mod test_records;

@@ -63,6 +63,12 @@ pub trait Outbox: Send + Sync {
     /// They keep coming until [`Outbox::advance`] has named each as recovered or set aside again.
     fn next_replay<'a>(&'a self, lane: &'a Lane) -> Reply<'a, Stored>;
 
+    /// Those of the ascending `seqs` that were deleted since they were read, and so must not be sent.
+    /// This is asked before every request, so it is quick when there are none.
+    fn deleted(&self, _signal: Signal, _seqs: Vec<Seq>) -> Reply<'_, Vec<Seq>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
+
     /// Once this returns, the progress survives a crash. Any delivery clears the lane's last error.
     fn advance<'a>(&'a self, lane: &'a Lane, progress: Progress) -> Reply<'a, ()>;
 

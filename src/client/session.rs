@@ -93,6 +93,17 @@ impl Session {
         media_type: &str,
         body: Bytes,
     ) -> Result<Body, Error> {
+        Ok(self.respond(method, path, media_type, body).await?.into_body())
+    }
+
+    /// Like [`Self::send`], with the headers too.
+    pub(crate) async fn respond(
+        &self,
+        method: Method,
+        path: &str,
+        media_type: &str,
+        body: Bytes,
+    ) -> Result<Response<Body>, Error> {
         let response = match &self.0 {
             Transport::InProcess { collector, .. } => {
                 let request =
@@ -114,7 +125,7 @@ impl Session {
         };
         let status = response.status();
         if status.is_success() {
-            return Ok(response.into_body());
+            return Ok(response);
         }
         let reply = whole(response.into_body()).await?;
         Err(serde_json::from_slice(&reply).map(|ErrorBody { error }| error).unwrap_or_else(|_| {

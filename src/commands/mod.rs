@@ -1,10 +1,12 @@
 //! One module for each command.
 
 pub(crate) mod audit;
+pub(crate) mod backup;
 pub(crate) mod completions;
 pub(crate) mod doctor;
 pub(crate) mod export;
 mod filters;
+pub(crate) mod forget;
 pub(crate) mod import;
 pub(crate) mod mcp;
 pub(crate) mod search;
@@ -36,6 +38,8 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Mcp(args) => mcp::run(&global, args).await,
         Command::Status(args) => status::run(&global, args).await,
         Command::Doctor(args) => doctor::run(&global, args).await,
+        Command::Backup(args) => backup::run(&global, args).await,
+        Command::Forget(args) => forget::run(&global, args).await,
         Command::Upstream(args) => upstream::run(&global, args).await,
         Command::Completions(args) => completions::run(&args),
     }

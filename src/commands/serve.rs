@@ -64,7 +64,8 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         stop.cancelled().await;
         drop(announcement);
     };
-    tokio::join!(ports.serve(&collector, mcp.router(), &config, &stop), withdraw);
+    let retention = stop.run_until_cancelled(collector.enforce_retention(&config.retention));
+    tokio::join!(ports.serve(&collector, mcp.router(), &config, &stop), retention, withdraw);
 
     forwarder.drain(UPSTREAM_DRAIN).await;
     tokio::task::block_in_place(|| store.close());

@@ -165,7 +165,8 @@ SELECT
     max(last_success) AS last_success,
     string_agg(DISTINCT trouble, '; ' ORDER BY trouble) AS last_error,
     sum(coalesce(refused, 0))::BIGINT AS set_aside,
-    bool_or(is_configured) AS is_configured
+    bool_or(is_configured) AS is_configured,
+    coalesce(any_value(losses.records), 0)::BIGINT AS lost
 FROM (
     SELECT *, CASE
         WHEN is_configured OR NOT bool_or(is_configured) OVER (PARTITION BY upstream) THEN last_error
@@ -177,4 +178,5 @@ LEFT JOIN (
     SELECT upstream, signal, count_if(is_replaying) AS replaying, count_if(NOT is_replaying) AS refused
     FROM store.set_aside GROUP BY ALL
 ) USING (upstream, signal)
+LEFT JOIN store.losses USING (upstream)
 GROUP BY upstream;

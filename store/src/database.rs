@@ -3,7 +3,7 @@
 //! The file is attached as `store` to an in-memory database that holds the views.
 
 use std::{
-    fs,
+    fs::{self, File},
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -13,20 +13,21 @@ use std::{
 };
 
 use duckdb::{Config, Connection};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use crate::{
     Limits,
     error::{Result, StoreError},
     functions, migrations,
-    select::literal,
+    select::{self, literal},
 };
 
-const FILE_NAME: &str = "spanbook.duckdb";
+/// The store's file within the data folder.
+pub const FILE_NAME: &str = "spanbook.duckdb";
 
 /// Small row groups keep checkpoints short and zone maps sharp. The storage version is pinned so that
 /// a newer DuckDB does not change the file behind the format version's back.
-const ATTACH_OPTIONS: &str = "ROW_GROUP_SIZE 16384, STORAGE_VERSION 'v2.0.0'";
+pub(crate) const ATTACH_OPTIONS: &str = "ROW_GROUP_SIZE 16384, STORAGE_VERSION 'v2.0.0'";
 
 /// Connections to one instance. The instance closes when the last of them is gone.
 pub(crate) struct Pool(Mutex<Vec<Connection>>);
@@ -57,6 +58,8 @@ pub(crate) struct Database {
     pool: RwLock<Option<Arc<Pool>>>,
     /// Write transactions hold this for reading; a checkpoint needs them all finished.
     writing: RwLock<()>,
+    /// Read transactions hold a clone of this, by which they can be waited for.
+    readers: Mutex<Arc<()>>,
     is_broken: AtomicBool,
 }
 
@@ -67,11 +70,12 @@ impl Database {
             limits,
             pool: RwLock::new(None),
             writing: RwLock::new(()),
+            readers: Mutex::default(),
             is_broken: AtomicBool::new(false),
         };
         let deadline = Instant::now() + lock_wait;
         let pool = loop {
-            match database.connect() {
+            match database.lock_folder().and_then(|_opening| database.connect()) {
                 Err(StoreError::Locked { .. }) if Instant::now() < deadline => {
                     std::thread::sleep(Duration::from_millis(fastrand::u64(20..100)));
                 }
@@ -141,7 +145,16 @@ impl Database {
 
     /// Runs statements that all see the same commit and cannot write.
     pub(crate) fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let _reading = Arc::clone(&self.readers.lock());
         self.with(|connection| in_transaction(connection, "BEGIN TRANSACTION READ ONLY", work))
+    }
+
+    /// Returns once the read transactions that are open now have ended, or have outlasted a query's time.
+    pub(crate) fn wait_for_readers(&self) {
+        let (earlier, started) = (std::mem::take(&mut *self.readers.lock()), Instant::now());
+        while Arc::strong_count(&earlier) > 1 && started.elapsed() < self.limits.query_time {
+            std::thread::sleep(Duration::from_millis(5));
+        }
     }
 
     /// Runs one transaction. Once this returns `Ok`, it survives a crash.
@@ -172,6 +185,46 @@ impl Database {
         Ok(())
     }
 
+    /// Puts `copy` in the place of the store's file, after `finish` has run with no other work going on.
+    pub(crate) fn replace_file(
+        &self,
+        copy: &Path,
+        finish: impl FnOnce(&Connection) -> Result<()>,
+    ) -> Result<()> {
+        let mut pool = self.wait_until_alone()?;
+        pool.as_ref().ok_or(StoreError::Closed)?.with(|connection| {
+            finish(connection)?;
+            // The log must be empty, since it would be replayed into whichever file a crash leaves.
+            Ok(connection.execute_batch("CHECKPOINT store")?)
+        })?;
+        let folder = self.lock_folder()?;
+        *pool = None;
+        let replaced = fs::rename(copy, self.file()).and_then(|()| folder.sync_all());
+        *pool = Some(self.connect().inspect_err(|_| self.is_broken.store(true, Ordering::Relaxed))?);
+        replaced.map_err(StoreError::io(self.file()))
+    }
+
+    /// New work queues behind a waiting claim, so behind a long query the claim is given up and made again.
+    fn wait_until_alone(&self) -> Result<RwLockWriteGuard<'_, Option<Arc<Pool>>>> {
+        const CLAIM: Duration = Duration::from_millis(500);
+        let started = Instant::now();
+        while started.elapsed() < self.limits.query_time * 3 + CLAIM {
+            match self.pool.try_write_for(CLAIM) {
+                Some(pool) => return Ok(pool),
+                None => std::thread::sleep(CLAIM),
+            }
+        }
+        Err(StoreError::Busy)
+    }
+
+    /// Keeps other processes from opening the store, also while DuckDB's own lock on the file is let go.
+    fn lock_folder(&self) -> Result<File> {
+        let folder = File::open(&self.folder).map_err(StoreError::io(&self.folder))?;
+        // Some network file systems cannot lock a folder. DuckDB's lock still holds there.
+        let _ = folder.lock();
+        Ok(folder)
+    }
+
     /// Releases the file. A query that is still running keeps it until it ends.
     pub(crate) fn close(&self) {
         if let Some(mut pool) = self.pool.try_write_for(Duration::from_secs(2)) {
@@ -194,6 +247,19 @@ impl Database {
 
     pub(crate) fn log_bytes(&self) -> u64 {
         fs::metadata(self.file().with_added_extension("wal")).map_or(0, |log| log.len())
+    }
+
+    /// The part of the file that is in use, as of the last checkpoint.
+    pub(crate) fn used_bytes(&self) -> Result<u64> {
+        let sql = "SELECT used_blocks * block_size FROM pragma_database_size() WHERE database_name = 'store'";
+        self.with(|connection| select::number(connection, sql))
+    }
+
+    /// On the folder's disk.
+    pub(crate) fn free_bytes(&self) -> Result<u64> {
+        let disk =
+            rustix::fs::statvfs(&self.folder).map_err(|error| StoreError::io(&self.folder)(error.into()))?;
+        Ok(disk.f_bavail * disk.f_frsize)
     }
 
     pub(crate) fn size_bytes(&self) -> u64 {

@@ -18,6 +18,10 @@ pub enum StoreError {
     Database(#[from] duckdb::Error),
     #[error("the store is damaged: {0}")]
     Damaged(String),
+    #[error("a copy of the store needs {} MB of free disk space, and there are {} MB", needed.div_ceil(1_000_000), free / 1_000_000)]
+    NoRoomForCopy { needed: u64, free: u64 },
+    #[error("queries kept the store busy for too long")]
+    Busy,
     #[error("Out of Memory")]
     OutOfMemory,
     #[error("the store is closed")]
@@ -42,6 +46,11 @@ impl StoreError {
         message.contains("invalidated") || message.contains("FATAL")
     }
 
+    /// Another transaction changed the same rows.
+    pub(crate) fn is_conflict(&self) -> bool {
+        matches!(self, Self::Database(error) if error.to_string().contains("Conflict on"))
+    }
+
     fn hint(&self) -> &'static str {
         match self {
             Self::Locked { .. } => "stop that process, or choose another folder with --data-dir",
@@ -51,6 +60,8 @@ impl StoreError {
             }
             Self::Io { .. } => "check the folder's permissions, or choose another with --data-dir",
             Self::Database(_) => "check the free disk space and the server's log, then try again",
+            Self::NoRoomForCopy { .. } => "make room on the data folder's disk",
+            Self::Busy => "try again",
             Self::OutOfMemory => "build smaller values",
             Self::Closed => "the server is stopping or recovering; try again",
         }

@@ -7,6 +7,7 @@
 
 mod audit;
 mod columns;
+mod copy;
 mod database;
 mod derived;
 mod error;
@@ -16,6 +17,7 @@ mod migrations;
 mod outbox;
 mod query;
 mod raw;
+mod removal;
 mod sandbox;
 mod select;
 mod state;
@@ -37,9 +39,18 @@ use spanbook_schema::{Error, analysis::Prices};
 use tokio::sync::{Notify, Semaphore};
 
 pub use crate::{
-    audit::AuditStore, error::StoreError, migrations::FORMAT_VERSION, raw::Incoming, writer::Appended,
+    audit::AuditStore,
+    copy::{RowCounts, read_through},
+    database::FILE_NAME,
+    error::StoreError,
+    migrations::FORMAT_VERSION,
+    raw::Incoming,
+    removal::Expiry,
+    writer::Appended,
 };
-use crate::{database::Database, derived::Derived, error::Result, raw::RawWriter, tail::Tail};
+use crate::{
+    database::Database, derived::Derived, error::Result, raw::RawWriter, removal::Removals, tail::Tail,
+};
 
 /// What one query may take.
 #[derive(Debug, Clone, Copy)]
@@ -82,6 +93,7 @@ struct Core {
     /// Held for each write to the audit log.
     audit_writer: Mutex<()>,
     derived: Derived,
+    removals: Removals,
     query_slots: Arc<Semaphore>,
     replay_asked: Notify,
 }
@@ -109,6 +121,7 @@ impl Store {
             writer: Mutex::new(None),
             audit_writer: Mutex::new(()),
             derived,
+            removals: Removals::default(),
             query_slots: Arc::new(Semaphore::new(CONCURRENT_QUERIES)),
             replay_asked: Notify::new(),
         });

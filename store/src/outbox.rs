@@ -63,6 +63,15 @@ impl Outbox for Store {
         })
     }
 
+    fn deleted(&self, signal: Signal, seqs: Vec<Seq>) -> Reply<'_, Vec<Seq>> {
+        Box::pin(async move {
+            if seqs.first().is_none_or(|first| *first > self.core.removals.deleted_through()) {
+                return Ok(Vec::new());
+            }
+            self.blocking(move |core| core.deleted_among(signal, seqs)).await
+        })
+    }
+
     fn advance<'a>(&'a self, lane: &'a Lane, progress: Progress) -> Reply<'a, ()> {
         let lane = lane.clone();
         Box::pin(self.write(move |connection| advance(connection, &lane, &progress)))
@@ -110,7 +119,11 @@ fn advance(connection: &Connection, lane: &Lane, progress: &Progress) -> Result<
             format!("DELETE FROM store.set_aside WHERE {OF_LANE} AND {}", select::among("seq", &settled));
         connection.execute(&delete, [&lane.upstream, lane.signal.name()])?;
     }
-    Columns::of(set_aside)
+    // A record may have been deleted since it was refused.
+    let stored =
+        if set_aside.is_empty() { Vec::new() } else { raw::stored_among(connection, lane.signal, &settled)? };
+    let set_aside: Vec<_> = set_aside.iter().filter(|(seq, _)| stored.binary_search(seq).is_ok()).collect();
+    Columns::of(&set_aside)
         .text(|_| lane.upstream.as_str())
         .text(|_| lane.signal.name())
         .u64(|(seq, _)| *seq)
@@ -143,6 +156,8 @@ fn drop_released_lanes(connection: &Connection, name: &str) -> Result<Option<u64
     let orphans = "DELETE FROM store.set_aside WHERE upstream = $1 \
                    AND signal NOT IN (SELECT signal FROM store.lanes WHERE upstream = $1)";
     connection.execute(orphans, [name])?;
+    connection
+        .execute_batch("DELETE FROM store.losses WHERE upstream NOT IN (SELECT upstream FROM store.lanes)")?;
     Ok(Some(before - undelivered()?))
 }
 

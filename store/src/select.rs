@@ -1,6 +1,6 @@
 //! Helpers for the store's own queries.
 
-use duckdb::{Connection, Params, Row, arrow::array::Array};
+use duckdb::{Connection, Params, Row, arrow::array::Array, types::FromSql};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
 
@@ -58,6 +58,11 @@ pub(crate) fn for_each_among(
     ids.chunk_by(|before, after| after - before < FAR_APART).try_for_each(|near| {
         for_each(connection, &format!("{select} WHERE {}", among(column, near)), [], &mut visit)
     })
+}
+
+/// The first column of every row.
+pub(crate) fn column<T: FromSql>(connection: &Connection, sql: &str, params: impl Params) -> Result<Vec<T>> {
+    Ok(connection.prepare(sql)?.query_map(params, |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 pub(crate) fn number(connection: &Connection, sql: &str) -> Result<u64> {

@@ -10,6 +10,10 @@ pub(crate) const FORMAT_VERSION: &str = "format_version";
 pub(crate) const STORE_ID: &str = "store_id";
 /// The highest sequence number ever given, noted whenever records are deleted so that none is reused.
 pub(crate) const SEQ_FLOOR: &str = "seq_floor";
+/// The highest piece that a deleted record referred to. Absent when no sweep is due.
+pub(crate) const UNSWEPT_THROUGH: &str = "unswept_through";
+/// Present from a deletion until the file is rewritten.
+pub(crate) const HOLDS_DELETED_BYTES: &str = "holds_deleted_bytes";
 /// Every record up to this sequence number is in the derived tables.
 pub(crate) const ANALYSED_THROUGH: &str = "analysed_through";
 /// The version of the rules and the prices that new derived rows are made with.

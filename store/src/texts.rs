@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use crate::{
     error::{Result, StoreError},
-    select,
+    select, state,
 };
 
 /// Gives ids to texts, by their 128-bit hash.
@@ -29,8 +29,24 @@ impl Interner {
     const GENERATION: usize = 110_000;
 
     pub(crate) fn load(connection: &Connection, table: &str) -> Result<Self> {
-        let last_id = select::number(connection, &format!("SELECT max(id) FROM store.{table}"))?;
+        let last_id = Self::last_id(connection, table)?;
         Ok(Self { recent: HashMap::default(), older: HashMap::default(), next_id: last_id + 1 })
+    }
+
+    fn last_id(connection: &Connection, table: &str) -> Result<u64> {
+        let floor = state::get(connection, &format!("{table}_floor"))?.unwrap_or(0);
+        Ok(select::number(connection, &format!("SELECT max(id) FROM store.{table}"))?.max(floor))
+    }
+
+    /// Notes the highest id of `pieces`, `origins` and `contents`, so that none is given again once its
+    /// text is deleted, and returns them.
+    pub(crate) fn note_floors(connection: &Connection) -> Result<[u64; 3]> {
+        let note = |table: &str| -> Result<u64> {
+            let last_id = Self::last_id(connection, table)?;
+            state::set(connection, &format!("{table}_floor"), last_id)?;
+            Ok(last_id)
+        };
+        Ok([note("pieces")?, note("origins")?, note("contents")?])
     }
 
     pub(crate) fn intern(&mut self, hash: u128) -> Interned {

@@ -2,13 +2,16 @@
 
 mod analysis;
 mod audit;
+mod backup;
 mod command_line;
 mod corpus;
 mod doctor;
 mod durability;
 mod files;
+mod forget;
 mod forwarding;
 mod receivers;
+mod retention;
 mod round_trip;
 mod sdk;
 mod sql;

@@ -2,6 +2,7 @@
 
 mod audit;
 mod error;
+mod lifecycle;
 mod operations;
 mod sql;
 mod summaries;
@@ -18,7 +19,10 @@ use http::{Method, Uri};
 use spanbook_schema::Error;
 
 use self::error::{ApiError, JsonBody, Reply};
-pub use self::{error::ErrorBody, operations::RecordCount, sql::ParquetRequest, traces::DiagnosedTrace};
+pub use self::{
+    error::ErrorBody, lifecycle::ROW_COUNTS_HEADER, operations::RecordCount, sql::ParquetRequest,
+    traces::DiagnosedTrace,
+};
 use crate::Collector;
 pub use crate::ingest::Receipt;
 
@@ -41,6 +45,8 @@ pub(crate) fn router() -> Router<Arc<Collector>> {
         .route("/api/v1/upstreams/{name}", delete(operations::drop_upstream))
         .route("/api/v1/upstreams/{name}/probe", post(operations::probe_upstream))
         .route("/api/v1/upstreams/{name}/replay", post(operations::replay_upstream))
+        .route("/api/v1/forget", post(lifecycle::forget))
+        .route("/api/v1/backup", post(lifecycle::backup))
         .route("/api/v1/status", get(operations::status))
         .route("/healthz", get(operations::health))
         .merge(audit::router())

@@ -51,7 +51,8 @@ pub(super) async fn drop_upstream(collector: Shared, Path(name): Path<String>) -
 }
 
 pub(super) async fn status(collector: Shared) -> Reply<Status> {
-    let server = collector.ingest.counters.status(collector.route.loop_detected());
+    let server =
+        collector.ingest.counters.status(collector.route.loop_detected(), collector.retention.lock().clone());
     Ok(Json(Status { server: Some(server), ..collector.query.status().await? }))
 }
 

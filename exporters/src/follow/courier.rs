@@ -80,15 +80,24 @@ impl Courier {
         self.state().batch_bytes
     }
 
-    /// Sends until the upstream either takes the records or blames them.
+    /// Sends until the upstream either takes the records or blames them. Those that the store has deleted
+    /// by the time of an attempt are left out of it.
     pub(super) async fn send(&self, records: &Records) -> Result<Answer, Ended> {
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut records) = (Backoff::default(), records.clone());
         loop {
+            let deleted =
+                self.ask_store(|| self.outbox.deleted(self.lane.signal, records.seqs().collect())).await?;
+            if !deleted.is_empty() {
+                records = records.filter(|seq| deleted.binary_search(&seq).is_err());
+                if records.is_empty() {
+                    return Ok(Answer::Taken { progress: Progress::default(), bytes: 0 });
+                }
+            }
             let is_failing = self.state().is_failing;
             let attempt = self.attempt(records.clone());
             let outcome = if is_failing { self.unless_draining(attempt).await? } else { attempt.await };
             match outcome {
-                Ok(accepted) => return Ok(self.taken(records, accepted)),
+                Ok(accepted) => return Ok(self.taken(&records, accepted)),
                 Err(error) if error.fault.blames_records() => {
                     if error.fault == Fault::TooLarge && records.len() > 1 {
                         self.resize(|bytes| bytes / 2);

@@ -130,6 +130,10 @@ impl<'a> Follower<'a> {
     async fn try_as_witness(&mut self, records: &Records) -> Result<bool, Ended> {
         let Some(last) = records.seqs().next_back() else { return Ok(false) };
         let Answer::Taken { progress, .. } = self.courier.send(records).await? else { return Ok(false) };
+        if progress == Progress::default() {
+            // They were all deleted meanwhile, so the upstream has proved nothing.
+            return Ok(false);
+        }
         self.sent_ahead.extend(records.seqs());
         merge(&mut self.outcome_ahead, progress);
         self.vouched_through = last;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{otlp::Signal, time::Timestamp};
+use crate::{otlp::Signal, removal::RetentionStatus, time::Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
@@ -23,8 +23,13 @@ impl Status {
     /// What an operator should look at, each with the way out.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        for Delivery { name, pending, set_aside, last_error, is_configured, .. } in &self.upstreams {
+        for Delivery { name, pending, set_aside, lost, last_error, is_configured, .. } in &self.upstreams {
             warnings.extend(last_error.iter().map(|error| format!("{name}: {error}")));
+            if *lost > 0 {
+                warnings.push(format!(
+                    "{name} has LOST {lost} records, which retention.max_size removed before it took them"
+                ));
+            }
             if *set_aside > 0 {
                 warnings.push(format!(
                     "{name} refused {set_aside} records: `spanbook upstream replay {name}` sends them again"
@@ -38,6 +43,7 @@ impl Status {
         }
         if let Some(server) = &self.server {
             warnings.extend(server.ingest.iter().filter_map(|counts| counts.last_problem.clone()));
+            warnings.extend(server.retention.iter().flat_map(RetentionStatus::warnings));
             if server.loop_detected {
                 warnings.push(
                     "forwarding loop: what this server sends comes back to it; check the upstreams"
@@ -60,6 +66,8 @@ pub struct ServerStatus {
     pub ingest: Vec<IngestCounts>,
     /// What this server forwards comes back to it.
     pub loop_detected: bool,
+    /// Absent when everything is kept.
+    pub retention: Option<RetentionStatus>,
 }
 
 /// What became of one signal's records since the server started.
@@ -122,6 +130,8 @@ pub struct Delivery {
     pub rejected: u64,
     /// Those of `rejected` that `spanbook upstream replay` can send again.
     pub set_aside: u64,
+    /// Removed by the store's size limit before the upstream took them.
+    pub lost: u64,
     pub last_success: Option<Timestamp>,
     pub last_error: Option<String>,
     /// False once the upstream is no longer configured. Its backlog stays until it is dropped.

@@ -110,6 +110,9 @@ CREATE TABLE store.set_aside (
     is_replaying BOOLEAN NOT NULL
 );
 
+-- Records that the size limit removed before an upstream had taken them.
+CREATE TABLE store.losses (upstream VARCHAR NOT NULL, records UBIGINT NOT NULL);
+
 -- Derived tables: a cache of the analysis. Each row belongs to one group of related records, and a
 -- group that is analysed again gets a new number.
 

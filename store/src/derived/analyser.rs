@@ -6,6 +6,7 @@ use std::{
 };
 
 use duckdb::Connection;
+use foldhash::HashSet;
 use spanbook_schema::{
     Seq,
     analysis::{self, Analysis, Observer, Prices, Unit},
@@ -16,9 +17,14 @@ use super::{
     rebuild::Rebuild,
     related::{self, Member},
     tables::{self, Group},
-    units::{Members, Units},
+    units::{self, Members, Units},
 };
-use crate::{Core, error::Result, raw, state, texts::Interner};
+use crate::{
+    Core,
+    error::Result,
+    raw, state,
+    texts::{Interner, sorted},
+};
 
 const READ_BYTES: usize = 8 << 20;
 /// Rows are written after this many records, or this long, whichever comes first.
@@ -136,6 +142,33 @@ impl Analyser {
         Ok(analyses)
     }
 
+    /// Replaces the groups of the units with `keys` by what is left of them without the records `gone`.
+    pub(super) fn write_without(
+        &mut self,
+        core: &Core,
+        keys: &[u64],
+        gone: &raw::Seqs,
+        delete: impl FnOnce(&Connection) -> Result<()>,
+    ) -> Result<()> {
+        let gone: HashSet<Seq> = Signal::ALL.iter().flat_map(|signal| gone.of(*signal)).copied().collect();
+        let mut rest = Units::default();
+        let outdated = core.database.read(|connection| {
+            let outdated = units::groups_with(connection, keys)?;
+            let mut seqs = units::members_of(connection, &outdated)?;
+            seqs.retain(|seq| !gone.contains(&seq));
+            for part in seqs.parts(2048) {
+                raw::load(connection, &part)?.iter().for_each(|stored| rest.add(&mut self.observer, stored));
+            }
+            Ok(sorted(outdated))
+        })?;
+        self.replace(core, &outdated, rest, delete).map(drop)
+    }
+
+    pub(super) fn forget_contents(&mut self, connection: &Connection) -> Result<()> {
+        self.contents = Interner::load(connection, "contents")?;
+        Ok(())
+    }
+
     /// Replaces the rows of `units` and their relatives, in one transaction with `note_progress`.
     fn write(
         &mut self,
@@ -145,6 +178,16 @@ impl Analyser {
     ) -> Result<u64> {
         let outdated =
             core.database.read(|connection| related::gather(connection, &mut self.observer, &mut units))?;
+        self.replace(core, &outdated, units, note_progress)
+    }
+
+    fn replace(
+        &mut self,
+        core: &Core,
+        outdated: &[u64],
+        units: Units,
+        note_progress: impl FnOnce(&Connection) -> Result<()>,
+    ) -> Result<u64> {
         let mut groups = Vec::new();
         for mut members in related::into_groups(units) {
             let analysis = analyse(&mut members, &core.prices);
@@ -156,7 +199,7 @@ impl Analyser {
         }
         core.database.write(|connection| {
             if !outdated.is_empty() {
-                tables::delete_groups(connection, &crate::select::among("group_no", &outdated))?;
+                tables::delete_groups(connection, &crate::select::among("group_no", outdated))?;
             }
             tables::append(connection, &groups, &mut self.contents)?;
             note_progress(connection)

@@ -7,6 +7,7 @@
 mod analyser;
 mod rebuild;
 mod related;
+mod removal;
 mod tables;
 mod units;
 
@@ -17,8 +18,11 @@ use parking_lot::Mutex;
 use spanbook_schema::{Error, ErrorCode, Seq, analysis::Prices};
 use tokio::sync::watch;
 
-pub(crate) use self::units::{group_of_trace, observe};
 use self::{analyser::Analyser, rebuild::Rebuild};
+pub(crate) use self::{
+    removal::{records_of_traces, without},
+    units::{group_of_trace, observe},
+};
 use crate::{Core, Store, error::Result, state};
 
 const CATCH_UP_WAIT: Duration = Duration::from_secs(20);

@@ -19,7 +19,7 @@ use spanbook_schema::{
 use self::pieces::Pieces;
 pub use self::write::Incoming;
 pub(crate) use self::{
-    read::{Seqs, load, next_seqs},
+    read::{Seqs, load, next_seqs, stored_among},
     write::{Committed, RawWriter},
 };
 use crate::{columns::Columns, error::Result, texts::Texts};

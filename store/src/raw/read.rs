@@ -88,6 +88,12 @@ pub(crate) fn next_seqs(
     Ok(seqs)
 }
 
+/// Those of `seqs` that are not deleted, in order.
+pub(crate) fn stored_among(connection: &Connection, signal: Signal, seqs: &[Seq]) -> Result<Vec<Seq>> {
+    let sql = format!("SELECT seq FROM {} WHERE {}", table(signal).0, select::among("seq", seqs));
+    select::column(connection, &sql, []).map(sorted)
+}
+
 /// One batch for each signal that has any of the records, in commit order. Deleted ones are left out.
 pub(crate) fn load(connection: &Connection, seqs: &Seqs) -> Result<Vec<Stored>> {
     let batches = [

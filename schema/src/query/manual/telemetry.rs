@@ -256,6 +256,7 @@ pub(super) const VIEWS: &[View] = &[
             ("delivered", "Records that it took."),
             ("rejected", "Records that it refused."),
             ("set_aside", "The refused records that can be sent again."),
+            ("lost", "Records that the size limit removed before it took them."),
             ("last_success", "When it last took any."),
             ("last_error", "What is wrong with it now."),
             ("is_configured", "False once it was removed from the configuration."),

@@ -1,0 +1,27 @@
+//! Forgetting, and backups.
+
+use axum::{Json, body::Body, response::IntoResponse};
+use http::header;
+use serde_json::json;
+use spanbook_schema::removal::{Forget, Forgotten};
+use tokio_util::io::ReaderStream;
+
+use super::{ApiError, JsonBody, Reply, Shared};
+
+/// On a backup: the rows that each table had in the store, as a JSON object, to check the copy against.
+pub const ROW_COUNTS_HEADER: &str = "spanbook-row-counts";
+
+pub(super) async fn forget(collector: Shared, JsonBody(request): JsonBody<Forget>) -> Reply<Forgotten> {
+    Ok(Json(collector.forget(request).await?))
+}
+
+/// The copy is sent to the caller, so that no request can make the server write to a path of its choice.
+pub(super) async fn backup(collector: Shared) -> Result<impl IntoResponse, ApiError> {
+    let (file, counts) = collector.store.snapshot().await?;
+    let body = Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10));
+    Ok((
+        [(header::CONTENT_TYPE, "application/octet-stream")],
+        [(ROW_COUNTS_HEADER, json!(counts).to_string())],
+        body,
+    ))
+}

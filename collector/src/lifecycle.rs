@@ -1,0 +1,106 @@
+//! How telemetry leaves: `forget` and retention.
+//!
+//! Routes, commands and the server all come through the two methods here, so they are where a collector
+//! chooses which stores a removal reaches.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use chrono::Utc;
+use serde::Deserialize;
+use spanbook_schema::{
+    Error,
+    removal::{Forget, Forgotten, Keep, Retention, RetentionStatus},
+};
+use tokio::time::{Instant, sleep};
+
+use crate::Collector;
+
+/// How often the size of the store is looked at.
+const TICK: Duration = Duration::from_secs(1);
+/// An empty store takes about half of this.
+const LEAST_MAX_SIZE: ByteSize = ByteSize::mb(1);
+
+/// The `[retention]` table. It concerns the collector's own store.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RetentionConfig {
+    /// How long a trace is kept after its last record arrived.
+    #[serde(with = "humantime_serde")]
+    pub max_age: Option<Duration>,
+    /// How large the store's files may grow.
+    pub max_size: Option<ByteSize>,
+    pub keep: Keep,
+}
+
+impl RetentionConfig {
+    pub fn validate(&self) -> Result<(), Error> {
+        if self.max_age.is_some_and(|age| age < TICK) {
+            let hint = "write it like \"30d\", or leave it out to keep traces of any age";
+            return Err(Error::bad_request("retention.max_age is less than a second").with_hint(hint));
+        }
+        if self.max_size.is_some_and(|size| size < LEAST_MAX_SIZE) {
+            let hint = "write it like \"50GB\", or leave it out for no limit";
+            return Err(Error::bad_request("retention.max_size is less than 1MB").with_hint(hint));
+        }
+        Ok(())
+    }
+
+    fn retention(&self) -> Retention {
+        Retention { max_age: self.max_age, max_bytes: self.max_size.map(|size| size.0), keep: self.keep }
+    }
+
+    /// After each removal, shared text is stored once more, so removals are no more frequent than needed.
+    fn expiry_interval(&self) -> Duration {
+        let longest = Duration::from_secs(if self.keep == Keep::Undelivered { 5 } else { 600 });
+        self.max_age.map_or(longest, |age| (age / 100).clamp(TICK, longest))
+    }
+}
+
+impl Collector {
+    pub(crate) async fn forget(&self, request: Forget) -> Result<Forgotten, Error> {
+        let is_real = !request.dry_run;
+        let forgotten = self.store.forget(request).await?;
+        if is_real {
+            // Without the ids, which a log would keep.
+            tracing::info!("forgot {} records on request", forgotten.removed.records());
+        }
+        Ok(forgotten)
+    }
+
+    /// Runs until it is dropped. Start it once the upstreams have their lanes, or they hold nothing back.
+    pub async fn enforce_retention(&self, config: &RetentionConfig) {
+        let retention = config.retention();
+        if retention == Retention::default() {
+            return;
+        }
+        let mut status = RetentionStatus {
+            max_age_seconds: retention.max_age.map(|age| age.as_secs()),
+            max_size_bytes: retention.max_bytes,
+            keep: retention.keep,
+            ..RetentionStatus::default()
+        };
+        let mut next_expiry = Instant::now();
+        loop {
+            *self.retention.lock() = Some(status.clone());
+            sleep(TICK).await;
+            let round = async {
+                if Instant::now() >= next_expiry {
+                    let expiry = self.store.expire(retention, Utc::now()).await?;
+                    status.removed.add(expiry.removed);
+                    status.held_back = expiry.held_back;
+                    next_expiry = Instant::now() + config.expiry_interval();
+                }
+                if let Some(max_bytes) = retention.max_bytes {
+                    status.removed.add(self.store.trim(max_bytes).await?);
+                }
+                Ok::<_, Error>(())
+            };
+            let error = round.await.err().map(|error| error.message);
+            if let Some(error) = error.as_ref().filter(|_| status.last_error.is_none()) {
+                tracing::error!("retention failed and will be tried again: {error}");
+            }
+            (status.last_run, status.last_error) = (Some(Utc::now()), error);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Records as removal sees them, gathered into the wholes that go together.
+
+use duckdb::Connection;
+use foldhash::{HashMap, HashSet};
+use spanbook_schema::{Seq, TraceId, otlp::Signal, removal::Removed};
+
+use crate::{
+    derived,
+    error::{Result, StoreError},
+    raw, select, state,
+    texts::sorted,
+};
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Entry {
+    pub(super) seq: Seq,
+    pub(super) signal: Signal,
+    pub(super) trace_id: Option<TraceId>,
+    /// As protobuf.
+    pub(super) bytes: u64,
+}
+
+/// All records of a trace, or one record that belongs to none. In commit order, and never empty.
+pub(super) type Whole = Vec<Entry>;
+
+/// `rest` follows the `WHERE` of a query on the signal's table.
+pub(super) fn entries(connection: &Connection, signal: Signal, rest: &str) -> Result<Vec<Entry>> {
+    let trace_id = if signal == Signal::Metrics { "NULL::VARCHAR" } else { "trace_id" };
+    let sql = format!("SELECT seq, {trace_id}, bytes FROM {} WHERE {rest}", raw::table(signal).0);
+    let mut entries = Vec::new();
+    select::for_each(connection, &sql, [], |row| {
+        let trace_id = row.get::<_, Option<String>>(1)?.map(|id| id.parse()).transpose();
+        let trace_id = trace_id.map_err(StoreError::damaged)?;
+        entries.push(Entry { seq: row.get(0)?, signal, trace_id, bytes: row.get(2)? });
+        Ok(())
+    })?;
+    Ok(entries)
+}
+
+/// A condition that a row belongs to one of `traces`.
+pub(super) fn in_traces<'a>(traces: impl IntoIterator<Item = &'a TraceId>) -> String {
+    let ids: Vec<String> = traces.into_iter().map(TraceId::to_string).collect();
+    format!("trace_id IN (SELECT unnest(string_split('{}', ',')))", ids.join(","))
+}
+
+/// Adds the other records of the traces of `entries`, without a scan of the tables: the analysis lists
+/// those that it has seen, and the others lie at the end.
+pub(super) fn complete(connection: &Connection, entries: &mut Vec<Entry>) -> Result<()> {
+    const FAR_APART: u64 = 16_384;
+    let traces: HashSet<TraceId> = entries.iter().filter_map(|entry| entry.trace_id).collect();
+    if traces.is_empty() {
+        return Ok(());
+    }
+    let known: HashSet<Seq> = entries.iter().map(|entry| entry.seq).collect();
+    let mut listed = derived::records_of_traces(connection, &traces)?;
+    listed.retain(|seq| !known.contains(&seq));
+    let analysed_through: Seq = state::get(connection, state::ANALYSED_THROUGH)?.unwrap_or(0);
+    for signal in [Signal::Traces, Signal::Logs] {
+        let mut conditions = vec![format!("seq > {analysed_through} AND {}", in_traces(&traces))];
+        let seqs = sorted(listed.of(signal).iter().copied());
+        conditions.extend(seqs.chunk_by(|a, b| b - a < FAR_APART).map(|near| select::among("seq", near)));
+        for condition in conditions {
+            let found = self::entries(connection, signal, &condition)?.into_iter();
+            entries.extend(found.filter(|entry| entry.trace_id.is_some_and(|id| traces.contains(&id))));
+        }
+    }
+    Ok(())
+}
+
+/// In the order in which their last records arrived.
+pub(super) fn into_wholes(mut entries: Vec<Entry>) -> Vec<Whole> {
+    entries.sort_unstable_by_key(|entry| entry.seq);
+    entries.dedup_by_key(|entry| entry.seq);
+    let (mut wholes, mut traces) = (Vec::new(), HashMap::<TraceId, Whole>::default());
+    for entry in entries {
+        match entry.trace_id {
+            Some(id) => traces.entry(id).or_default().push(entry),
+            None => wholes.push(vec![entry]),
+        }
+    }
+    wholes.extend(traces.into_values());
+    wholes.sort_unstable_by_key(last_seq);
+    wholes
+}
+
+pub(super) fn last_seq(whole: &Whole) -> Seq {
+    whole[whole.len() - 1].seq
+}
+
+/// What the upstreams have yet to take.
+pub(super) struct Needs {
+    lanes: Vec<Lane>,
+}
+
+#[derive(serde::Deserialize)]
+struct Lane {
+    upstream: String,
+    signal: Signal,
+    start: Seq,
+    cursor: Seq,
+    #[serde(skip)]
+    set_aside: HashSet<Seq>,
+}
+
+impl Needs {
+    pub(super) fn load(connection: &Connection) -> Result<Self> {
+        let mut lanes: Vec<Lane> =
+            select::rows(connection, "SELECT upstream, signal, start, cursor FROM store.lanes", [])?;
+        for lane in &mut lanes {
+            let sql = "SELECT seq FROM store.set_aside WHERE upstream = ? AND signal = ?";
+            lane.set_aside.extend(select::column::<Seq>(
+                connection,
+                sql,
+                [&lane.upstream, lane.signal.name()],
+            )?);
+        }
+        Ok(Self { lanes })
+    }
+
+    fn lanes_of(&self, signal: Signal) -> impl Iterator<Item = &Lane> {
+        self.lanes.iter().filter(move |lane| lane.signal == signal)
+    }
+
+    /// The upstreams that wait for a record, or refused it and can be offered it again.
+    pub(super) fn upstreams(&self, entry: &Entry) -> impl Iterator<Item = &str> {
+        let needs = |lane: &&Lane| entry.seq > lane.cursor || lane.set_aside.contains(&entry.seq);
+        self.lanes_of(entry.signal).filter(needs).map(|lane| lane.upstream.as_str())
+    }
+
+    pub(super) fn is_needed(&self, entry: &Entry) -> bool {
+        self.upstreams(entry).next().is_some()
+    }
+
+    /// Records of `signal` within `(after, through]` were offered to some upstream and wait for none.
+    /// `None` when no upstream takes the signal.
+    pub(super) fn passed(&self, signal: Signal) -> Option<(Seq, Seq)> {
+        let lanes = self.lanes_of(signal).map(|lane| (lane.start, lane.cursor));
+        lanes.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1)))
+    }
+
+    pub(super) fn count(&self, wholes: &[Whole]) -> Removed {
+        let traces = wholes.iter().filter(|whole| whole[0].trace_id.is_some()).count() as u64;
+        let mut removed = Removed { traces, ..Removed::default() };
+        for entry in wholes.iter().flatten() {
+            removed.count(entry.signal);
+            removed.undelivered += u64::from(self.is_needed(entry));
+        }
+        removed
+    }
+}

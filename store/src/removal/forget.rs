@@ -1,0 +1,167 @@
+//! Forgetting traces, conversations and users.
+
+use std::borrow::Cow;
+
+use duckdb::Connection;
+use foldhash::HashSet;
+use serde_json::json;
+use spanbook_schema::{
+    Error, TraceId,
+    otlp::Signal,
+    removal::{Forget, Forgotten, Subject},
+};
+
+use super::{
+    audit_references,
+    choice::{self, Needs, Whole},
+    naming::{candidates, for_each_record, naming},
+    step, sweep,
+};
+use crate::{
+    Core, Store, copy,
+    error::{Result, StoreError},
+    select, state,
+};
+
+/// Completes a condition on a column. The first parameter is a JSON list of strings.
+const IN_LIST: &str = r#"IN (SELECT unnest(from_json($1::VARCHAR, '["VARCHAR"]')))"#;
+
+impl Store {
+    /// Removes all that was acknowledged before the call and matches, and then erases it from the files.
+    pub async fn forget(&self, request: Forget) -> Result<Forgotten, Error> {
+        request.validate()?;
+        self.catch_up().await?;
+        self.blocking(move |core| forget(core, &request)).await
+    }
+}
+
+fn forget(core: &Core, request: &Forget) -> Result<Forgotten> {
+    let _turn = core.removals.turn.lock();
+    let (wholes, conversations, mut forgotten) = core.database.read(|connection| {
+        let wholes = choose(connection, request)?;
+        let mut traces: HashSet<TraceId> = wholes.iter().filter_map(|whole| whole[0].trace_id).collect();
+        traces.extend(&request.trace_ids);
+        let conversations = conversations_of(connection, &traces, &request.user_ids)?;
+        let runs =
+            format!("SELECT DISTINCT run_id FROM store.run_shares WHERE {}", choice::in_traces(&traces));
+        let mut names: HashSet<String> = select::column(connection, &runs, [])?.into_iter().collect();
+        names.extend(request.conversation_ids.iter().chain(&request.user_ids).cloned());
+        let forgotten = Forgotten {
+            removed: Needs::load(connection)?.count(&wholes),
+            audit_references: audit_references::find(connection, &traces, &names)?,
+            ..Forgotten::default()
+        };
+        Ok((wholes, conversations, forgotten))
+    })?;
+    if request.dry_run {
+        return Ok(forgotten);
+    }
+    step::steps(&wholes).try_for_each(|wholes| step::delete(core, wholes, |_| Ok(())))?;
+    sweep::run_if_due(core)?;
+
+    let (holds_deleted_bytes, upstreams) = core.database.read(|connection| {
+        let remaining = format!(
+            "SELECT DISTINCT conversation_id FROM store.conversation_shares WHERE conversation_id {IN_LIST} ORDER BY 1"
+        );
+        forgotten.remaining_conversations = select::column(connection, &remaining, [json!(conversations).to_string()])?;
+        let upstreams = "SELECT DISTINCT upstream FROM store.lanes WHERE cursor > start ORDER BY 1";
+        let holds_deleted_bytes = state::get(connection, state::HOLDS_DELETED_BYTES)?.unwrap_or(false);
+        Ok((holds_deleted_bytes, select::column::<String>(connection, upstreams, [])?))
+    })?;
+    let not_erased = match (holds_deleted_bytes, request.quick) {
+        (false, _) => None,
+        (true, true) => Some("a quick forget does not rewrite it".to_owned()),
+        (true, false) => copy::rewrite(core).err().map(|error| format!("it could not be rewritten: {error}")),
+    };
+    forgotten.is_erased = not_erased.is_none();
+    forgotten.remains.extend(not_erased.map(|why| {
+        format!(
+            "No query can reach the deleted records, but their bytes may stay in the store's file for any \
+             length of time, because {why}. The next forget that is not quick erases them."
+        )
+    }));
+    if !wholes.is_empty() {
+        if !upstreams.is_empty() {
+            forgotten.remains.push(format!("What was already sent stays with: {}.", upstreams.join(", ")));
+        }
+        let elsewhere = "Backups and exports keep their copies until you delete them, and the disk keeps \
+            freed blocks until the file system reuses them.";
+        forgotten.remains.push(elsewhere.to_owned());
+    }
+    Ok(forgotten)
+}
+
+/// What names a user comes last, so that a forget that is cut short finds the rest when it is repeated.
+fn choose(connection: &Connection, request: &Forget) -> Result<Vec<Whole>> {
+    let of_users = naming(connection, Subject::User, &request.user_ids)?;
+    let mut traces = traces_shown_with(connection, "user_id", &request.user_ids)?;
+    traces.extend(of_users.iter().filter_map(|entry| entry.trace_id));
+    let mut conversations = request.conversation_ids.clone();
+    if !request.user_ids.is_empty() {
+        let theirs = conversations_of(connection, &traces, &request.user_ids)?;
+        conversations.extend(without_other_users(connection, theirs, &request.user_ids)?);
+    }
+    let names_user: HashSet<u64> = of_users.iter().map(|entry| entry.seq).collect();
+
+    let mut entries = naming(connection, Subject::Conversation, &conversations)?;
+    traces.extend(entries.iter().filter_map(|entry| entry.trace_id));
+    traces.extend(traces_shown_with(connection, "conversation_id", &conversations)?);
+    traces.extend(&request.trace_ids);
+    entries.extend(of_users);
+    for signal in [Signal::Traces, Signal::Logs] {
+        entries.extend(choice::entries(connection, signal, &choice::in_traces(&traces))?);
+    }
+    let mut wholes = choice::into_wholes(entries);
+    wholes.sort_by_cached_key(|whole| whole.iter().any(|entry| names_user.contains(&entry.seq)));
+    Ok(wholes)
+}
+
+/// The traces that the views show with one of `ids` in `column`, by whatever rule.
+fn traces_shown_with(connection: &Connection, column: &str, ids: &[String]) -> Result<HashSet<TraceId>> {
+    let from = |table| {
+        format!("SELECT trace_id FROM store.{table} WHERE trace_id IS NOT NULL AND {column} {IN_LIST}")
+    };
+    let sql = ["traces", "conversation_shares", "run_shares"].map(from).join(" UNION ");
+    let found: Vec<String> = select::column(connection, &sql, [json!(ids).to_string()])?;
+    found.iter().map(|id| id.parse().map_err(StoreError::damaged)).collect()
+}
+
+fn conversations_of(
+    connection: &Connection,
+    traces: &HashSet<TraceId>,
+    users: &[String],
+) -> Result<Vec<String>> {
+    let in_traces = choice::in_traces(traces);
+    let sql = format!(
+        "SELECT DISTINCT conversation_id FROM store.conversation_shares WHERE {in_traces} OR user_id {IN_LIST}"
+    );
+    select::column(connection, &sql, [json!(users).to_string()])
+}
+
+/// A conversation that several people share does not go with one of them.
+fn without_other_users(
+    connection: &Connection,
+    mut conversations: Vec<String>,
+    users: &[String],
+) -> Result<Vec<String>> {
+    let sql = format!(
+        "SELECT DISTINCT conversation_id, user_id FROM store.conversation_shares WHERE user_id IS NOT NULL AND conversation_id {IN_LIST}"
+    );
+    let mut shared = HashSet::<String>::default();
+    select::for_each(connection, &sql, [json!(conversations).to_string()], |row| {
+        if !users.contains(&row.get(1)?) {
+            shared.insert(row.get(0)?);
+        }
+        Ok(())
+    })?;
+    // The views show one user for all the untraced records of a conversation, so those are read too.
+    let candidates = candidates(connection, Subject::Conversation, &conversations)?;
+    for_each_record(connection, &candidates, |_, batch, index| {
+        let named = Subject::User.ids_on(batch, index);
+        if !named.is_empty() && !named.iter().any(|id| users.iter().any(|user| user == id)) {
+            shared.extend(Subject::Conversation.ids_on(batch, index).into_iter().map(Cow::into_owned));
+        }
+    })?;
+    conversations.retain(|id| !shared.contains(id));
+    Ok(conversations)
+}

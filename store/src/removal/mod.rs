@@ -1,0 +1,47 @@
+//! Deleting telemetry, for `forget` and for retention. One removal runs at a time, in three stages:
+//!
+//! 1. Choose records, by reading alone.
+//! 2. Delete them in bounded steps of whole traces. Each step is one transaction that also replaces the
+//!    derived rows, so no query and no crash ever sees half a trace. Only the analyser waits for it.
+//! 3. Sweep the shared texts that nothing refers to any more.
+
+mod audit_references;
+mod choice;
+mod forget;
+mod naming;
+mod retention;
+mod step;
+mod sweep;
+#[cfg(test)]
+mod tests;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use spanbook_schema::{Seq, otlp::Signal};
+
+pub use self::retention::Expiry;
+use crate::{Core, error::Result, raw};
+
+#[derive(Default)]
+pub(crate) struct Removals {
+    /// Held for a whole removal, and before every other lock.
+    turn: Mutex<()>,
+    /// No record past this was deleted since the store was opened.
+    deleted_through: AtomicU64,
+}
+
+impl Core {
+    /// Those of the ascending `seqs`, which were read since the store was opened, that are deleted by now.
+    pub(crate) fn deleted_among(&self, signal: Signal, mut seqs: Vec<Seq>) -> Result<Vec<Seq>> {
+        let stored = self.database.read(|connection| raw::stored_among(connection, signal, &seqs))?;
+        seqs.retain(|seq| stored.binary_search(seq).is_err());
+        Ok(seqs)
+    }
+}
+
+impl Removals {
+    pub(crate) fn deleted_through(&self) -> Seq {
+        self.deleted_through.load(Ordering::SeqCst)
+    }
+}

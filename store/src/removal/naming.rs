@@ -1,0 +1,99 @@
+//! Finding the records that name a conversation or a user, whether or not analysis made anything of them.
+
+use duckdb::Connection;
+use foldhash::HashSet;
+use prost::Message;
+use serde_json::json;
+use spanbook_schema::{
+    Seq,
+    otlp::{Batch, Origin, Signal},
+    removal::Subject,
+};
+
+use super::choice::{self, Entry};
+use crate::{
+    error::{Result, StoreError},
+    raw::{self, Seqs, pieces},
+    select,
+};
+
+/// The records that carry one of `ids`, themselves or on their resource.
+pub(super) fn naming(connection: &Connection, subject: Subject, ids: &[String]) -> Result<Vec<Entry>> {
+    let wanted: HashSet<&str> = ids.iter().map(String::as_str).collect();
+    let mut seqs = Seqs::default();
+    for_each_record(connection, &candidates(connection, subject, ids)?, |seq, batch, index| {
+        if subject.ids_on(batch, index).iter().any(|id| wanted.contains(&**id)) {
+            seqs.extend(batch.signal(), [seq]);
+        }
+    })?;
+    let mut entries = Vec::new();
+    for signal in Signal::ALL {
+        entries.extend(choice::entries(connection, signal, &select::among("seq", seqs.of(signal)))?);
+    }
+    Ok(entries)
+}
+
+pub(super) fn for_each_record(
+    connection: &Connection,
+    seqs: &Seqs,
+    mut visit: impl FnMut(Seq, &Batch, usize),
+) -> Result<()> {
+    for part in seqs.parts(512) {
+        for stored in raw::load(connection, &part)? {
+            for (index, seq) in stored.seqs.iter().enumerate() {
+                visit(*seq, &stored.batch, index);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The records whose stored text may hold one of `ids`, so that the others need not be decoded.
+pub(super) fn candidates(connection: &Connection, subject: Subject, ids: &[String]) -> Result<Seqs> {
+    const IDS_PER_SCAN: usize = 1000;
+    let mut seqs = Seqs::default();
+    for ids in ids.chunks(IDS_PER_SCAN) {
+        let on_origin = select::among("origin_id", &origins_naming(connection, subject, ids)?);
+        let pattern: Vec<&str> = ids.iter().map(|id| plain_part(id)).collect();
+        // A long value is not in its row, and escapes can make one six times as long.
+        let may_be_long =
+            ids.iter().any(|id| json!(id).to_string().len() + 5 * non_ascii_bytes(id) >= pieces::LONG_BYTES);
+        for (signal, columns) in [
+            (Signal::Traces, "attributes, events, links"),
+            (Signal::Logs, "attributes"),
+            (Signal::Metrics, "attributes, exemplars"),
+        ] {
+            let in_pieces =
+                if may_be_long && signal != Signal::Metrics { "oldest_piece IS NOT NULL" } else { "false" };
+            let sql = format!(
+                "SELECT seq FROM {} WHERE regexp_matches(concat({columns}), ?) OR {in_pieces} OR ({on_origin})",
+                raw::table(signal).0
+            );
+            seqs.extend(signal, select::column(connection, &sql, [pattern.join("|")])?);
+        }
+    }
+    Ok(seqs)
+}
+
+fn non_ascii_bytes(id: &str) -> usize {
+    id.bytes().filter(|byte| !byte.is_ascii()).count()
+}
+
+/// The longest part of an id that neither JSON nor a regular expression would escape.
+fn plain_part(id: &str) -> &str {
+    let parts =
+        id.split(|letter: char| !letter.is_ascii_alphanumeric() && !matches!(letter, '-' | '_' | '@'));
+    parts.max_by_key(|part| part.len()).unwrap_or_default()
+}
+
+fn origins_naming(connection: &Connection, subject: Subject, ids: &[String]) -> Result<Vec<u64>> {
+    let mut origins = Vec::new();
+    select::for_each(connection, "SELECT id, exact FROM store.origins", [], |row| {
+        let origin = Origin::decode(row.get::<_, Vec<u8>>(1)?.as_slice()).map_err(StoreError::damaged)?;
+        if subject.ids_on_origin(&origin).any(|named| ids.iter().any(|id| *id == named)) {
+            origins.push(row.get(0)?);
+        }
+        Ok(())
+    })?;
+    Ok(origins)
+}

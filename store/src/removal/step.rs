@@ -1,0 +1,90 @@
+//! Deleting some records with their derived rows, in one transaction.
+
+use std::sync::atomic::Ordering;
+
+use duckdb::Connection;
+use spanbook_schema::{
+    Seq,
+    analysis::{Observer, Unit},
+    otlp::Signal,
+};
+
+use super::{choice::Whole, sweep};
+use crate::{
+    Core, derived,
+    error::{Result, StoreError},
+    raw::{self, RawWriter, Seqs},
+    select, state,
+};
+
+/// A step takes about this many records, or one trace that has more.
+pub(super) const RECORDS: usize = 8192;
+
+/// `wholes`, cut into steps.
+pub(super) fn steps(mut wholes: &[Whole]) -> impl Iterator<Item = &[Whole]> {
+    std::iter::from_fn(move || {
+        let mut records = 0;
+        let is_full = |whole: &Whole| {
+            records += whole.len();
+            records >= RECORDS
+        };
+        let length = wholes.iter().position(is_full).map_or(wholes.len(), |last| last + 1);
+        wholes.split_off(..length).filter(|step| !step.is_empty())
+    })
+}
+
+/// `also` runs in the same transaction. A sweep must follow the last step.
+pub(super) fn delete(core: &Core, wholes: &[Whole], also: impl Fn(&Connection) -> Result<()>) -> Result<()> {
+    const ATTEMPTS: usize = 4;
+    let mut seqs = Seqs::default();
+    wholes.iter().flatten().for_each(|entry| seqs.extend(entry.signal, [entry.seq]));
+    let Some(last) = seqs.last() else { return Ok(()) };
+    if core.tail.is_closed() {
+        return Err(StoreError::Closed);
+    }
+    let (units, newest_piece) = core
+        .database
+        .read(|connection| Ok((units_of(connection, wholes)?, sweep::newest_piece(connection, &seqs)?)))?;
+    // Before the commit, so that from then on no follower trusts what it holds in memory.
+    core.removals.deleted_through.fetch_max(last, Ordering::SeqCst);
+    let delete_raw = |connection: &Connection| {
+        let last_seq: Seq = RawWriter::last_seqs(connection)?.into_iter().max().unwrap_or(0);
+        state::set(connection, state::SEQ_FLOOR, last_seq)?;
+        state::set(connection, state::HOLDS_DELETED_BYTES, true)?;
+        sweep::ask_for(connection, newest_piece)?;
+        for signal in Signal::ALL.into_iter().filter(|signal| !seqs.of(*signal).is_empty()) {
+            let among = select::among("seq", seqs.of(signal));
+            for table in [raw::table(signal).0, "store.set_aside"] {
+                connection.execute_batch(&format!("DELETE FROM {table} WHERE {among}"))?;
+            }
+        }
+        also(connection)
+    };
+    // An upstream's progress may be saved at the same moment, and change the same rows of `set_aside`.
+    for _ in 1..ATTEMPTS {
+        match derived::without(core, &units, &seqs, delete_raw) {
+            Err(error) if error.is_conflict() => {}
+            outcome => return outcome,
+        }
+    }
+    derived::without(core, &units, &seqs, delete_raw)
+}
+
+/// The units in which the records were analysed. That of a log record with no trace depends on its content.
+fn units_of(connection: &Connection, wholes: &[Whole]) -> Result<Vec<Unit>> {
+    let (mut units, mut untraced_logs) = (Vec::new(), Seqs::default());
+    for entry in wholes.iter().map(|whole| whole[0]) {
+        match (entry.trace_id, entry.signal) {
+            (Some(id), _) => units.push(Unit::Trace(id)),
+            (None, Signal::Logs) => untraced_logs.extend(Signal::Logs, [entry.seq]),
+            (None, _) => units.push(Unit::Alone(entry.seq)),
+        }
+    }
+    let mut observer = Observer::default();
+    for part in untraced_logs.parts(1024) {
+        for stored in raw::load(connection, &part)? {
+            derived::observe(&mut observer, &stored, |_, observation| units.push(observation.unit().clone()));
+        }
+    }
+    Ok(units)
+}

@@ -1,0 +1,147 @@
+//! Deleting the shared texts that no row refers to.
+//!
+//! Repeats are found in memory alone. So once the writer and the analyser have forgotten what they saw,
+//! no new row can refer to an old text, and the search for references holds up neither of them.
+
+use duckdb::{
+    Connection,
+    arrow::{
+        array::{ArrayRef, AsArray},
+        datatypes::UInt64Type,
+    },
+};
+use spanbook_schema::otlp::Signal;
+
+use crate::{
+    Core,
+    error::{Result, StoreError},
+    raw::{self, Seqs, pieces},
+    select, state,
+    texts::{self, Interner},
+};
+
+/// The columns that can refer to pieces.
+const WITH_PIECES: [(Signal, &str); 2] =
+    [(Signal::Traces, "attributes, events"), (Signal::Logs, "attributes, body")];
+const IDS_AT_ONCE: usize = 32_768;
+
+/// The highest piece that any of the records refers to, or 0.
+pub(super) fn newest_piece(connection: &Connection, seqs: &Seqs) -> Result<u64> {
+    let mut newest = 0;
+    for (signal, columns) in WITH_PIECES {
+        let (table, among) = (raw::table(signal).0, select::among("seq", seqs.of(signal)));
+        let sql = format!("SELECT {columns} FROM {table} WHERE oldest_piece IS NOT NULL AND {among}");
+        for_each_id(connection, &sql, |id| newest = newest.max(id))?;
+    }
+    Ok(newest)
+}
+
+/// Notes that a sweep is due, so that one happens after a crash too.
+pub(super) fn ask_for(connection: &Connection, newest_piece: u64) -> Result<()> {
+    let earlier = state::get(connection, state::UNSWEPT_THROUGH)?.unwrap_or(0);
+    state::set(connection, state::UNSWEPT_THROUGH, newest_piece.max(earlier))
+}
+
+pub(super) fn run_if_due(core: &Core) -> Result<()> {
+    let due = core.database.read(|connection| state::get(connection, state::UNSWEPT_THROUGH))?;
+    let Some(last_piece): Option<u64> = due else { return Ok(()) };
+    let [_, last_origin, last_content] = core.database.write(Interner::note_floors)?;
+    core.drop_cached_records();
+    core.derived.forget_contents(core)?;
+    // A query fetches texts outside its snapshot, so those that still see the deleted rows must end first.
+    core.database.wait_for_readers();
+
+    let of_pieces = WITH_PIECES.map(|(signal, columns)| {
+        format!("SELECT {columns} FROM {} WHERE oldest_piece <= {last_piece}", raw::table(signal).0)
+    });
+    let of_origins =
+        Signal::ALL.map(|signal| format!("SELECT DISTINCT origin_id FROM {}", raw::table(signal).0));
+    let of_contents = [
+        "SELECT unnest(content_ids) FROM store.message_lists".to_owned(),
+        "SELECT arguments_id, result_id FROM store.tool_calls".to_owned(),
+    ];
+    sweep(core, "pieces", last_piece, &of_pieces)?;
+    sweep(core, "origins", last_origin, &of_origins)?;
+    sweep(core, "contents", last_content, &of_contents)?;
+    core.database.write(|connection| state::remove(connection, state::UNSWEPT_THROUGH))
+}
+
+/// Deletes the texts of `table` up to `last` that none of the queries in `references` gives.
+fn sweep(core: &Core, table: &str, last: u64, references: &[String]) -> Result<()> {
+    let unused = core.database.read(|connection| {
+        let first = select::number(connection, &format!("SELECT min(id) FROM store.{table}"))?;
+        let mut unused = IdSet::spanning(first, last);
+        for_each_id(connection, &format!("SELECT id FROM store.{table} WHERE id <= {last}"), |id| {
+            unused.set(id, true);
+        })?;
+        for sql in references {
+            for_each_id(connection, sql, |id| unused.set(id, false))?;
+        }
+        Ok(unused)
+    })?;
+    let mut ids = unused.ids().peekable();
+    while ids.peek().is_some() {
+        let among = select::among("id", &texts::sorted(ids.by_ref().take(IDS_AT_ONCE)));
+        let delete = format!("DELETE FROM store.{table} WHERE {among}");
+        core.database.write(|connection| Ok(connection.execute_batch(&delete)?))?;
+    }
+    Ok(())
+}
+
+/// Visits the ids in a query's columns: numbers as they are, and of stored JSON its pieces.
+fn for_each_id(connection: &Connection, sql: &str, mut visit: impl FnMut(u64)) -> Result<()> {
+    let mut visit_column = |column: &ArrayRef| {
+        if let Some(ids) = column.as_primitive_opt::<UInt64Type>() {
+            ids.iter().flatten().for_each(&mut visit);
+            return Ok(());
+        }
+        let texts =
+            column.as_string_opt::<i32>().ok_or_else(|| StoreError::damaged("ids have another type"))?;
+        texts.iter().flatten().flat_map(pieces::referenced_by).for_each(&mut visit);
+        Ok::<_, StoreError>(())
+    };
+    let mut statement = connection.prepare(sql)?;
+    drop(statement.stream_arrow([])?);
+    while let Some(chunk) = statement.step()? {
+        chunk.columns().iter().try_for_each(&mut visit_column)?;
+    }
+    Ok(())
+}
+
+/// One bit for each id of a range, since a large store has hundreds of millions.
+struct IdSet {
+    first: u64,
+    words: Vec<u64>,
+}
+
+impl IdSet {
+    fn spanning(first: u64, last: u64) -> Self {
+        let ids = if first == 0 { 0 } else { (last + 1).saturating_sub(first) };
+        Self { first, words: vec![0; ids.div_ceil(64) as usize] }
+    }
+
+    /// Ids outside the range are passed over.
+    fn set(&mut self, id: u64, is_member: bool) {
+        let Some(offset) = id.checked_sub(self.first) else { return };
+        if let Some(word) = self.words.get_mut((offset / 64) as usize) {
+            *word = *word & !(1 << (offset % 64)) | u64::from(is_member) << (offset % 64);
+        }
+    }
+
+    fn ids(&self) -> impl Iterator<Item = u64> {
+        let words = (self.first..).step_by(64).zip(&self.words).filter(|(_, word)| **word != 0);
+        words.flat_map(|(first, word)| {
+            (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| first + bit)
+        })
+    }
+}
+
+impl Core {
+    /// Has the writer start again from the tables, and empties the tail.
+    pub(crate) fn drop_cached_records(&self) {
+        // With this lock, no commit is on its way into the tail.
+        let mut writer = self.writer.lock();
+        *writer = None;
+        self.tail.release_memory();
+    }
+}
