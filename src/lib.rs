@@ -46,6 +46,8 @@ fn start_logging(default: &str) {
         .with_env_filter(filter.unwrap_or_else(|_| EnvFilter::new(default)))
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        // A log on a full disk cannot be told of its own failure, and trying would panic.
+        .log_internal_errors(false)
         .with_target(false)
         .init();
 }

@@ -18,8 +18,8 @@ use crate::Collector;
 
 /// How often the size of the store is looked at.
 const TICK: Duration = Duration::from_secs(1);
-/// An empty store takes about half of this.
-const LEAST_MAX_SIZE: ByteSize = ByteSize::mb(1);
+/// A store with a few rows in each table takes about this much.
+const LEAST_MAX_SIZE: ByteSize = ByteSize::mb(2);
 
 /// The `[retention]` table. It concerns the collector's own store.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -41,7 +41,7 @@ impl RetentionConfig {
         }
         if self.max_size.is_some_and(|size| size < LEAST_MAX_SIZE) {
             let hint = "write it like \"50GB\", or leave it out for no limit";
-            return Err(Error::bad_request("retention.max_size is less than 1MB").with_hint(hint));
+            return Err(Error::bad_request("retention.max_size is less than 2MB").with_hint(hint));
         }
         Ok(())
     }

@@ -46,6 +46,8 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let folder = DataFolder::locate(global)?;
     let config = Arc::new(configure(&folder, args)?);
     let stop = stop_on_signal()?;
+    // Caught, a limit on the size of files fails the write as a full disk would, and does not end the process.
+    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()));
     let ports = Ports::bind(&config).await?;
     let Some(store) = stop.run_until_cancelled(open_store(&folder, &config)).await else {
         return Ok(ExitCode::SUCCESS);

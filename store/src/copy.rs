@@ -86,7 +86,7 @@ impl<'a> Copy<'a> {
     fn begin(core: &'a Core) -> Result<Self> {
         let folder = core.database.scratch_folder();
         let needed = core.database.used_bytes()? + core.database.log_bytes();
-        let free = core.database.free_bytes()?;
+        let free = core.database.disk.free_bytes().unwrap_or(u64::MAX);
         if free < needed + needed.min(SPARE_BYTES) {
             return Err(StoreError::NoRoomForCopy { needed: needed + needed.min(SPARE_BYTES), free });
         }

@@ -17,6 +17,7 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use crate::{
     Limits,
+    disk::Disk,
     error::{Result, StoreError},
     functions, migrations,
     select::{self, literal},
@@ -53,6 +54,7 @@ impl Pool {
 
 pub(crate) struct Database {
     folder: PathBuf,
+    pub(crate) disk: Disk,
     limits: Limits,
     /// Work holds this for reading; reopening and closing wait for all work to end.
     pool: RwLock<Option<Arc<Pool>>>,
@@ -67,6 +69,7 @@ impl Database {
     pub(crate) fn open(folder: &Path, limits: Limits, lock_wait: Duration) -> Result<Self> {
         let database = Self {
             folder: folder.to_owned(),
+            disk: Disk::new(folder),
             limits,
             pool: RwLock::new(None),
             writing: RwLock::new(()),
@@ -137,6 +140,9 @@ impl Database {
     /// Runs statements that each see the latest commit.
     pub(crate) fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         let result = self.pool.read().as_ref().ok_or(StoreError::Closed)?.with(work);
+        if result.as_ref().is_err_and(StoreError::is_out_of_space) {
+            self.disk.note_full();
+        }
         if result.as_ref().is_err_and(StoreError::needs_reopening) {
             self.is_broken.store(true, Ordering::Relaxed);
         }
@@ -253,13 +259,6 @@ impl Database {
     pub(crate) fn used_bytes(&self) -> Result<u64> {
         let sql = "SELECT used_blocks * block_size FROM pragma_database_size() WHERE database_name = 'store'";
         self.with(|connection| select::number(connection, sql))
-    }
-
-    /// On the folder's disk.
-    pub(crate) fn free_bytes(&self) -> Result<u64> {
-        let disk =
-            rustix::fs::statvfs(&self.folder).map_err(|error| StoreError::io(&self.folder)(error.into()))?;
-        Ok(disk.f_bavail * disk.f_frsize)
     }
 
     pub(crate) fn size_bytes(&self) -> u64 {

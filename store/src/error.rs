@@ -20,6 +20,12 @@ pub enum StoreError {
     Damaged(String),
     #[error("a copy of the store needs {} MB of free disk space, and there are {} MB", needed.div_ceil(1_000_000), free / 1_000_000)]
     NoRoomForCopy { needed: u64, free: u64 },
+    #[error("the disk of {} is full", path.display())]
+    DiskFull { path: PathBuf },
+    #[error(
+        "the store is over retention.max_size with no telemetry left to remove; the audit log never expires"
+    )]
+    OverLimit,
     #[error("queries kept the store busy for too long")]
     Busy,
     #[error("Out of Memory")]
@@ -46,13 +52,19 @@ impl StoreError {
         message.contains("invalidated") || message.contains("FATAL")
     }
 
+    pub(crate) fn is_out_of_space(&self) -> bool {
+        self.to_string().contains("No space left on device")
+    }
+
     /// Another transaction changed the same rows.
     pub(crate) fn is_conflict(&self) -> bool {
         matches!(self, Self::Database(error) if error.to_string().contains("Conflict on"))
     }
 
     fn hint(&self) -> &'static str {
+        const MAKE_ROOM: &str = "make room on the data folder's disk; nothing stored is lost";
         match self {
+            _ if self.is_out_of_space() => MAKE_ROOM,
             Self::Locked { .. } => "stop that process, or choose another folder with --data-dir",
             Self::NewerFormat { .. } => "upgrade spanbook; the store was left untouched",
             Self::Unreadable { .. } | Self::Damaged(_) => {
@@ -60,7 +72,8 @@ impl StoreError {
             }
             Self::Io { .. } => "check the folder's permissions, or choose another with --data-dir",
             Self::Database(_) => "check the free disk space and the server's log, then try again",
-            Self::NoRoomForCopy { .. } => "make room on the data folder's disk",
+            Self::DiskFull { .. } | Self::NoRoomForCopy { .. } => MAKE_ROOM,
+            Self::OverLimit => "raise retention.max_size",
             Self::Busy => "try again",
             Self::OutOfMemory => "build smaller values",
             Self::Closed => "the server is stopping or recovering; try again",

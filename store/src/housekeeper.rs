@@ -1,6 +1,6 @@
 //! Checkpoints, and recovery from the faults after which DuckDB needs a restart.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::{Core, error::Result};
 
@@ -11,11 +11,19 @@ const IDLE_AFTER: Duration = Duration::from_secs(1);
 
 const PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAULT: Duration = Duration::from_secs(1);
+/// A failed checkpoint stops queries until the store is open again. So the next waits this long, unless
+/// commits work again.
+const PAUSE_AFTER_FAILED_CHECKPOINT: Duration = Duration::from_secs(60);
+
+struct FailedCheckpoint {
+    at: Instant,
+    log_bytes: u64,
+}
 
 pub(crate) fn run(core: &Core) {
-    let mut pause = PAUSE;
+    let (mut pause, mut failed) = (PAUSE, None);
     while core.tail.stays_open_for(pause) {
-        pause = match tidy(core) {
+        pause = match tidy(core, &mut failed) {
             Ok(()) => PAUSE,
             Err(error) => {
                 tracing::error!("{error}; nothing acknowledged is lost, and spanbook keeps trying");
@@ -25,7 +33,8 @@ pub(crate) fn run(core: &Core) {
     }
 }
 
-fn tidy(core: &Core) -> Result<()> {
+fn tidy(core: &Core, failed: &mut Option<FailedCheckpoint>) -> Result<()> {
+    core.database.disk.look();
     if core.database.is_broken() {
         core.database.reopen()?;
         tracing::info!("the store is open again");
@@ -35,8 +44,23 @@ fn tidy(core: &Core) -> Result<()> {
     if is_idle {
         core.tail.release_memory();
     }
-    if core.database.log_bytes() > if is_idle { IDLE_LOG_BYTES } else { BUSY_LOG_BYTES } {
+    let log_bytes = core.database.log_bytes();
+    let is_due = log_bytes > if is_idle { IDLE_LOG_BYTES } else { BUSY_LOG_BYTES };
+    let is_too_soon = |failed: &FailedCheckpoint| {
+        failed.at.elapsed() < PAUSE_AFTER_FAILED_CHECKPOINT && log_bytes < failed.log_bytes + IDLE_LOG_BYTES
+    };
+    if can_spare_room(core, log_bytes) && is_due && !failed.as_ref().is_some_and(is_too_soon) {
+        *failed = Some(FailedCheckpoint { at: Instant::now(), log_bytes });
         core.database.checkpoint()?;
+        *failed = None;
     }
     Ok(())
+}
+
+/// What is left of a full disk goes to analysis first, since no query answers until that is done.
+fn can_spare_room(core: &Core, bytes: u64) -> bool {
+    let disk = &core.database.disk;
+    !disk.is_full()
+        || (core.tail.demand_analysis() <= core.derived.progress().analysed_through
+            && disk.free_bytes() > Some(bytes))
 }

@@ -10,6 +10,7 @@ mod columns;
 mod copy;
 mod database;
 mod derived;
+mod disk;
 mod error;
 mod functions;
 mod housekeeper;
@@ -158,7 +159,7 @@ impl Store {
 
     /// False while the store is recovering from a fault, such as a full disk.
     pub fn is_healthy(&self) -> bool {
-        !self.core.database.is_broken()
+        !self.core.database.is_broken() && !self.core.database.disk.is_full()
     }
 
     /// Runs blocking work off the async threads.

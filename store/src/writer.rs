@@ -81,6 +81,7 @@ fn commit_and_answer(core: &Core, group: Vec<(Incoming, ReplyTo)>) {
 
 /// Returns how many records of each request were new.
 fn commit(core: &Core, requests: Vec<Incoming>) -> Result<Vec<usize>> {
+    core.database.disk.require_room()?;
     let mut slot = core.writer.lock();
     let mut writer = match slot.take() {
         Some(writer) => writer,

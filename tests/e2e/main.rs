@@ -7,6 +7,7 @@ mod command_line;
 mod corpus;
 mod doctor;
 mod durability;
+mod faults;
 mod files;
 mod forget;
 mod forwarding;

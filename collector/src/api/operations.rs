@@ -58,7 +58,7 @@ pub(super) async fn status(collector: Shared) -> Reply<Status> {
 
 pub(super) async fn health(collector: Shared) -> Reply<serde_json::Value> {
     if !collector.store.is_healthy() {
-        return Err(Error::unavailable("the store is recovering from a fault")
+        return Err(Error::unavailable("the store's disk is full, or it is recovering from a fault")
             .with_hint("see the server's log")
             .into());
     }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Core, Store, copy,
     error::{Result, StoreError},
-    select, state,
+    select,
 };
 
 /// Completes a condition on a column. The first parameter is a JSON list of strings.
@@ -65,8 +65,7 @@ fn forget(core: &Core, request: &Forget) -> Result<Forgotten> {
         );
         forgotten.remaining_conversations = select::column(connection, &remaining, [json!(conversations).to_string()])?;
         let upstreams = "SELECT DISTINCT upstream FROM store.lanes WHERE cursor > start ORDER BY 1";
-        let holds_deleted_bytes = state::get(connection, state::HOLDS_DELETED_BYTES)?.unwrap_or(false);
-        Ok((holds_deleted_bytes, select::column::<String>(connection, upstreams, [])?))
+        Ok((super::holds_deleted_bytes(connection)?, select::column::<String>(connection, upstreams, [])?))
     })?;
     let not_erased = match (holds_deleted_bytes, request.quick) {
         (false, _) => None,

@@ -17,11 +17,12 @@ mod tests;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use duckdb::Connection;
 use parking_lot::Mutex;
 use spanbook_schema::{Seq, otlp::Signal};
 
 pub use self::retention::Expiry;
-use crate::{Core, error::Result, raw};
+use crate::{Core, error::Result, raw, state};
 
 #[derive(Default)]
 pub(crate) struct Removals {
@@ -44,4 +45,8 @@ impl Removals {
     pub(crate) fn deleted_through(&self) -> Seq {
         self.deleted_through.load(Ordering::SeqCst)
     }
+}
+
+fn holds_deleted_bytes(connection: &Connection) -> Result<bool> {
+    Ok(state::get(connection, state::HOLDS_DELETED_BYTES)?.unwrap_or(false))
 }

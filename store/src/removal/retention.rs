@@ -13,14 +13,20 @@ use spanbook_schema::{
 
 use super::{
     choice::{self, Entry, Needs, Whole},
-    step, sweep,
+    holds_deleted_bytes, step, sweep,
 };
-use crate::{Core, Store, copy, error::Result, raw, select};
+use crate::{
+    Core, Store, copy,
+    error::{Result, StoreError},
+    raw, select,
+};
 
 /// Shares of the size limit. Above the first, traces go until the second is reached. The rest is room
 /// for the write-ahead log, and for the blocks that a checkpoint writes before it frees the old ones.
 const FULL: f64 = 0.9;
 const TRIMMED: f64 = 0.8;
+/// A store below this is rewritten within seconds.
+const SMALL_BYTES: f64 = 256e6;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Expiry {
@@ -68,15 +74,21 @@ fn trim(core: &Core, limit: f64) -> Result<Removed> {
     }
     let _turn = core.removals.turn.lock();
     database.checkpoint()?;
-    let used_before = used()?;
-    if used_before > FULL * limit {
-        // A record's share of the file is taken to be its share of what was received.
-        let stored = database.read(received_bytes)? as f64;
-        let excess = |share: f64| (stored * (1.0 - share * limit / used_before)).ceil() as u64;
-        let last_seq = core.tail.last_seq();
-        let freed = remove(core, Reach::Unneeded, last_seq, excess(TRIMMED), &mut removed)?;
-        if freed < excess(FULL) {
-            remove(core, Reach::Any, last_seq, excess(TRIMMED) - freed, &mut removed)?;
+    if used()? > FULL * limit {
+        let (last_seq, mut excess) = (core.tail.last_seq(), Excess::measure(core, limit)?);
+        let mut freed = remove(core, Reach::Unneeded, last_seq, excess.wanted, &mut removed)?;
+        // In a small store, deleted rows can be much of what is used. They must not cost an upstream anything.
+        if freed < excess.least && used()? < SMALL_BYTES && database.read(holds_deleted_bytes)? {
+            sweep::run_if_due(core)?;
+            if copy::rewrite(core).is_ok() {
+                (excess, freed) = (Excess::measure(core, limit)?, 0);
+            }
+        }
+        if freed < excess.least {
+            remove(core, Reach::Any, last_seq, excess.wanted - freed, &mut removed)?;
+        }
+        if removed.records() == 0 && used()? > limit {
+            return Err(StoreError::OverLimit);
         }
         sweep::run_if_due(core)?;
         database.checkpoint()?;
@@ -87,6 +99,22 @@ fn trim(core: &Core, limit: f64) -> Result<Removed> {
         copy::rewrite(core)?;
     }
     Ok(removed)
+}
+
+/// How many bytes of records, as they were received, have to go.
+struct Excess {
+    least: u64,
+    wanted: u64,
+}
+
+impl Excess {
+    /// A record's share of the file is taken to be its share of what was received.
+    fn measure(core: &Core, limit: f64) -> Result<Self> {
+        let (used, received) =
+            (core.database.used_bytes()? as f64, core.database.read(received_bytes)? as f64);
+        let down_to = |share: f64| (received * (1.0 - share * limit / used)).max(0.0).ceil() as u64;
+        Ok(Self { least: down_to(FULL), wanted: down_to(TRIMMED) })
+    }
 }
 
 /// Which records may go.

@@ -1,0 +1,82 @@
+//! The disk under the store, and a reserve on it.
+//!
+//! When the disk fills up, what was acknowledged last still has to be analysed before any query can
+//! answer, and upstreams and retention still have to write. So some space is held in a file with no
+//! name. It is let go for them when the disk is full, and new records are refused until it can be
+//! held again.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use parking_lot::Mutex;
+use rustix::fs::{FallocateFlags, StatVfs, fallocate};
+
+use crate::error::{Result, StoreError};
+
+/// Or an eighth of the disk, if that is less.
+const RESERVE_BYTES: u64 = 32 << 20;
+const NEARLY_FULL_BYTES: u64 = 1 << 20;
+
+pub(crate) struct Disk {
+    folder: PathBuf,
+    reserve: Mutex<Option<File>>,
+    is_full: AtomicBool,
+}
+
+impl Disk {
+    pub(crate) fn new(folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), reserve: Mutex::new(None), is_full: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.is_full.load(Ordering::Relaxed)
+    }
+
+    /// `None` where the file system does not say.
+    pub(crate) fn free_bytes(&self) -> Option<u64> {
+        self.sizes().map(|(free, _)| free)
+    }
+
+    fn sizes(&self) -> Option<(u64, u64)> {
+        let StatVfs { f_bavail, f_blocks, f_frsize, .. } = rustix::fs::statvfs(&self.folder).ok()?;
+        (f_blocks > 0).then(|| (f_bavail.saturating_mul(f_frsize), f_blocks.saturating_mul(f_frsize)))
+    }
+
+    pub(crate) fn require_room(&self) -> Result<()> {
+        if self.is_full() { Err(StoreError::DiskFull { path: self.folder.clone() }) } else { Ok(()) }
+    }
+
+    /// Notices a full disk ahead of a failed write, and notices when there is room again.
+    pub(crate) fn look(&self) {
+        let Some((free, total)) = self.sizes() else { return };
+        let reserve_bytes = RESERVE_BYTES.min(total / 8);
+        if free < NEARLY_FULL_BYTES {
+            return self.note_full();
+        }
+        // With half as much again to spare, or holding the reserve would fill the disk.
+        let mut reserve = self.reserve.lock();
+        if reserve.is_none() && free >= reserve_bytes + reserve_bytes / 2 + NEARLY_FULL_BYTES {
+            let Ok(file) = tempfile::tempfile_in(&self.folder) else { return };
+            // Where space cannot be allocated ahead, spanbook works without a reserve.
+            let _ = fallocate(&file, FallocateFlags::empty(), 0, reserve_bytes);
+            *reserve = Some(file);
+            if self.is_full.swap(false, Ordering::Relaxed) {
+                tracing::info!("there is room on the disk again, and new records are accepted");
+            }
+        }
+    }
+
+    pub(crate) fn note_full(&self) {
+        let mut reserve = self.reserve.lock();
+        if self.sizes().is_some() && !self.is_full.swap(true, Ordering::Relaxed) {
+            *reserve = None;
+            tracing::error!(
+                "the disk of {} is full: new records are refused until there is room; nothing acknowledged is lost",
+                self.folder.display()
+            );
+        }
+    }
+}
