@@ -11,6 +11,7 @@ mod faults;
 mod files;
 mod forget;
 mod forwarding;
+mod mcp;
 mod receivers;
 mod retention;
 mod round_trip;

@@ -117,11 +117,8 @@ fn errors(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
         remarks.add(Severity::Info, Topic::Errors, None, text.to_owned());
     }
     if let Some(other) = diagnosis.other_errors.shown.first() {
-        let text = format!(
-            "{} began elsewhere: {}.",
-            count(diagnosis.other_errors.total, "other error"),
-            failed(other)
-        );
+        let text =
+            format!("{}, the first: {}.", count(diagnosis.other_errors.total, "other error"), failed(other));
         remarks.add(Severity::Warning, Topic::Errors, other.span_id, text);
     }
     if !trace.row.history_complete {
@@ -192,7 +189,8 @@ fn cost(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
     if usage.calls_without_usage > 0 {
         text += &format!(" {} reported no tokens.", count(usage.calls_without_usage, "call"));
     }
-    let is_outlier = |usd: f64| totals.llm_calls > 2 && totals.cost_usd.is_some_and(|all| usd * 2.0 > all);
+    let has_several = diagnosis.context.as_ref().is_some_and(|context| context.calls > 2);
+    let is_outlier = |usd: f64| has_several && totals.cost_usd.is_some_and(|all| usd * 2.0 > all);
     let outlier = usage.costliest_calls.shown.first().filter(|call| call.cost_usd.is_some_and(is_outlier));
     if let Some(usd) = outlier.and_then(|call| call.cost_usd) {
         text += &format!(" One call alone cost {}.", format_cost(usd));

@@ -125,6 +125,8 @@ pub(super) fn usage(trace: &Trace) -> Usage {
 
 pub(super) fn context(trace: &Trace) -> Option<Context> {
     let single = trace.counted_llm_calls.iter().filter(|call| !call.is_rollup);
+    // A request that was refused reports 0, which is not the size of its context.
+    let single = single.filter(|call| !call.is_error || call.input_tokens > Some(0));
     let mut calls: Vec<(&LlmCall, i64)> =
         single.filter_map(|call| Some((call, call.input_tokens?))).collect();
     calls.sort_by_key(|(call, _)| call.start_time);

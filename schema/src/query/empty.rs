@@ -139,6 +139,7 @@ async fn existing(
         "operation_name" => [column("spans", "operation").await?, column("spans", "name").await?].concat(),
         "model" => inventory::models(query, VALUES_CONSIDERED).await?,
         "tool" => inventory::tools(query, VALUES_CONSIDERED).await?,
+        "agent" => column("llm_calls", "agent_name").await?,
         "conversation_id" => column("conversations", "conversation_id").await?,
         "run_id" => column("runs", "run_id").await?,
         "user_id" => column("traces", "user_id").await?,
