@@ -1,0 +1,28 @@
+//! What the fuzz targets share.
+
+pub mod carriers;
+
+use spanbook_schema::otlp::{Batch, Encoding, Request};
+
+/// Whatever was accepted must come back out of both encodings, as a request and as flat records.
+pub fn assert_round_trips(request: Request) {
+    let signal = request.signal();
+    let decode = |encoding, body: &[u8]| {
+        Request::decode(signal, encoding, body).expect("what was written can be read")
+    };
+
+    // Bytes are compared, because NaN differs from itself.
+    let protobuf = request.encode(Encoding::Protobuf);
+    assert_eq!(decode(Encoding::Protobuf, &protobuf).encode(Encoding::Protobuf), protobuf);
+    // JSON has a single NaN, where protobuf has many, so here the text of the values is compared.
+    let from_json = decode(Encoding::Json, &request.encode(Encoding::Json));
+    if from_json.encode(Encoding::Protobuf) != protobuf {
+        assert_eq!(format!("{from_json:?}"), format!("{request:?}"));
+    }
+
+    let (batch, _) = Batch::from_request(request);
+    let forwarded = batch.encode(Encoding::Protobuf);
+    let (received, rejected) = Batch::from_request(decode(Encoding::Protobuf, &forwarded));
+    assert_eq!((received.len(), rejected), (batch.len(), None));
+    assert_eq!(received.encode(Encoding::Protobuf), forwarded);
+}
