@@ -39,6 +39,9 @@ pub(crate) struct ServerNote {
     /// Whether both ports speak TLS.
     #[serde(default)]
     pub(crate) tls: bool,
+    /// The server shows made-up data from a temporary store, and not this folder's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) demo: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) local: Option<LocalPort>,
 }
@@ -72,6 +75,10 @@ impl DataFolder {
         Ok(Self { path, config: global.config.clone() })
     }
 
+    pub(crate) fn at(path: PathBuf) -> Self {
+        Self { path, config: None }
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
@@ -84,10 +91,14 @@ impl DataFolder {
             .map_or_else(|| Ok(Config::default()), |path| Config::load(&path, reader))
     }
 
+    pub(crate) fn create(&self) -> Result<(), StoreError> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
+        made.map_err(|source| StoreError::Io { path: self.path.clone(), source })
+    }
+
     /// Opens the store, in a folder that only its owner can enter. This blocks.
     pub(crate) fn open_store(&self, config: &Config, lock_wait: Duration) -> Result<Store, StoreError> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
-        made.map_err(|source| StoreError::Io { path: self.path.clone(), source })?;
+        self.create()?;
         self.make_private();
         let (prices, limits) = (config.prices.clone(), config.limits.of_store());
         Store::open(Options { folder: self.path.clone(), prices, limits, lock_wait })
@@ -126,7 +137,9 @@ impl DataFolder {
     pub(crate) fn running_server(&self) -> Option<ServerNote> {
         let file = File::open(self.note_path()).ok()?;
         let is_alive = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        serde_json::from_reader(file).ok().filter(|_| is_alive)
+        // A demo never stands in for a real store: what commands wrote to it would be lost.
+        let hides_a_store = |note: &ServerNote| note.demo && self.path.join("spanbook.duckdb").exists();
+        serde_json::from_reader(file).ok().filter(|note| is_alive && !hides_a_store(note))
     }
 }
 

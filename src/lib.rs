@@ -5,6 +5,7 @@ mod client;
 mod commands;
 mod config;
 mod data_folder;
+mod demo;
 mod files;
 mod ports;
 mod terminal;

@@ -52,6 +52,7 @@ impl Ports {
             http: self.http.address(),
             grpc: self.grpc.address(),
             tls: self.has_tls,
+            demo: false,
             local: self
                 .local
                 .as_ref()

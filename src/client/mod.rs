@@ -61,6 +61,9 @@ impl Client {
         let deadline = Instant::now() + LOCK_WAIT;
         loop {
             if let Some(server) = folder.running_server() {
+                if server.demo {
+                    tracing::warn!("a demo answers here: its data is made up, and it keeps nothing");
+                }
                 let (address, key) = server
                     .local
                     .map_or((reachable(server.http), None), |local| (local.http, Some(local.key)));

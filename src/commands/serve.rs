@@ -2,6 +2,7 @@
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
+use spanbook_dashboards::Dashboards;
 use spanbook_exporters::{Forwarder, UpstreamConfig};
 use spanbook_schema::Error;
 use spanbook_store::{Store, StoreError};
@@ -14,6 +15,7 @@ use crate::{
     client::reachable,
     config::{Config, Reader},
     data_folder::{self, DataFolder, LOCK_WAIT, ServerNote},
+    demo::Demo,
     ports::Ports,
     terminal::{self, BOLD},
 };
@@ -35,6 +37,9 @@ pub(crate) struct Args {
     /// Listen beyond loopback although there are no tokens
     #[arg(long)]
     allow_unauthenticated: bool,
+    /// Show a made-up day of agent runs from a temporary store; your data and settings are not used
+    #[arg(long)]
+    demo: bool,
 }
 
 pub(super) async fn run(global: &Global, args: Args) -> Outcome {
@@ -43,7 +48,8 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
             Error::bad_request("serve takes no --url").with_hint("to forward to that server, use --upstream")
         );
     }
-    let folder = DataFolder::locate(global)?;
+    let demo = args.demo.then(|| Demo::new(global)).transpose()?;
+    let folder = demo.as_ref().map_or_else(|| DataFolder::locate(global), |demo| Ok(demo.store_folder()))?;
     let config = Arc::new(configure(&folder, args)?);
     let stop = stop_on_signal()?;
     // Caught, a limit on the size of files fails the write as a full disk would, and does not end the process.
@@ -58,16 +64,22 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let forwarder = Forwarder::start(&config.upstreams, Arc::clone(&store) as _, collector.route()).await?;
     collector.set_upstreams(&config.upstreams);
     let mcp = spanbook_mcp_server::Server::new(collector.query(), collector.audit(), &config.mcp);
+    let is_demo = demo.is_some();
+    let ui = Dashboards { query: collector.query(), audit: collector.audit(), is_demo, stop: stop.clone() };
+    if is_demo {
+        Demo::fill(&collector).await?;
+    }
 
-    let note = ports.note();
-    let announcement = folder.announce(&note)?;
+    let note = ServerNote { demo: is_demo, ..ports.note() };
+    let announcement = demo.as_ref().map_or_else(|| folder.announce(&note), |demo| demo.announce(&note))?;
     terminal::print(banner(&note, &folder, &config))?;
     let withdraw = async {
         stop.cancelled().await;
         drop(announcement);
     };
     let retention = stop.run_until_cancelled(collector.enforce_retention(&config.retention));
-    tokio::join!(ports.serve(&collector, mcp.router(), &config, &stop), retention, withdraw);
+    let others = mcp.router().merge(ui.router());
+    tokio::join!(ports.serve(&collector, others, &config, &stop), retention, withdraw);
 
     forwarder.drain(UPSTREAM_DRAIN).await;
     tokio::task::block_in_place(|| store.close());
@@ -76,11 +88,15 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
 }
 
 fn configure(folder: &DataFolder, args: Args) -> Result<Config, Error> {
-    let mut config = folder.config(Reader::Server)?;
+    let mut config = if args.demo { Demo::config() } else { folder.config(Reader::Server)? };
     config.server.http = args.http.unwrap_or(config.server.http);
     config.server.grpc = args.grpc.unwrap_or(config.server.grpc);
     config.server.allow_unauthenticated |= args.allow_unauthenticated;
     for url in &args.upstream {
+        if args.demo {
+            tracing::warn!("the demo forwards nothing, so --upstream is not used");
+            break;
+        }
         config.upstreams.push(UpstreamConfig::from_url(url)?);
     }
     match spanbook_exporters::validate(&config.upstreams).as_slice() {
@@ -119,6 +135,7 @@ fn banner(note: &ServerNote, folder: &DataFolder, config: &Config) -> String {
     let url = format!("{}://{}", if note.tls { "https" } else { "http" }, reachable(note.http));
     let mut lines = vec![
         format!("{BOLD}spanbook {} is ready{BOLD:#}", note.version),
+        format!("  Web UI     {url}"),
         format!("  OTLP       {url} (HTTP), {} (gRPC)", note.grpc),
         format!("  MCP        {url}/mcp"),
         format!("  Data       {}", folder.path().display()),
@@ -127,6 +144,10 @@ fn banner(note: &ServerNote, folder: &DataFolder, config: &Config) -> String {
         let names: Vec<String> = config.upstreams.iter().map(UpstreamConfig::name).collect();
         lines.push(format!("  Upstreams  {}", names.join(", ")));
     }
-    lines.push(format!("To send from an agent: export OTEL_EXPORTER_OTLP_ENDPOINT={url}"));
+    lines.push(if note.demo {
+        "This is a demo: its data is made up, and all of it is removed when the server stops.".to_owned()
+    } else {
+        format!("To send from an agent: export OTEL_EXPORTER_OTLP_ENDPOINT={url}")
+    });
     lines.join("\n")
 }

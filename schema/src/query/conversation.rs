@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error,
     diagnosis::{Said, excerpt},
-    rows::{IncompleteReason, Totals},
+    rows::{IncompleteReason, LlmCall, Totals},
     time::Timestamp,
 };
 
@@ -33,6 +33,8 @@ pub struct Conversation {
     pub row: ConversationRow,
     /// Each once, in order of time.
     pub messages: Vec<Said>,
+    /// The rows behind the count `llm_calls`, in no order.
+    pub counted_llm_calls: Vec<LlmCall>,
 }
 
 impl Conversation {

@@ -35,7 +35,8 @@ pub(super) fn read(connection: &Connection, id: &str) -> Result<Conversation, Fa
     let llm_calls: Vec<LlmCall> = select::rows(connection, &from("llm_calls"), [id])?;
     let tool_calls: Vec<ToolCall> = select::rows(connection, &from("tool_calls"), [id])?;
     let lists = with_messages(connection, select::rows(connection, &from("store.message_lists"), [id])?)?;
-    Ok(Conversation { row, messages: diagnosis::transcript(&lists, &llm_calls, &tool_calls) })
+    let messages = diagnosis::transcript(&lists, &llm_calls, &tool_calls);
+    Ok(Conversation { row, messages, counted_llm_calls: llm_calls })
 }
 
 fn with_messages(connection: &Connection, lists: Vec<StoredList>) -> Result<Vec<MessageList>> {

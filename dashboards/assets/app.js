@@ -1,0 +1,78 @@
+// What every page has: local times, the theme, copying, rows as links, and the keys.
+
+import "./charts.js";
+import "./console.js";
+import "./live.js";
+import "./waterfall.js";
+import { all, isPlain, on } from "./dom.js";
+import { localizeTimes } from "./times.js";
+
+localizeTimes(document);
+
+// Behind a proxy, only the browser knows the server's address.
+for (const address of all("[data-origin]")) address.textContent = location.origin;
+
+all(".top [aria-current]")[0]?.parentElement?.scrollTo({
+  left: all(".top [aria-current]")[0].offsetLeft - 120,
+});
+
+on("click", "#theme", () => {
+  const root = document.documentElement;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
+  root.dataset.theme = theme;
+  try {
+    if (theme === system) localStorage.removeItem("spanbook-theme");
+    else localStorage.setItem("spanbook-theme", theme);
+  } catch {
+    // Storage is blocked, so the choice lasts for this page.
+  }
+});
+
+on("click", "[data-copy]", async (button) => {
+  const text = button.dataset.copy || button.parentElement?.querySelector("pre")?.textContent;
+  try {
+    await navigator.clipboard.writeText(text ?? "");
+    button.textContent = "Copied";
+  } catch {
+    button.textContent = "The browser refused";
+  }
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+});
+
+on("click", "tr:has(.row-link)", (row, event) => {
+  const isOnControl = event.target instanceof Element && event.target.closest("a, .lead");
+  if (!isOnControl && isPlain(event) && getSelection()?.isCollapsed) all(".row-link", row)[0].click();
+});
+
+on(
+  "change",
+  "form[data-submit-on-change] .controls > select, form.controls[data-submit-on-change] > select",
+  (select) => {
+    select.closest("form")?.requestSubmit();
+  },
+);
+
+// Empty fields would only clutter the URL.
+for (const form of document.forms) {
+  form.addEventListener("formdata", ({ formData }) => {
+    const filled = [...formData].filter(([, value]) => value !== "");
+    for (const name of new Set(formData.keys())) formData.delete(name);
+    for (const [name, value] of filled) formData.append(name, value);
+  });
+}
+
+document.addEventListener("keydown", (event) => {
+  const isTyping =
+    event.target instanceof Element && event.target.matches("input:not([type=checkbox]), textarea, select");
+  if (isTyping || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key === "/") {
+    event.preventDefault();
+    document.getElementById("find")?.focus();
+  } else if (event.key === "j" || event.key === "k") {
+    const links = all(".row-link");
+    const place = links.findIndex((link) => link.closest("tr")?.contains(document.activeElement));
+    const next = links[Math.max(0, place + (event.key === "j" ? 1 : -1))];
+    (next ?? all(".row[aria-selected=true]")[0])?.focus();
+  }
+});

@@ -1,0 +1,69 @@
+//! The web UI: pages rendered on the server from [`Query`] and [`AuditLog`], and the live tail.
+//!
+//! Telemetry is only ever text. Templates escape it, no link or image comes from it, and the pages
+//! forbid inline script and style. Scripts only add comfort: every page can be read without them.
+
+mod assets;
+mod events;
+mod format;
+mod links;
+mod page;
+mod pages;
+mod parts;
+mod request;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::State,
+    middleware,
+    routing::{get, post},
+};
+use spanbook_schema::{audit::AuditLog, query::Query};
+use tokio_util::sync::CancellationToken;
+
+pub struct Dashboards {
+    pub query: Arc<dyn Query>,
+    pub audit: Arc<dyn AuditLog>,
+    /// Labels every page as showing made-up data.
+    pub is_demo: bool,
+    /// Ends the live tails, which would otherwise hold up a shutdown.
+    pub stop: CancellationToken,
+}
+
+type Shared = State<Arc<Dashboards>>;
+
+impl Dashboards {
+    pub fn router(self) -> Router {
+        use pages::*;
+        let shared = Arc::new(self);
+        Router::new()
+            .route("/", get(overview::page))
+            .route("/connect", get(connect::page))
+            .route("/find", get(find::page))
+            .route("/traces", get(traces::page))
+            .route("/traces/{id}", get(trace::page))
+            .route("/traces/{id}/spans/{span_id}", get(trace::span_fragment))
+            .route("/compare", get(compare::page))
+            .route("/conversations", get(threads::conversations))
+            .route("/conversations/{id}", get(thread::conversation))
+            .route("/runs", get(threads::runs))
+            .route("/runs/{id}", get(thread::run))
+            .route("/conventions", get(conventions::page))
+            .route("/audit", get(audit::decisions))
+            .route("/audit/decisions/{id}", get(audit::decision))
+            .route("/audit/gates", get(audit::gates))
+            .route("/audit/releases", get(audit::releases))
+            .route("/audit/chain", get(audit::chain))
+            .route("/sql", get(sql::page))
+            .route("/sql.csv", get(sql::csv))
+            .route("/status", get(status::page))
+            .route("/login", get(login::page).post(login::sign_in))
+            .route("/logout", post(login::sign_out))
+            .route("/assets/{version}/{name}", get(assets::serve))
+            .route("/api/v1/events", get(events::stream))
+            .route_layer(middleware::from_fn_with_state(Arc::clone(&shared), page::frame))
+            .with_state(shared)
+    }
+}

@@ -1,0 +1,63 @@
+//! The paths of pages. Telemetry enters a link only here, percent-encoded, behind a fixed start.
+
+use std::fmt::Display;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use spanbook_schema::{SpanId, TraceId};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
+
+pub(crate) fn encode(text: &str) -> impl Display {
+    utf8_percent_encode(text, RESERVED)
+}
+
+pub(crate) fn with<'a>(path: &str, parameters: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let pairs: Vec<String> =
+        parameters.into_iter().map(|(name, value)| format!("{}={}", encode(name), encode(value))).collect();
+    if pairs.is_empty() { path.to_owned() } else { format!("{path}?{}", pairs.join("&")) }
+}
+
+pub(crate) fn traces(filter: &str, value: &str) -> String {
+    with("/traces", [(filter, value)])
+}
+
+pub(crate) fn trace(id: TraceId) -> String {
+    format!("/traces/{id}")
+}
+
+pub(crate) fn span(trace_id: TraceId, span_id: Option<SpanId>) -> String {
+    span_id.map_or_else(|| trace(trace_id), |span_id| format!("/traces/{trace_id}?span={span_id}"))
+}
+
+pub(crate) fn conversation(id: &str) -> String {
+    named("/conversations", id)
+}
+
+pub(crate) fn run(id: &str) -> String {
+    named("/runs", id)
+}
+
+pub(crate) fn decision(id: &str) -> String {
+    named("/audit/decisions", id)
+}
+
+pub(crate) fn sql(query: &str) -> String {
+    with("/sql", [("query", query)])
+}
+
+/// Browsers resolve a segment of dots however it is encoded, so such an id goes in a parameter.
+fn named(list: &str, id: &str) -> String {
+    if matches!(id, "." | "..") { format!("{list}/-?id={id}") } else { format!("{list}/{}", encode(id)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_cannot_leave_its_place_in_a_link() {
+        assert_eq!(run("../a?b#c d"), "/runs/..%2Fa%3Fb%23c%20d");
+        assert_eq!(run(".."), "/runs/-?id=..");
+        assert_eq!(traces("tool", "a&b=c+d"), "/traces?tool=a%26b%3Dc%2Bd");
+    }
+}

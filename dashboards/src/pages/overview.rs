@@ -1,0 +1,262 @@
+//! The overview. Every number and bar links to the traces behind it.
+
+use axum::http::{HeaderMap, Uri};
+use chrono::TimeDelta;
+use maud::{Markup, Render, html};
+use spanbook_schema::{
+    diagnosis::{Listed, format_cost, format_duration},
+    query::{Measures, Overview, Period, Series, Slice},
+};
+
+use super::connect;
+use crate::{
+    Shared,
+    format::{self, compact, counted, known, percent, whole},
+    links,
+    page::{Outcome, Page},
+    parts::{
+        self,
+        chart::{Chart, Column, Shape},
+        tables::meter,
+    },
+    request::Parameters,
+};
+
+const PERIODS: [(&str, &str); 5] =
+    [("1h", "1 h"), ("24h", "24 h"), ("7d", "7 d"), ("30d", "30 d"), (ALL, "All")];
+const ALL: &str = "all";
+const DEFAULT_PERIOD: &str = "24h";
+
+pub(crate) async fn page(ui: Shared, mut parameters: Parameters, uri: Uri, headers: HeaderMap) -> Outcome {
+    let period = |parameters: &Parameters| Period {
+        start_time: parameters.owned("start_time").filter(|start| start != ALL),
+        end_time: parameters.owned("end_time"),
+        service_name: parameters.owned("service_name"),
+    };
+    let is_default = parameters.get("start_time").or(parameters.get("end_time")).is_none();
+    if is_default {
+        parameters = parameters.with("start_time", DEFAULT_PERIOD);
+    }
+    let mut overview = ui.query.overview(period(&parameters)).await?;
+    let is_widened = is_default && overview.is_empty();
+    if is_widened {
+        if ui.query.status().await?.signals.iter().all(|signal| signal.stored == 0) {
+            return Ok(connect::waiting(&uri, &headers));
+        }
+        parameters = parameters.with("start_time", ALL);
+        overview = ui.query.overview(period(&parameters)).await?;
+    }
+    let mut filters = Parameters::default()
+        .with("start_time", format::instant(overview.timeline.start))
+        .with("end_time", format::instant(overview.timeline.end));
+    if let Some(service) = parameters.get("service_name") {
+        filters = filters.with("service_name", service);
+    }
+    let view = View { overview: &overview, filters };
+    let content = html! {
+        header.heading {
+            div {
+                h1 { "Overview" }
+                p.meta { span {
+                    (format::time(Some(overview.timeline.start))) " to " (format::time(Some(overview.timeline.end)))
+                    @if is_widened { ". Nothing started in the last 24 hours, so this is all that is stored." }
+                } }
+            }
+            (controls(&parameters, &overview.services))
+        }
+        @if overview.is_empty() {
+            (parts::empty("No traces or calls in this period", html! {
+                "Choose a longer one, see " a href="/status" { "what has arrived" } ", or "
+                a href="/connect" { "connect an agent" } "."
+            }))
+        } @else {
+            (view.tiles())
+            .charts { (view.charts()) }
+            (view.breakdown("Model", "model", &overview.models))
+            (view.breakdown("Agent", "agent", &overview.agents))
+            (view.breakdown("Tool", "tool", &overview.tools))
+        }
+    };
+    Ok(Page::new("Overview", content))
+}
+
+fn controls(parameters: &Parameters, services: &[String]) -> Markup {
+    let chosen = parameters.get("service_name");
+    let unlisted = chosen.filter(|chosen| !services.iter().any(|service| service == chosen));
+    html! {
+        form.controls action="/" data-submit-on-change {
+            @for (name, value) in &parameters.without("service_name").0 { input type="hidden" name=(name) value=(value); }
+            select name="service_name" aria-label="Service" {
+                option value="" { "All services" }
+                @for service in services.iter().map(String::as_str).chain(unlisted) {
+                    option value=(service) selected[chosen == Some(service)] { (service) }
+                }
+            }
+            noscript { button { "Apply" } }
+            nav.segments aria-label="Period" { @for (age, name) in PERIODS {
+                a href=(parameters.without("end_time").with("start_time", age).at("/"))
+                    aria-current=[(parameters.get("start_time") == Some(age)).then_some("true")] { (name) }
+            } }
+        }
+    }
+}
+
+struct View<'a> {
+    overview: &'a Overview,
+    /// Those that find the traces of the whole overview.
+    filters: Parameters,
+}
+
+fn traces(filters: &Parameters, name: &str, value: &str) -> String {
+    filters.with(name, value).at("/traces")
+}
+
+impl View<'_> {
+    fn tiles(&self) -> Markup {
+        let (all, calls) = (&self.overview.traces.total, &self.overview.llm_calls.total);
+        let tile = |name: &str, link: String, value: &dyn Render, note: Markup| {
+            html! { a.card.tile href=(link) { span { (name) } strong { (value) } small { (note) } } }
+        };
+        let by = |order| traces(&self.filters, "order_by", order);
+        let tokens = [calls.input_tokens, calls.output_tokens].into_iter().flatten().reduce(|a, b| a + b);
+        let errors = html! { (known(percent(all.errors as f64, all.count as f64))) " of traces" };
+        let tail = html! { "p95 " (format::duration(all.p95_ms)) " · p99 " (format::duration(all.p99_ms)) };
+        let split = html! {
+            (known(calls.input_tokens.map(compact))) " in · " (known(calls.output_tokens.map(compact))) " out"
+        };
+        let priced = html! {
+            @if calls.unpriced_calls > 0 { "no price for " (counted(calls.unpriced_calls, "call")) }
+            @else if calls.cost_usd.is_some() { "every call is priced" }
+            @else { "no call used tokens" }
+        };
+        html! {
+            .tiles {
+                (tile("Traces", self.filters.at("/traces"), &whole(all.count), html! { (counted(calls.count, "model call")) }))
+                (tile("With errors", traces(&self.filters, "status", "error"), &whole(all.errors), errors))
+                (tile("Latency, p50", by("duration"), &format::duration(all.p50_ms), tail))
+                (tile("Tokens", by("tokens"), &known(tokens.map(compact)), split))
+                (tile("Read from cache", by("tokens"), &cached(calls), html! { "of input tokens" }))
+                (tile("Cost", by("cost"), &format::cost(calls.cost_usd, calls.unpriced_calls), priced))
+            }
+        }
+    }
+
+    fn charts(&self) -> Markup {
+        let Overview { timeline, traces, llm_calls, .. } = self.overview;
+        let chart = |title, shape, series, format, columns| {
+            Chart { title, shape, series, format, timeline: *timeline, columns }.render()
+        };
+        let outcomes = self
+            .columns(traces, "start_time", |of| [of.errors, of.count - of.errors].map(|n| Some(n as f64)));
+        let latency = self.columns(traces, "duration", |of| [of.p50_ms, of.p95_ms, of.p99_ms]);
+        let tokens = self.columns(llm_calls, "tokens", |of| {
+            let fresh = of.input_tokens.map(|input| (input - of.cache_read_tokens.unwrap_or(0.0)).max(0.0));
+            [of.cache_read_tokens, fresh, of.output_tokens]
+        });
+        let cost = self.columns(llm_calls, "cost", |of| [of.cost_usd]);
+        let kinds = [("cached input", "c-faint"), ("other input", "c-main"), ("output", "c-second")];
+        html! {
+            (chart("Traces", Shape::Stacked, &[("with errors", "c-bad"), ("without", "c-main")], compact, outcomes))
+            (chart("Trace latency", Shape::Lines, &[("p50", "c-main"), ("p95", "c-second"), ("p99", "c-warm")], format_duration, latency))
+            (chart("Tokens", Shape::Stacked, &kinds, compact, tokens))
+            (chart("Cost", Shape::Stacked, &[("cost", "c-main")], format_cost, cost))
+        }
+    }
+
+    fn columns<const N: usize>(
+        &self,
+        series: &Series,
+        order: &str,
+        values: impl Fn(&Measures) -> [Option<f64>; N],
+    ) -> Vec<Column> {
+        let timeline = self.overview.timeline;
+        let last_moment = TimeDelta::milliseconds(timeline.bucket_ms) - TimeDelta::microseconds(1);
+        let column = |start| {
+            let Some(bucket) = series.buckets.iter().find(|bucket| bucket.start == start) else {
+                return Column { start, values: vec![None; N], note: None, link: None };
+            };
+            let end = start.checked_add_signed(last_moment).map_or(timeline.end, |end| end.min(timeline.end));
+            let filters = self.filters.with("start_time", format::instant(start.max(timeline.start)));
+            let link = traces(&filters.with("end_time", format::instant(end)), "order_by", order);
+            let unpriced = Some(bucket.measures.unpriced_calls).filter(|calls| *calls > 0 && order == "cost");
+            let note = unpriced.map(|calls| format!("and no price for {}", counted(calls, "call")));
+            Column { start, values: values(&bucket.measures).to_vec(), note, link: Some(link) }
+        };
+        timeline.buckets().map(column).collect()
+    }
+
+    /// `filter` is the one that finds a row's traces.
+    fn breakdown(&self, heading: &str, filter: &str, slices: &Listed<Slice>) -> Markup {
+        let has_usage = filter != "tool";
+        let most_calls = slices.shown.iter().map(|slice| slice.measures.count).max().unwrap_or(0) as f64;
+        let highest_cost =
+            slices.shown.iter().filter_map(|slice| slice.measures.cost_usd).fold(0.0, f64::max);
+        let row = |Slice { name, measures: of }: &Slice| {
+            let filters = name.as_ref().map(|name| self.filters.with(filter, name));
+            let cell = |name, value, content: &dyn Render| {
+                html! {
+                    @if let Some(filters) = &filters { a href=(traces(filters, name, value)) tabindex="-1" { (content) } }
+                    @else { (content) }
+                }
+            };
+            let errors = html! {
+                @if of.errors > 0 { small { (known(percent(of.errors as f64, of.count as f64))) } " " span.bad { (whole(of.errors)) } }
+                @else { "0" }
+            };
+            html! { tr {
+                td.name { @match name.as_ref().zip(filters.as_ref()) {
+                    Some((name, filters)) => a.row-link href=(filters.at("/traces")) { (name) },
+                    None => span.muted { "(not reported)" },
+                } }
+                td.number { (cell("order_by", "start_time", &whole(of.count))) (meter(Some(of.count as f64), most_calls)) }
+                td.number { (cell("status", "error", &errors)) }
+                @for ms in [of.p50_ms, of.p95_ms, of.p99_ms] { td.number.wide { (cell("order_by", "duration", &format::duration(ms))) } }
+                @if has_usage {
+                    td.number.wide { (cell("order_by", "tokens", &known(of.input_tokens.map(compact)))) }
+                    td.number.wide { (cell("order_by", "tokens", &cached(of))) }
+                    td.number.wide { (cell("order_by", "tokens", &known(of.output_tokens.map(compact)))) }
+                    td.number {
+                        (cell("order_by", "cost", &format::cost(of.cost_usd, of.unpriced_calls)))
+                        (meter(of.cost_usd, highest_cost))
+                    }
+                }
+            } }
+        };
+        html! {
+            @if slices.total > 0 {
+                section.card.scroll.breakdown aria-label={ "By " (filter) } { table.list {
+                    thead { tr {
+                        th { h2 { (heading) "s" } }
+                        th.number { @if has_usage { "Model calls" } @else { "Calls" } } th.number { "Errors" }
+                        @for rank in ["p50", "p95", "p99"] { th.number.wide { (rank) } }
+                        @if has_usage {
+                            @for name in ["Tokens in", "Cached", "Tokens out"] { th.number.wide { (name) } }
+                            th.number { "Cost" }
+                        }
+                    } }
+                    tbody { @for slice in &slices.shown { (row(slice)) } }
+                }
+                @if slices.total > slices.shown.len() {
+                    p.footnote {
+                        "The first " (slices.shown.len()) " of " (whole(slices.total)) ". "
+                        a href=(links::sql(all_of(filter))) { "List them all in SQL" }
+                    }
+                } }
+            }
+        }
+    }
+}
+
+fn cached(calls: &Measures) -> Markup {
+    known(calls.cache_read_tokens.zip(calls.input_tokens).and_then(|(cached, input)| percent(cached, input)))
+}
+
+fn all_of(filter: &str) -> &'static str {
+    match filter {
+        "model" => "SELECT model, count(*) AS calls FROM llm_calls GROUP BY ALL ORDER BY calls DESC",
+        "agent" => {
+            "SELECT agent_name, service_name, count(*) AS calls FROM llm_calls GROUP BY ALL ORDER BY calls DESC"
+        }
+        _ => "SELECT tool_name, count(*) AS calls FROM tool_calls GROUP BY ALL ORDER BY calls DESC",
+    }
+}

@@ -1,0 +1,150 @@
+//! The pane of one span: its messages first, then all else that is known about it.
+
+use maud::{Markup, html};
+use serde_json::json;
+use spanbook_schema::{
+    diagnosis::{Node, SpanTree, excerpt, format_duration},
+    query::Trace,
+    rows::{Direction, Finding, LogRow, MessageList, SpanRow, ToolCall},
+};
+
+use super::waterfall::kind;
+use crate::{
+    format::{self, counted, known, whole},
+    links,
+    parts::{self, Tone, badge, chat, fact},
+};
+
+/// Earlier ones are folded away, since each call resends them.
+const LATEST_MESSAGES: usize = 6;
+const MOST_LOGS: usize = 200;
+
+pub(super) fn render(tree: &SpanTree<'_>, place: usize) -> Markup {
+    let Some(node) = tree.nodes.get(place) else { return html! {} };
+    let (trace, span) = (tree.trace, node.span);
+    // What names no span that arrived is shown with the first, so that it is shown somewhere.
+    let is_here = |id: Option<_>| id.and_then(|id| tree.find(id)).unwrap_or(0) == place;
+    let lists: Vec<_> = trace.messages.iter().filter(|list| is_here(list.span_id)).collect();
+    let tools: Vec<_> = trace.counted_tool_calls.iter().filter(|call| is_here(call.span_id)).collect();
+    let logs: Vec<_> = trace.logs.iter().filter(|log| is_here(log.span_id)).collect();
+    let findings: Vec<_> = trace.findings.iter().filter(|finding| is_here(finding.span_id)).collect();
+    let has_content = !lists.is_empty() || !tools.is_empty();
+    html! {
+        header {
+            h2 { span.key.(kind(node)) {} (excerpt(&span.name, 500)) }
+            p.meta {
+                span { code { (span.span_id) } (parts::copy_button(span.span_id)) }
+                @for fact in [&span.service_name, &span.scope_name].into_iter().flatten() { span { (fact) } }
+                span { (span.kind.name()) }
+            }
+            @if node.is_error {
+                p.notice.bad.verbatim { (parts::text(span.status_message.as_deref().unwrap_or("It failed without saying why."))) }
+            }
+            (facts(node))
+            (left_out(trace, span))
+        }
+        @if has_content {
+            (section("Messages", None, true, html! { .chat { (messages(lists)) @for call in tools { (tool(call)) } } }))
+        } @else if node.llm_call.is_some() {
+            p.footnote { "No messages came with this call. Most instrumentations send them only when asked to." }
+        }
+        (section("Attributes", Some(span.attributes.len()), !has_content, parts::attributes(&span.attributes)))
+        (section("Events", Some(span.events.len()), node.is_error, html! { @for event in &span.events {
+            .entry { p { b { (event.name) } " " span.muted { (format::time(event.time)) } } (parts::attributes(&event.attributes)) }
+        } }))
+        (section("Logs", Some(logs.len()), !has_content, html! {
+            @for record in logs.iter().take(MOST_LOGS) { (log(record)) }
+            @if logs.len() > MOST_LOGS {
+                @let all = format!("FROM logs WHERE trace_id = '{}' ORDER BY time", span.trace_id);
+                p { "The first " (MOST_LOGS) ". " a href=(links::sql(&all)) { "See all in SQL" } }
+            }
+        }))
+        (section("Findings", Some(findings.len()), false, html! { @for each in &findings { (finding(each)) } }))
+        (section("Links", Some(span.links.len()), false, html! { @for link in &span.links {
+            .entry {
+                p { (known(link.trace_id.map(|id| html! { a href=(links::span(id, link.span_id)) { code { (id) } } }))) }
+                (parts::attributes(&link.attributes))
+            }
+        } }))
+        (section("Resource", Some(span.resource.len()), false, parts::attributes(&span.resource)))
+    }
+}
+
+fn section(title: &str, count: Option<usize>, is_open: bool, content: Markup) -> Markup {
+    html! {
+        @if count != Some(0) {
+            details.section open[is_open] data-section=(title) {
+                summary { (title) @if let Some(count) = count { " " small { (whole(count)) } } }
+                (content)
+            }
+        }
+    }
+}
+
+fn facts(node: &Node<'_>) -> Markup {
+    html! {
+        dl.facts {
+            (fact("Starts at", known(node.offset_ms.map(|ms| format!("+{}", format_duration(ms))))))
+            (fact("Duration", format::duration(node.span.duration_ms)))
+            @if node.self_ms != node.span.duration_ms { (fact("Own time", format::duration(node.self_ms))) }
+            @if let Some(call) = node.llm_call {
+                (fact("Model", known(call.model.as_ref())))
+                @if let Some(reason) = &call.finish_reason { (fact("Finish", reason)) }
+            }
+            @if node.totals.llm_calls > 0 { (parts::usage_facts(&node.totals)) }
+        }
+    }
+}
+
+/// Says why tokens that stand in the attributes are not in the totals.
+fn left_out(trace: &Trace, span: &SpanRow) -> Markup {
+    let report = trace.uncounted.iter().find(|report| report.span_id == Some(span.span_id));
+    html! { @if let Some(report) = report { p.muted { "Counted once: " (parts::prose(&report.explanation)) } } }
+}
+
+fn messages(mut lists: Vec<&MessageList>) -> Markup {
+    lists.sort_by_key(|list| (list.time, list.direction));
+    html! {
+        @for list in lists {
+            @let folded = if list.direction == Direction::Input { list.messages.len().saturating_sub(LATEST_MESSAGES) } else { 0 };
+            @let (earlier, latest) = list.messages.split_at(if folded > 1 { folded } else { 0 });
+            @if !earlier.is_empty() {
+                details.earlier {
+                    summary { (counted(earlier.len(), "earlier message")) }
+                    .chat { @for message in earlier { (chat::stored(message)) } }
+                }
+            }
+            @if list.direction == Direction::Output { p.divider { "Output" } }
+            @for message in latest { (chat::stored(message)) }
+        }
+    }
+}
+
+fn tool(call: &ToolCall) -> Markup {
+    chat::execution(call.tool_name.as_deref(), call.is_error, &json!(call.arguments), &json!(call.result))
+}
+
+fn log(record: &LogRow) -> Markup {
+    html! {
+        .entry {
+            p {
+                @if let Some(severity) = &record.severity { span.tag { (severity) } " " }
+                @if let Some(name) = &record.event_name { b { (name) } " " }
+                span.muted { (format::time(record.time)) }
+            }
+            @if !record.body.is_null() { pre { (parts::payload(&record.body)) } }
+            @if !record.attributes.is_empty() {
+                details { summary { (counted(record.attributes.len(), "attribute")) } (parts::attributes(&record.attributes)) }
+            }
+        }
+    }
+}
+
+fn finding(finding: &Finding) -> Markup {
+    html! {
+        .entry {
+            p { (badge(Tone::of_level(finding.level), format::words(&finding.rule))) " " (parts::prose(&finding.message)) }
+            p.muted { "Fix: " (parts::prose(&finding.fix)) }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Messages as a chat. An attachment is described, and never loaded.
+
+use bytesize::ByteSize;
+use maud::{Markup, html};
+use serde_json::Value as Json;
+use spanbook_schema::{
+    diagnosis::{excerpt, hide_binary},
+    rows::Message,
+};
+
+use super::{Tone, badge, payload, text};
+
+pub(crate) fn stored(message: &Message) -> Markup {
+    let mut parts = serde_json::from_str(&message.parts).unwrap_or_default();
+    hide_binary(&mut parts);
+    said(message.role.as_deref(), parts.as_array().map_or(&[], Vec::as_slice), None)
+}
+
+/// `source` links to the span that carried it.
+pub(crate) fn said(role: Option<&str>, parts: &[Json], source: Option<String>) -> Markup {
+    let is_result = !parts.is_empty() && parts.iter().all(|part| part["type"] == "tool_call_response");
+    let voice = match role {
+        _ if is_result => "tool",
+        Some(known @ ("user" | "assistant" | "tool")) => known,
+        _ => "system",
+    };
+    let opening = parts.first().and_then(|part| part["content"].as_str()).unwrap_or_default();
+    let body = html! {
+        @for each in parts { (part(each)) }
+        @if parts.is_empty() { p.muted { "No content was recorded." } }
+    };
+    html! {
+        article.message.(voice) {
+            .speaker {
+                @let name = excerpt(role.unwrap_or("no role"), 40);
+                @if let Some(source) = source { a href=(source) title="Open its span" { (name) } } @else { (name) }
+            }
+            .speech {
+                @if voice == "system" && opening.len() > 240 {
+                    details.long { summary { span { (excerpt(opening, 120)) } } (body) }
+                } @else { (body) }
+            }
+        }
+    }
+}
+
+fn part(part: &Json) -> Markup {
+    let field = |key: &str| part[key].as_str();
+    let id = html! { @if let Some(id) = field("id") { " " small { (id) } } };
+    html! {
+        @match (field("type").unwrap_or_default(), field("content")) {
+            ("text", Some(content)) => p.verbatim dir="auto" { (text(content)) },
+            ("reasoning", Some(content)) => details.reasoning open[content.len() < 400] {
+                summary { "Reasoning" }
+                p.verbatim dir="auto" { (text(content)) }
+            },
+            ("tool_call", _) => .call {
+                p { "Calls " b { (field("name").unwrap_or("a tool")) } (id) }
+                (block(&part["arguments"]))
+            },
+            ("tool_call_response", _) => .call { p { "Result" (id) } (block(&part["response"])) },
+            ("tool_execution", _) => {
+                (execution(field("name"), part["is_error"] == true, &part["arguments"], &part["result"]))
+            },
+            ("uri" | "blob" | "file", _) => p.attachment {
+                b { "Attachment" }
+                @for fact in ["mime_type", "modality"].into_iter().find_map(field).iter().chain(&field("file_id")) {
+                    span { (fact) }
+                }
+                @if let Some(bytes) = part["size_bytes"].as_u64() { span { (ByteSize(bytes).display().si()) } }
+                @if let Some(uri) = field("uri") { code { (excerpt(uri, 500)) } }
+            },
+            (kind, _) => .call { p { (kind) } (block(part)) },
+        }
+    }
+}
+
+pub(crate) fn execution(name: Option<&str>, is_error: bool, arguments: &Json, result: &Json) -> Markup {
+    html! {
+        .call {
+            p { "Ran " b { (name.unwrap_or("a tool")) } @if is_error { " " (badge(Tone::Bad, "failed")) } }
+            (block(arguments))
+            @if !result.is_null() { p { "Result" } (block(result)) }
+        }
+    }
+}
+
+fn block(value: &Json) -> Markup {
+    html! { @if !value.is_null() { pre { (payload(value)) } } }
+}

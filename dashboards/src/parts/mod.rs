@@ -1,0 +1,204 @@
+//! Pieces that several pages share.
+
+pub(crate) mod chart;
+pub(crate) mod chat;
+pub(crate) mod tables;
+
+use maud::{Markup, Render, html};
+use serde_json::Value as Json;
+use spanbook_schema::{
+    Error,
+    diagnosis::hide_binary,
+    rows::{Attributes, Level, RunStatus, Totals},
+};
+
+use crate::format::{self, counted, whole};
+
+/// A longer text is cut, so that one huge payload cannot stall the browser.
+const MOST_CHARS: usize = 50_000;
+
+/// The meaning of a colour. It always comes with words.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tone {
+    Good,
+    Warning,
+    Bad,
+    Plain,
+}
+
+impl Tone {
+    pub(crate) fn good_if(holds: bool) -> Self {
+        if holds { Self::Good } else { Self::Bad }
+    }
+
+    pub(crate) fn of_level(level: Level) -> Self {
+        match level {
+            Level::Violation => Self::Bad,
+            Level::Improvement => Self::Warning,
+            Level::Information => Self::Plain,
+        }
+    }
+}
+
+impl Render for Tone {
+    fn render_to(&self, class: &mut String) {
+        class.push_str(["good", "warning", "bad", "plain"][*self as usize]);
+    }
+}
+
+pub(crate) fn badge(tone: Tone, text: impl Render) -> Markup {
+    html! { span.badge.(tone) { (text) } }
+}
+
+/// A history with gaps is never called "ok": a missing span may have failed.
+pub(crate) fn health(error_count: i64, history_complete: bool) -> Markup {
+    html! {
+        @if error_count > 0 { (badge(Tone::Bad, counted(error_count, "error"))) " " }
+        @if !history_complete { (badge(Tone::Warning, "incomplete")) }
+        @if error_count == 0 && history_complete { span.ok { "ok" } }
+    }
+}
+
+pub(crate) fn run_status(status: RunStatus) -> Markup {
+    let tone = match status {
+        RunStatus::Succeeded => Tone::Good,
+        RunStatus::Failed => Tone::Bad,
+        RunStatus::Cancelled | RunStatus::Interrupted => Tone::Warning,
+        RunStatus::Running => Tone::Plain,
+    };
+    badge(tone, status.name())
+}
+
+pub(crate) fn error(error: &Error) -> Markup {
+    html! {
+        .notice.bad role="alert" {
+            p.verbatim { (error.message) }
+            @if let Some(hint) = &error.hint { p.muted { "Hint: " (hint) } }
+        }
+    }
+}
+
+pub(crate) fn empty(title: &str, advice: impl Render) -> Markup {
+    html! { .card.empty { h2 { (title) } p { (advice) } } }
+}
+
+/// One entry of a `dl`.
+pub(crate) fn fact(name: &str, value: impl Render) -> Markup {
+    html! { div { dt { (name) } dd { (value) } } }
+}
+
+pub(crate) fn usage_facts(totals: &Totals) -> Markup {
+    let with_part = |all: Option<i64>, part: Option<i64>, name: &str| {
+        html! {
+            (format::known(all.map(whole)))
+            @if let Some(part) = part.filter(|part| *part > 0) { " " small { (whole(part)) " " (name) } }
+        }
+    };
+    let cost = html! {
+        (format::cost(totals.cost_usd, totals.unpriced_calls))
+        @if totals.cost_usd.is_some() && totals.unpriced_calls > 0 {
+            " " small { (counted(totals.unpriced_calls, "call")) " unpriced" }
+        }
+    };
+    html! {
+        (fact("Input tokens", with_part(totals.input_tokens, totals.cache_read_tokens, "cached")))
+        (fact("Output tokens", with_part(totals.output_tokens, totals.reasoning_tokens, "reasoning")))
+        (fact("Cost", cost))
+    }
+}
+
+pub(crate) fn total_facts(totals: &Totals) -> Markup {
+    html! {
+        (fact("Model calls", whole(totals.llm_calls)))
+        (fact("Tool calls", whole(totals.tool_calls)))
+        (usage_facts(totals))
+    }
+}
+
+/// A labelled link to something related, if there is one.
+pub(crate) fn related(label: &str, id: Option<&str>, link: impl Fn(&str) -> String) -> Markup {
+    html! { @if let Some(id) = id { span { (label) " " a href=(link(id)) { (id) } } } }
+}
+
+/// With no text, it copies the `pre` beside it.
+pub(crate) fn copy_button(text: impl std::fmt::Display) -> Markup {
+    html! { button.copy type="button" data-copy=(text) { "Copy" } }
+}
+
+/// Text of any length, with its lines kept.
+pub(crate) fn text(text: &str) -> Markup {
+    let end = text.char_indices().nth(MOST_CHARS).map_or(text.len(), |(end, _)| end);
+    html! {
+        (text[..end])
+        @if end < text.len() {
+            em.cut { "Cut here: " (whole(text.len() - end)) " more bytes are in the SQL views and the trace's OTLP." }
+        }
+    }
+}
+
+/// Any value as text: JSON indented unless it is short, also where it came in a string, and binary data by its size.
+pub(crate) fn payload(value: &Json) -> Markup {
+    const ONE_LINE: usize = 72;
+    // Parsing would round such a number, or drop a repeated key, so only what it keeps whole is indented.
+    let unspaced = |text: &str| text.split_whitespace().collect::<String>();
+    let parsed = value.as_str().filter(|text| text.starts_with(['{', '['])).and_then(|text| {
+        serde_json::from_str::<Json>(text).ok().filter(|json| unspaced(&json.to_string()) == unspaced(text))
+    });
+    let mut value = parsed.unwrap_or_else(|| value.clone());
+    hide_binary(&mut value);
+    match (&value, value.to_string()) {
+        (Json::String(plain), _) => text(plain),
+        (_, line) if line.len() <= ONE_LINE => text(&line),
+        _ => text(&format!("{value:#}")),
+    }
+}
+
+pub(crate) fn attributes(attributes: &Attributes) -> Markup {
+    let mut sorted: Vec<_> = attributes.iter().collect();
+    sorted.sort_by_key(|(key, _)| *key);
+    html! { dl.attributes { @for (key, value) in sorted { (fact(key, payload(value))) } } }
+}
+
+/// Our own sentences mark names with backticks.
+pub(crate) fn prose(sentence: &str) -> Markup {
+    let is_balanced = sentence.matches('`').count().is_multiple_of(2);
+    html! {
+        @if is_balanced {
+            @for (index, piece) in sentence.split('`').enumerate() {
+                @if index % 2 == 1 { code { (piece) } } @else { (piece) }
+            }
+        } @else { (sentence) }
+    }
+}
+
+pub(crate) fn pager(first: Option<String>, next: Option<String>) -> Markup {
+    html! {
+        @if first.is_some() || next.is_some() {
+            nav.pager aria-label="Pages" {
+                @if let Some(first) = first { a.button href=(first) { "First page" } }
+                @if let Some(next) = next { a.button href=(next) rel="next" { "Next page" } }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_payload_is_never_changed_by_being_shown() {
+        for sent in ["[123456789012345678901234567890]", "[1.10]", "{not json"] {
+            assert_eq!(payload(&json!(sent)).0, sent);
+        }
+        assert_eq!(payload(&json!("[1, 2]")).0, "[1,2]");
+        assert_eq!(payload(&json!("<b>")).0, "&lt;b&gt;");
+    }
+
+    #[test]
+    fn a_long_text_says_how_much_was_cut() {
+        assert!(text(&"é".repeat(MOST_CHARS + 5)).0.contains("Cut here: 10 more bytes"));
+    }
+}

@@ -1,0 +1,75 @@
+//! What pages read from a request.
+
+use std::{convert::Infallible, str::FromStr};
+
+use axum::{
+    extract::{FromRequestParts, Path, Query},
+    http::request::Parts,
+};
+use spanbook_schema::Error;
+
+use crate::{links, page::Failure};
+
+/// The query string. An empty parameter, as forms send, is unset.
+#[derive(Clone, Default)]
+pub(crate) struct Parameters(pub(crate) Vec<(String, String)>);
+
+impl<S: Sync> FromRequestParts<S> for Parameters {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        let Query(mut pairs) = Query::<Vec<(String, String)>>::try_from_uri(&parts.uri).unwrap_or_default();
+        pairs.retain(|(_, value)| !value.is_empty());
+        Ok(Self(pairs))
+    }
+}
+
+impl Parameters {
+    pub(crate) fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.all(name).last()
+    }
+
+    pub(crate) fn owned(&self, name: &str) -> Option<String> {
+        self.get(name).map(str::to_owned)
+    }
+
+    pub(crate) fn parsed<T: FromStr>(&self, name: &str) -> Result<Option<T>, Error> {
+        let invalid = |value| Error::bad_request(format!("{value:?} is not a valid {name}"));
+        self.get(name).map(|value| value.parse().map_err(|_| invalid(value))).transpose()
+    }
+
+    #[must_use]
+    pub(crate) fn without(&self, name: &str) -> Self {
+        Self(self.0.iter().filter(|(key, _)| key != name).cloned().collect())
+    }
+
+    #[must_use]
+    pub(crate) fn with(&self, name: &str, value: impl ToString) -> Self {
+        let mut changed = self.without(name);
+        changed.0.push((name.to_owned(), value.to_string()));
+        changed
+    }
+
+    /// A link to `path` with these parameters.
+    pub(crate) fn at(&self, path: &str) -> String {
+        links::with(path, self.0.iter().map(|(name, value)| (name.as_str(), value.as_str())))
+    }
+}
+
+/// The id of a conversation, a run or a decision, as [`links`] writes it.
+pub(crate) struct Id(pub(crate) String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let in_path = Path::<String>::from_request_parts(parts, state).await;
+        let Path(in_path) = in_path.map_err(|rejection| Error::bad_request(rejection.body_text()))?;
+        let Ok(parameters) = Parameters::from_request_parts(parts, state).await;
+        Ok(Self(parameters.owned("id").unwrap_or(in_path)))
+    }
+}
