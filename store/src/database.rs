@@ -99,13 +99,19 @@ impl Database {
             .with("checkpoint_threshold", "1TB")?;
         let connection = Connection::open_in_memory_with_flags(config)?;
         connection.execute_batch("SET GLOBAL TimeZone = 'UTC'")?;
-        if self.file().exists() {
+        let is_new = !self.file().exists();
+        if !is_new {
             // Opening for writing would replay the log into a file that may not be ours to change.
             self.attach(&connection, "READ_ONLY")?;
             migrations::refuse_newer(&connection, &self.file())?;
             connection.execute_batch("DETACH store")?;
         }
-        self.attach(&connection, ATTACH_OPTIONS)?;
+        self.attach(&connection, ATTACH_OPTIONS).inspect_err(|error| {
+            // A full disk leaves a file without a header, which could never be opened again.
+            if is_new && matches!(error, StoreError::Unreadable { .. }) {
+                let _ = fs::remove_file(self.file());
+            }
+        })?;
         migrations::run(&connection, &self.file())?;
 
         // With the lock held, whatever lies here was left by a crash.

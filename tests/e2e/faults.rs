@@ -73,10 +73,11 @@ async fn assert_grpc_is_unavailable(server: &TestServer) {
 
 /// Service resumes, and all that was ever acknowledged is here and upstream, also after a kill.
 async fn assert_recovers(server: TestServer, load: Load, backend: &Backend) {
-    load.grows_by(10).await;
+    load.grows_by(15).await;
     let sent: Sent = load.stop().await;
     assert!(sent.refusals.iter().all(|status| *status == 503), "{:?}", sent.refusals);
     eventually("it is healthy", async || server.get("/healthz").await.0 == 200).await;
+    eventually("checkpoints work", async || log_bytes(&server.folder) <= 1 << 20).await;
     let count = json!({ "query": "SELECT 1" });
     eventually("queries answer", async || server.post_json("/api/v1/sql", &count).await.0 == 200).await;
     server.delivered().await;
@@ -120,10 +121,6 @@ async fn a_checkpoint_that_fails_loses_nothing_and_the_store_opens_again() {
     let acknowledged = load.sent().acknowledged.len();
     eventually("all is forwarded", async || backend.span_names().len() > acknowledged).await;
     limit_files(&server, None);
-    eventually("a checkpoint works", async || {
-        fs::metadata(server.folder.data().join("spanbook.duckdb")).unwrap().len() > 1 << 20
-    })
-    .await;
     assert_recovers(server, load, &backend).await;
 }
 
@@ -186,14 +183,14 @@ async fn overload_is_refused_for_a_retry_and_passes() {
         let _ = stream.write_all((head.to_owned() + &" ".repeat(900_000)).as_bytes()).await;
         stalled.push(stream);
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-        let response = server.post("/v1/traces").json(&noisy_trace(1, 50_000)).send().await.unwrap();
+        let response = server.post("/v1/traces").json(&noisy_trace(1, 80_000)).send().await.unwrap();
         if response.status() != 200 {
             break response;
         }
         assert!(stalled.len() < 50, "nothing is ever refused");
     };
     assert_eq!((refusal.status().as_u16(), refusal.headers()["retry-after"].as_bytes()), (503, &b"1"[..]));
-    let load = Load::start(&server, 50_000);
+    let load = Load::start(&server, 80_000);
     is_refused(&load).await;
     server.sql("SELECT count(*) FROM traces").await;
     drop(stalled);

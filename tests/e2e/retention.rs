@@ -59,6 +59,9 @@ async fn the_size_limit_keeps_the_newest_whole_traces_and_counts_what_an_upstrea
     let folder = Folder::with_config(&format!("[retention]\nmax_size = '{MAX_BYTES}B'"));
     let server = folder.serve(&["--upstream", &backend.url("http")]).await;
     let sent = overfill(&server, 4).await;
+    // Without the limit from here on, so that no record is both on its way and counted as lost.
+    server.stop().await.configure("");
+    let server = folder.serve(&["--upstream", &backend.url("http")]).await;
     backend.come_up();
     server.delivered().await;
 
