@@ -17,7 +17,8 @@ pub fn assert_round_trips(request: Request) {
     // JSON has a single NaN, where protobuf has many, so here the text of the values is compared.
     let from_json = decode(Encoding::Json, &request.encode(Encoding::Json));
     if from_json.encode(Encoding::Protobuf) != protobuf {
-        assert_eq!(format!("{from_json:?}"), format!("{request:?}"));
+        let sent = format!("{request:?}");
+        assert!(has_string_index(&sent) || format!("{from_json:?}") == sent, "JSON changed {sent}");
     }
 
     let (batch, _) = Batch::from_request(request);
@@ -25,4 +26,10 @@ pub fn assert_round_trips(request: Request) {
     let (received, rejected) = Batch::from_request(decode(Encoding::Protobuf, &forwarded));
     assert_eq!((received.len(), rejected), (batch.len(), None));
     assert_eq!(received.encode(Encoding::Protobuf), forwarded);
+}
+
+/// These belong to profiles. OTLP has other signals treat them as absent, so JSON leaves them out.
+fn has_string_index(request: &str) -> bool {
+    request.contains("StringValueStrindex(")
+        || request.split("key_strindex: ").skip(1).any(|index| !index.starts_with('0'))
 }
