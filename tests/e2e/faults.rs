@@ -3,7 +3,7 @@
 
 use std::{fs, io, path::PathBuf, process::Command};
 
-use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+use rustix::process::{Resource, Rlimit, Signal as UnixSignal, getrlimit, kill_process, prlimit};
 use serde_json::json;
 use spanbook_schema::otlp::Signal;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
@@ -131,13 +131,16 @@ async fn on_a_full_disk_queries_still_answer() {
     let server = folder.serve(&["--upstream", &backend.url("http")]).await;
     let load = Load::start(&server, 30_000);
     eventually("a checkpoint is due", async || log_bytes(&folder) > 8 << 20).await;
+    // Paused, or the server could let its reserve go in time for the ballast to take that too.
+    kill_process(server.pid(), UnixSignal::STOP).unwrap();
     disk.fill();
+    kill_process(server.pid(), UnixSignal::CONT).unwrap();
     is_refused(&load).await;
     eventually("the server says why", async || server.log().contains("is full")).await;
     assert_grpc_is_unavailable(&server).await;
     assert_eq!(server.get("/healthz").await.0, 503);
     let count = json!({ "query": "SELECT count(*) FROM traces" });
-    eventually("queries answer", async || {
+    eventually("queries answer on the full disk", async || {
         server.post_json("/api/v1/sql", &count).await.1["rows"][0][0] == load.sent().acknowledged.len()
     })
     .await;
