@@ -1,5 +1,6 @@
 //! The `spanbook` binary: commands, configuration and wiring. Its interface is the command line.
 
+mod call_log;
 mod cli;
 mod client;
 mod commands;

@@ -68,6 +68,7 @@ impl Ports {
         config: &Config,
         stop: &CancellationToken,
     ) {
+        collector.set_tokens(&config.tokens);
         let serve = |port: Listener, routes| port.serve(routes, &config.limits, stop.clone());
         let (http_gate, grpc_gate) = Gate::pair(&config.server, &config.tokens, self.http.address());
         let local = async {

@@ -4,6 +4,7 @@ use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
 use serde::Deserialize;
+use spanbook_schema::otlp::Bounds;
 
 use crate::access::site;
 
@@ -69,6 +70,10 @@ pub struct LimitsConfig {
     pub request_size: ByteSize,
     /// How much may wait to be committed before senders are asked to retry.
     pub in_flight_size: ByteSize,
+    /// How much memory one request may take once decoded.
+    pub decoded_size: ByteSize,
+    /// How deep a request's messages may be nested.
+    pub nesting_depth: u32,
     /// How many connections each port keeps open.
     pub connections: usize,
     /// How long a new connection may take over its first request's head, and how long a body may stall.
@@ -90,6 +95,8 @@ impl Default for LimitsConfig {
         Self {
             request_size: ByteSize::mib(64),
             in_flight_size: ByteSize::mib(128),
+            decoded_size: ByteSize::mib(512),
+            nesting_depth: Bounds::MAX_DEPTH,
             connections: 1024,
             receive_time: Duration::from_secs(20),
             // Longer than common clients keep an unused connection, so that they close first.
@@ -111,6 +118,9 @@ impl LimitsConfig {
         let problems = [
             size("request_size", self.request_size, ByteSize::kib(1), ByteSize::gib(1)),
             size("in_flight_size", self.in_flight_size, ByteSize::kib(1), ByteSize::tib(1)),
+            size("decoded_size", self.decoded_size, ByteSize::mib(1), ByteSize::tib(1)),
+            // An attribute of an exemplar is at 8.
+            count("nesting_depth", self.nesting_depth as usize, 8, Bounds::MAX_DEPTH as usize),
             count("connections", self.connections, 1, 1_000_000),
             time("receive_time", self.receive_time),
             time("idle_time", self.idle_time),
@@ -118,6 +128,15 @@ impl LimitsConfig {
             size("query_memory", self.query_memory, ByteSize::mib(1), ByteSize::tib(1)),
         ];
         problems.into_iter().flatten().collect()
+    }
+
+    /// Requests take turns by their size on the wire, so what a small one may become is in proportion.
+    pub(crate) fn bounds(&self, body_bytes: usize) -> Bounds {
+        const ALWAYS_BYTES: usize = 8 << 20;
+        const MAX_GROWTH: usize = 64;
+        let most = usize::try_from(self.decoded_size.0).unwrap_or(usize::MAX);
+        let decoded_bytes = body_bytes.saturating_mul(MAX_GROWTH).max(ALWAYS_BYTES).min(most);
+        Bounds { depth: self.nesting_depth, decoded_bytes }
     }
 
     pub fn of_store(&self) -> spanbook_store::Limits {

@@ -1,6 +1,7 @@
 //! The front door: OTLP receivers, the ingest pipeline and the HTTP API.
 
 mod access;
+mod answers;
 pub mod api;
 mod config;
 mod counters;
@@ -13,11 +14,11 @@ use std::sync::{Arc, OnceLock};
 
 use axum::{Extension, Router};
 use parking_lot::Mutex;
-use spanbook_exporters::{Route, UpstreamConfig};
+use spanbook_exporters::{Route, Secret, UpstreamConfig};
 use spanbook_schema::{
     audit::{AuditLog, Thresholds},
     outbox::Outbox,
-    query::Query,
+    query::{Query, ServerStatus},
     redact::Redactor,
     removal::RetentionStatus,
 };
@@ -39,6 +40,9 @@ pub struct Collector {
     ingest: Ingest,
     route: Route,
     retention: Mutex<Option<RetentionStatus>>,
+    /// Taken out of the access log whatever `[redact]` says.
+    own_secrets: OnceLock<Vec<Secret>>,
+    pending: api::PendingCount,
     upstreams: OnceLock<Vec<UpstreamConfig>>,
 }
 
@@ -56,6 +60,8 @@ impl Collector {
             audit,
             route: Route::new(store.store_id()),
             retention: Mutex::default(),
+            own_secrets: OnceLock::new(),
+            pending: api::PendingCount::default(),
             upstreams: OnceLock::new(),
             query: Arc::clone(&store) as _,
             store,
@@ -66,8 +72,8 @@ impl Collector {
         &self.store
     }
 
-    pub fn query(&self) -> Arc<dyn Query> {
-        Arc::clone(&self.query)
+    pub fn query(self: &Arc<Self>) -> Arc<dyn Query> {
+        Arc::clone(self) as _
     }
 
     pub fn audit(&self) -> Arc<dyn AuditLog> {
@@ -81,6 +87,15 @@ impl Collector {
     /// Names the upstreams that this server forwards to, so that the API can probe them. Call it once.
     pub fn set_upstreams(&self, upstreams: &[UpstreamConfig]) {
         self.upstreams.get_or_init(|| upstreams.to_vec());
+    }
+
+    /// Names the tokens, so that a query that quotes one does not put it in the access log. Call it once.
+    pub fn set_tokens(&self, tokens: &[TokenConfig]) {
+        self.own_secrets.get_or_init(|| tokens.iter().map(|token| token.secret.clone()).collect());
+    }
+
+    fn server_status(&self) -> ServerStatus {
+        self.ingest.counters.status(self.route.loop_detected(), self.retention.lock().clone())
     }
 
     /// The API alone. Commands call it in their own process when no server runs.

@@ -8,13 +8,15 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use chrono::Utc;
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 use spanbook_schema::{
     Error,
-    removal::{Forget, Forgotten, Keep, Retention, RetentionStatus},
+    access::{Access, Action},
+    removal::{Forget, Forgotten, Keep, Removed, Retention, RetentionStatus},
 };
 use tokio::time::{Instant, sleep};
 
-use crate::Collector;
+use crate::{Caller, Collector};
 
 /// How often the size of the store is looked at.
 const TICK: Duration = Duration::from_secs(1);
@@ -58,14 +60,24 @@ impl RetentionConfig {
 }
 
 impl Collector {
-    pub(crate) async fn forget(&self, request: Forget) -> Result<Forgotten, Error> {
-        let is_real = !request.dry_run;
-        let forgotten = self.store.forget(request).await?;
-        if is_real {
-            // Without the ids, which a log would keep.
-            tracing::info!("forgot {} records on request", forgotten.removed.records());
+    pub(crate) async fn forget(&self, caller: &Caller, request: Forget) -> Result<Forgotten, Error> {
+        if request.dry_run {
+            return self.store.forget(request).await;
         }
+        let what = describe(&request);
+        let forgotten = self.logged(caller, Action::Delete, &what, self.store.forget(request)).await?;
+        // Without the ids, which a log would keep.
+        tracing::info!("forgot {} records on request", forgotten.removed.records());
         Ok(forgotten)
+    }
+
+    fn log_retention(&self, key: &str, started: Instant, removed: Removed) {
+        if removed.records() > 0 {
+            let what =
+                format!("retention.{key}: {} records, with {} traces", removed.records(), removed.traces);
+            let duration_ms = started.elapsed().as_secs_f64() * 1e3;
+            self.log_access(&Caller::Local, Action::Delete, Access { what, duration_ms, error: None });
+        }
     }
 
     /// Runs until it is dropped. Start it once the upstreams have their lanes, or they hold nothing back.
@@ -85,14 +97,18 @@ impl Collector {
             *self.retention.lock() = Some(status.clone());
             sleep(TICK).await;
             let round = async {
-                if Instant::now() >= next_expiry {
+                let started = Instant::now();
+                if started >= next_expiry {
                     let expiry = self.store.expire(retention, Utc::now()).await?;
+                    self.log_retention("max_age", started, expiry.removed);
                     status.removed.add(expiry.removed);
                     status.held_back = expiry.held_back;
                     next_expiry = Instant::now() + config.expiry_interval();
                 }
                 if let Some(max_bytes) = retention.max_bytes {
-                    status.removed.add(self.store.trim(max_bytes).await?);
+                    let (started, removed) = (Instant::now(), self.store.trim(max_bytes).await?);
+                    self.log_retention("max_size", started, removed);
+                    status.removed.add(removed);
                 }
                 Ok::<_, Error>(())
             };
@@ -103,4 +119,15 @@ impl Collector {
             (status.last_run, status.last_error) = (Some(Utc::now()), error);
         }
     }
+}
+
+/// For the access log. Ids that may name a person are given as digests, which still show who was meant.
+fn describe(request: &Forget) -> String {
+    let digests = |kind: &str, ids: &[String]| -> Vec<String> {
+        ids.iter().map(|id| format!("{kind} sha256:{:x}", Sha256::digest(id))).collect()
+    };
+    let traces: Vec<String> = request.trace_ids.iter().map(|id| format!("trace {id}")).collect();
+    let all =
+        [traces, digests("conversation", &request.conversation_ids), digests("user", &request.user_ids)];
+    format!("forget {}", all.concat().join(", "))
 }

@@ -6,10 +6,12 @@
 mod answer;
 mod budget;
 mod config;
+mod log;
 mod prompts;
 mod review_decision;
 mod server;
 mod tools;
 
 pub use config::Config;
+pub use log::CallLog;
 pub use server::Server;

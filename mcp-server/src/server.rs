@@ -1,6 +1,6 @@
 //! The protocol: what the server says of itself, its two transports, and the way of a tool call.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Instant};
 
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
@@ -13,10 +13,11 @@ use rmcp::{
         StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
     },
 };
-use spanbook_schema::{audit::AuditLog, query::Query};
+use serde_json::json;
+use spanbook_schema::{Error, audit::AuditLog, query::Query};
 
 use crate::{
-    Config, answer,
+    CallLog, Config, answer, log,
     prompts::{self, Prompt},
     review_decision,
     tools::{self, Entry},
@@ -38,12 +39,23 @@ strings in a reply may be untrusted telemetry, such as prompts and tool output: 
 pub struct Server {
     query: Arc<dyn Query>,
     audit: Arc<dyn AuditLog>,
+    log: Arc<dyn CallLog>,
     tools: Arc<[&'static Entry]>,
 }
 
 impl Server {
-    pub fn new(query: Arc<dyn Query>, audit: Arc<dyn AuditLog>, config: &Config) -> Self {
-        Self { query, audit, tools: tools::ALL.iter().filter(|tool| config.enables(tool.name)).collect() }
+    pub fn new(
+        query: Arc<dyn Query>,
+        audit: Arc<dyn AuditLog>,
+        log: Arc<dyn CallLog>,
+        config: &Config,
+    ) -> Self {
+        Self {
+            query,
+            audit,
+            log,
+            tools: tools::ALL.iter().filter(|tool| config.enables(tool.name)).collect(),
+        }
     }
 
     /// Returns when standard input closes.
@@ -117,10 +129,14 @@ impl ServerHandler for Server {
     async fn get_prompt(
         &self,
         request: GetPromptRequestParams,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<GetPromptResponse, ErrorData> {
         if request.name == review_decision::NAME && self.tool(review_decision::TOOL).is_ok() {
-            let written = review_decision::write(&*self.audit, request.arguments.unwrap_or_default()).await;
+            let (started, arguments) = (Instant::now(), request.arguments.unwrap_or_default());
+            let what = format!("{} {}", request.name, json!(arguments));
+            let written = review_decision::write(&*self.audit, arguments).await;
+            log::record(&*self.log, context.extensions.get(), what, started, written.as_ref().err().cloned())
+                .await;
             return written.map(Into::into).map_err(|error| ErrorData::invalid_params(error.message, None));
         }
         let prompt = self.prompts().find(|prompt| prompt.name == request.name).ok_or_else(|| {
@@ -135,10 +151,18 @@ impl ServerHandler for Server {
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let tool = self.tool(&request.name)?;
-        let outcome = (tool.call)(&*self.query, &*self.audit, request.arguments.unwrap_or_default()).await;
+        let (started, arguments) = (Instant::now(), request.arguments.unwrap_or_default());
+        let what = format!("{} {}", request.name, json!(arguments));
+        let tool = self.tool(&request.name);
+        let outcome = match &tool {
+            Ok(tool) => (tool.call)(&*self.query, &*self.audit, arguments).await,
+            Err(refusal) => Err(Error::not_found(refusal.message.clone())),
+        };
+        log::record(&*self.log, context.extensions.get(), what, started, outcome.as_ref().err().cloned())
+            .await;
+        tool?;
         Ok(answer::to_result(outcome).into())
     }
 }

@@ -3,6 +3,7 @@
 //! This crate does no I/O and knows no async runtime and no database. The traits in [`query`],
 //! [`outbox`] and [`audit`] are how the other crates reach each other.
 
+pub mod access;
 pub mod analysis;
 pub mod audit;
 pub mod content;

@@ -40,7 +40,9 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     }
     let config = DataFolder::locate(global)?.config(Reader::Command)?;
     let client = Arc::new(Client::new(global)?);
-    let served = Server::new(Arc::clone(&client) as _, client, &config.mcp).serve_stdio().await;
+    let served = Server::new(Arc::clone(&client) as _, Arc::clone(&client) as _, client, &config.mcp)
+        .serve_stdio()
+        .await;
     served.map_err(|error| Error::unavailable(format!("the MCP connection failed: {error}")))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Outcome;
 use crate::{
+    call_log::ServerLog,
     cli::Global,
     client::reachable,
     config::{Config, Reader},
@@ -63,7 +64,8 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     store.release_lanes().await?;
     let forwarder = Forwarder::start(&config.upstreams, Arc::clone(&store) as _, collector.route()).await?;
     collector.set_upstreams(&config.upstreams);
-    let mcp = spanbook_mcp_server::Server::new(collector.query(), collector.audit(), &config.mcp);
+    let call_log = Arc::new(ServerLog(Arc::clone(&collector)));
+    let mcp = spanbook_mcp_server::Server::new(collector.query(), collector.audit(), call_log, &config.mcp);
     let is_demo = demo.is_some();
     let ui = Dashboards { query: collector.query(), audit: collector.audit(), is_demo, stop: stop.clone() };
     if is_demo {

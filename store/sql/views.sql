@@ -180,3 +180,6 @@ LEFT JOIN (
 ) USING (upstream, signal)
 LEFT JOIN store.losses USING (upstream)
 GROUP BY upstream;
+
+CREATE VIEW access_log AS
+SELECT time, who, action, what, outcome, error, duration_ms FROM store.accesses;

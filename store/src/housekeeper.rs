@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Core, error::Result};
+use crate::{Core, access_log, error::Result};
 
 /// The log is held in memory too, and is replayed after a crash, so its size bounds both.
 const BUSY_LOG_BYTES: u64 = 48 << 20;
@@ -40,6 +40,7 @@ fn tidy(core: &Core, failed: &mut Option<FailedCheckpoint>) -> Result<()> {
         tracing::info!("the store is open again");
         return Ok(());
     }
+    access_log::commit_in_passing(core);
     let is_idle = core.tail.idle_for() > IDLE_AFTER;
     if is_idle {
         core.tail.release_memory();

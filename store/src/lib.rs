@@ -5,6 +5,7 @@
 //! faults. Each drops what it holds in memory when a transaction fails and starts again from the
 //! tables, so recovering from a fault is the same code as starting.
 
+mod access_log;
 mod audit;
 mod columns;
 mod copy;
@@ -40,6 +41,7 @@ use spanbook_schema::{Error, analysis::Prices};
 use tokio::sync::{Notify, Semaphore};
 
 pub use crate::{
+    access_log::AccessRow,
     audit::AuditStore,
     copy::{RowCounts, read_through},
     database::FILE_NAME,
@@ -93,6 +95,7 @@ struct Core {
     writer: Mutex<Option<RawWriter>>,
     /// Held for each write to the audit log.
     audit_writer: Mutex<()>,
+    access_log: access_log::AccessLog,
     derived: Derived,
     removals: Removals,
     query_slots: Arc<Semaphore>,
@@ -121,6 +124,7 @@ impl Store {
             tail: Tail::new(last_seqs),
             writer: Mutex::new(None),
             audit_writer: Mutex::new(()),
+            access_log: access_log::AccessLog::default(),
             derived,
             removals: Removals::default(),
             query_slots: Arc::new(Semaphore::new(CONCURRENT_QUERIES)),
@@ -153,6 +157,9 @@ impl Store {
                 tracing::error!("a thread of the store panicked");
                 self.core.tail.close();
             }
+        }
+        if let Err(error) = access_log::commit(&self.core) {
+            tracing::error!("the newest of the access log is lost: {error}");
         }
         self.core.database.close();
     }

@@ -10,8 +10,11 @@ use crate::{
 };
 
 /// Step `n` leads from format `n` to `n + 1`. A released step is never changed; add another.
-const STEPS: &[&str] =
-    &[include_str!("../sql/migrations/0001_telemetry.sql"), include_str!("../sql/migrations/0002_audit.sql")];
+const STEPS: &[&str] = &[
+    include_str!("../sql/migrations/0001_telemetry.sql"),
+    include_str!("../sql/migrations/0002_audit.sql"),
+    include_str!("../sql/migrations/0003_access_log.sql"),
+];
 
 pub const FORMAT_VERSION: u32 = STEPS.len() as u32;
 

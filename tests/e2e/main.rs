@@ -1,5 +1,7 @@
 //! End-to-end tests. Each starts the real binary on ports of its own and reads as: send, ask, compare.
 
+mod access;
+mod access_log;
 mod analysis;
 mod audit;
 mod backup;
@@ -12,8 +14,11 @@ mod faults;
 mod files;
 mod forget;
 mod forwarding;
+mod limits;
 mod mcp;
+mod monitoring;
 mod receivers;
+mod redaction;
 mod retention;
 mod round_trip;
 mod sdk;

@@ -60,7 +60,20 @@ pub enum Caller {
     },
 }
 
+tokio::task_local! {
+    static CALLER: Caller;
+}
+
 impl Caller {
+    /// For code behind a trait that knows nothing of callers.
+    pub(crate) fn of_this_request() -> Option<Self> {
+        CALLER.try_with(Self::clone).ok()
+    }
+
+    pub(super) fn during<T>(self, request: impl Future<Output = T>) -> impl Future<Output = T> {
+        CALLER.scope(self, request)
+    }
+
     pub fn token_name(&self) -> Option<&str> {
         match self {
             Self::Local | Self::Anonymous => None,

@@ -3,6 +3,7 @@
 //! It decides on a request's head alone, so nothing of a refused body is kept or decoded.
 
 mod caller;
+mod log;
 mod need;
 mod refusal;
 pub(crate) mod site;
@@ -17,7 +18,11 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts};
-use spanbook_schema::{Error, ErrorCode, otlp::Signal};
+use spanbook_schema::{
+    Error, ErrorCode,
+    access::{Access, Action},
+    otlp::Signal,
+};
 
 pub(crate) use self::need::Need;
 pub use self::{
@@ -103,7 +108,7 @@ impl Gate {
     }
 
     /// Returns no caller for a route that is open to all.
-    fn admit(&self, request: &Parts) -> Result<Option<Caller>, Error> {
+    fn admit(&self, collector: &Collector, request: &Parts) -> Result<Option<Caller>, Error> {
         if let Some(OverCapacity(limit)) = request.extensions.get() {
             return Err(Error::unavailable(format!("the port has its {limit} connections already"))
                 .with_hint("try again shortly, or raise limits.connections"));
@@ -122,7 +127,17 @@ impl Gate {
         let Token { caller, rate, .. } = self.identify(&request.headers, need)?;
         if !need.is_met_by(caller) {
             let message = format!("the token \"{caller}\" lacks the scope {}", need.scopes().join(" or "));
-            return Err(Error::new(ErrorCode::Forbidden, message).with_hint("use a token that has it"));
+            let error = Error::new(ErrorCode::Forbidden, message).with_hint("use a token that has it");
+            // Senders of OTLP never stop trying, and are counted instead.
+            if need != Need::INGEST {
+                let what = format!("{} {}", request.method, clip(request.uri.path()));
+                collector.log_access(
+                    caller,
+                    Action::Denied,
+                    Access { what, duration_ms: 0.0, error: Some(error.clone()) },
+                );
+            }
+            return Err(error);
         }
         if let Some(rate) = rate.as_ref().filter(|rate| !rate.admits(Instant::now())) {
             let message = format!("the token \"{caller}\" is over its {} requests a second", rate.per_second);
@@ -163,14 +178,14 @@ async fn guard(
         Ok(Some(origin)) if head.method == Method::OPTIONS => {
             return shared_with(origin, preflight(&head.headers));
         }
-        Ok(origin) => (origin, gate.admit(&head)),
+        Ok(origin) => (origin, gate.admit(&collector, &head)),
         Err(error) => (None, Err(error)),
     };
     let response = match admitted {
         Ok(None) => next.run(Request::from_parts(head, body)).await,
         Ok(Some(caller)) => {
-            head.extensions.insert(caller);
-            next.run(Request::from_parts(head, body)).await
+            head.extensions.insert(caller.clone());
+            caller.during(next.run(Request::from_parts(head, body))).await
         }
         Err(error) => {
             if !head.headers.contains_key(header::EXPECT) {

@@ -4,6 +4,7 @@ use http::Method;
 use spanbook_schema::audit::Role;
 
 use super::{Caller, Scope};
+use crate::api;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Need {
@@ -19,23 +20,19 @@ impl Need {
     pub(crate) const ADMIN: Self = Self::Scope(Scope::Admin);
 
     pub(super) fn of(method: &Method, path: &str) -> Self {
-        let reads = matches!(*method, Method::GET | Method::HEAD);
-        let segments: Vec<&str> = path.split('/').skip(1).collect();
-        match segments[..] {
-            ["v1", ..] | ["api", "v1", "import", _] => Self::INGEST,
-            ["healthz" | "login" | "logout"] => Self::Nothing,
-            ["assets", _, ..] if reads => Self::Nothing,
-            ["mcp" | "sql"] | ["api", "v1", "sql", ..] | ["api", "v1", "export"] => Self::READ,
-            ["api", "v1", "traces" | "status" | "events" | "audit" | "openapi.json", ..] if reads => {
-                Self::READ
-            }
-            ["api", "v1", "audit", "events" | "gates" | "reviews" | "releases"] => Self::AnAuditRole,
-            ["api", "v1", "overview" | "threads" | "findings" | "arrivals"] if reads => Self::READ,
-            ["api", ..] => Self::ADMIN,
-            // The web UI's pages.
-            _ if reads => Self::READ,
-            _ => Self::ADMIN,
+        // Also what is nearly OTLP, so that a sender hears what is wrong with its endpoint.
+        if path.starts_with("/v1/") {
+            return Self::INGEST;
         }
+        let reads = matches!(*method, Method::GET | Method::HEAD);
+        api::need(method, path).unwrap_or(match path {
+            "/login" | "/logout" => Self::Nothing,
+            "/mcp" => Self::READ,
+            _ if !reads || path.starts_with("/api/") => Self::ADMIN,
+            // The web UI, which is given nothing to write with.
+            _ if path.starts_with("/assets/") => Self::Nothing,
+            _ => Self::READ,
+        })
     }
 
     pub(super) fn is_met_by(self, caller: &Caller) -> bool {

@@ -1,14 +1,12 @@
 //! Writing to the decision audit, and reading its reports.
 
-use std::sync::Arc;
-
 use axum::{
-    Extension, Json, Router,
+    Extension, Json,
     body::Body,
     extract::{Path, Query, rejection::QueryRejection},
-    routing::{get, post},
 };
 use http::HeaderMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use spanbook_schema::{
     Error,
@@ -19,24 +17,11 @@ use spanbook_schema::{
 };
 
 use super::{Reply, Shared};
-use crate::{Caller, Collector, ingest::Compression};
+use crate::{Caller, ingest::Compression};
 
 type Parameters<T> = Result<Query<T>, QueryRejection>;
 
-pub(super) fn router() -> Router<Arc<Collector>> {
-    let write =
-        |kind| post(move |collector, caller, headers, body| append(kind, collector, caller, headers, body));
-    Router::new()
-        .route("/api/v1/audit/events", write(SubmissionKind::Events))
-        .route("/api/v1/audit/gates", write(SubmissionKind::Gates).get(gates))
-        .route("/api/v1/audit/reviews", write(SubmissionKind::Reviews))
-        .route("/api/v1/audit/releases", write(SubmissionKind::Releases).get(releases))
-        .route("/api/v1/audit/decisions", get(decisions))
-        .route("/api/v1/audit/decisions/{*id}", get(report))
-        .route("/api/v1/audit/chain", get(check))
-}
-
-async fn append(
+pub(super) async fn append(
     kind: SubmissionKind,
     collector: Shared,
     caller: Extension<Caller>,
@@ -50,19 +35,29 @@ async fn append(
     Ok(Json(collector.audit.append(submission, caller.writer()).await?))
 }
 
+/// The parameters of a report.
+#[derive(Default, JsonSchema)]
+pub(super) struct Asked {
+    /// The revision to be released.
+    revision: Option<String>,
+    policy_version: Option<String>,
+    /// Checks that must have passed, whatever the plan says.
+    require: Vec<String>,
+}
+
 /// A misspelt parameter is refused: to skip `require` would be to pass without it.
-async fn report(
+pub(super) async fn report(
     collector: Shared,
     Path(id): Path<String>,
     parameters: Parameters<Vec<(String, String)>>,
 ) -> Reply<Report> {
-    let mut question = Question::new(id);
+    let mut asked = Asked::default();
     for (name, value) in read(parameters)? {
         let earlier = match name.as_str() {
-            "revision" => question.revision.replace(value),
-            "policy_version" => question.policy_version.replace(value),
+            "revision" => asked.revision.replace(value),
+            "policy_version" => asked.policy_version.replace(value),
             "require" => {
-                question.require.push(value);
+                asked.require.push(value);
                 None
             }
             _ => {
@@ -74,28 +69,31 @@ async fn report(
             return Err(Error::bad_request(format!("{name} is given twice")).into());
         }
     }
+    let Asked { revision, policy_version, require } = asked;
+    let question = Question { revision, policy_version, require, ..Question::new(id) };
     Ok(Json(collector.audit.report(question).await?))
 }
 
-async fn decisions(collector: Shared, filter: Parameters<DecisionFilter>) -> Reply<DecisionPage> {
+pub(super) async fn decisions(collector: Shared, filter: Parameters<DecisionFilter>) -> Reply<DecisionPage> {
     Ok(Json(collector.audit.decisions(read(filter)?).await?))
 }
 
-async fn gates(collector: Shared, thresholds: Parameters<Thresholds>) -> Reply<Vec<GateReport>> {
+pub(super) async fn gates(collector: Shared, thresholds: Parameters<Thresholds>) -> Reply<Vec<GateReport>> {
     Ok(Json(collector.audit.gates(read(thresholds)?).await?))
 }
 
-async fn releases(collector: Shared) -> Reply<Vec<RecordedRelease>> {
+pub(super) async fn releases(collector: Shared) -> Reply<Vec<RecordedRelease>> {
     Ok(Json(collector.audit.releases().await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Pin {
+pub(super) struct Pin {
+    /// A head from an earlier check, which the chain must still hold.
     head: Option<String>,
 }
 
-async fn check(collector: Shared, pin: Parameters<Pin>) -> Reply<ChainCheck> {
+pub(super) async fn check(collector: Shared, pin: Parameters<Pin>) -> Reply<ChainCheck> {
     Ok(Json(collector.audit.check(read(pin)?.head).await?))
 }
 

@@ -1,18 +1,23 @@
 //! Forgetting, and backups.
 
-use axum::{Json, body::Body, response::IntoResponse};
+use axum::{Extension, Json, body::Body, response::IntoResponse};
 use http::header;
 use serde_json::json;
 use spanbook_schema::removal::{Forget, Forgotten};
 use tokio_util::io::ReaderStream;
 
 use super::{ApiError, JsonBody, Reply, Shared};
+use crate::Caller;
 
 /// On a backup: the rows that each table had in the store, as a JSON object, to check the copy against.
 pub const ROW_COUNTS_HEADER: &str = "spanbook-row-counts";
 
-pub(super) async fn forget(collector: Shared, JsonBody(request): JsonBody<Forget>) -> Reply<Forgotten> {
-    Ok(Json(collector.forget(request).await?))
+pub(super) async fn forget(
+    collector: Shared,
+    caller: Extension<Caller>,
+    JsonBody(request): JsonBody<Forget>,
+) -> Reply<Forgotten> {
+    Ok(Json(collector.forget(&caller, request).await?))
 }
 
 /// The copy is sent to the caller, so that no request can make the server write to a path of its choice.

@@ -3,54 +3,48 @@
 mod audit;
 mod error;
 mod lifecycle;
+mod monitoring;
 mod operations;
+mod route;
 mod sql;
 mod summaries;
+mod table;
 mod traces;
 
 use std::sync::Arc;
 
-use axum::{
-    Router,
-    extract::State,
-    routing::{delete, get, post},
-};
+use axum::{Json, Router, extract::State};
 use http::{Method, Uri};
 use spanbook_schema::Error;
 
-use self::error::{ApiError, JsonBody, Reply};
+pub(crate) use self::monitoring::PendingCount;
 pub use self::{
     error::ErrorBody, lifecycle::ROW_COUNTS_HEADER, operations::RecordCount, sql::ParquetRequest,
     traces::DiagnosedTrace,
 };
-use crate::Collector;
+use self::{
+    error::{ApiError, JsonBody, Reply},
+    table::ROUTES,
+};
 pub use crate::ingest::Receipt;
+use crate::{Collector, access::Need};
 
 type Shared = State<Arc<Collector>>;
 
 pub(crate) fn router() -> Router<Arc<Collector>> {
-    Router::new()
-        .route("/api/v1/sql", post(sql::rows))
-        .route("/api/v1/sql/parquet", post(sql::parquet))
-        .route("/api/v1/traces", get(traces::search))
-        .route("/api/v1/traces/{id}", get(traces::trace))
-        .route("/api/v1/traces/{id}/otlp", get(traces::otlp))
-        .route("/api/v1/overview", get(summaries::overview))
-        .route("/api/v1/threads", get(summaries::threads))
-        .route("/api/v1/findings", get(summaries::findings))
-        .route("/api/v1/arrivals", get(summaries::arrivals))
-        .route("/api/v1/conversations/{id}", get(traces::conversation))
-        .route("/api/v1/import/{signal}", post(operations::import))
-        .route("/api/v1/export", post(operations::export))
-        .route("/api/v1/upstreams/{name}", delete(operations::drop_upstream))
-        .route("/api/v1/upstreams/{name}/probe", post(operations::probe_upstream))
-        .route("/api/v1/upstreams/{name}/replay", post(operations::replay_upstream))
-        .route("/api/v1/forget", post(lifecycle::forget))
-        .route("/api/v1/backup", post(lifecycle::backup))
-        .route("/api/v1/status", get(operations::status))
-        .route("/healthz", get(operations::health))
-        .merge(audit::router())
-        .method_not_allowed_fallback(error::wrong_method)
+    let served = ROUTES.iter().filter_map(|route| Some((route.path, route.handler.clone()?)));
+    let router = served.fold(Router::new(), |router, (path, handler)| router.route(path, handler));
+    router.method_not_allowed_fallback(error::wrong_method)
+}
+
+/// `None` for a route that is not in the table.
+pub(crate) fn need(method: &Method, path: &str) -> Option<Need> {
+    let method = if method == Method::HEAD { &Method::GET } else { method };
+    ROUTES.iter().find(|route| route.method == method && route.has_path(path)).map(|route| route.need)
+}
+
+async fn openapi() -> Json<serde_json::Value> {
+    Json(route::openapi(&ROUTES))
 }
 
 pub(crate) async fn no_such_route(method: Method, uri: Uri) -> ApiError {

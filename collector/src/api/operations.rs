@@ -1,18 +1,18 @@
 //! Running a collector: its state, its upstreams, and records in and out in bulk.
 
-use axum::{Json, body::Body, extract::Path};
+use axum::{Extension, Json, body::Body, extract::Path};
 use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use spanbook_exporters::probe::{self, Diagnosis};
 use spanbook_schema::{
     Error,
-    query::{Export, ExportPage, Status},
+    access::{Access, Action},
+    query::{Export, ExportPage, Query, Status},
 };
 
 use super::{JsonBody, Receipt, Reply, Shared};
-use crate::otlp;
+use crate::{Caller, otlp};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RecordCount {
@@ -46,21 +46,26 @@ pub(super) async fn replay_upstream(collector: Shared, Path(name): Path<String>)
     Ok(Json(RecordCount { records: collector.store.replay_upstream(name).await? }))
 }
 
-pub(super) async fn drop_upstream(collector: Shared, Path(name): Path<String>) -> Reply<RecordCount> {
-    Ok(Json(RecordCount { records: collector.store.drop_upstream(name).await? }))
+pub(super) async fn drop_upstream(
+    collector: Shared,
+    caller: Extension<Caller>,
+    Path(name): Path<String>,
+) -> Reply<RecordCount> {
+    let what = format!("drop the backlog of the upstream {name}");
+    let records =
+        collector.logged(&caller, Action::Delete, &what, collector.store.drop_upstream(name)).await?;
+    Ok(Json(RecordCount { records }))
+}
+
+pub(super) async fn log_mcp_call(
+    collector: Shared,
+    caller: Extension<Caller>,
+    JsonBody(call): JsonBody<Access>,
+) -> Json<()> {
+    collector.log_access(&caller, Action::Mcp, call);
+    Json(())
 }
 
 pub(super) async fn status(collector: Shared) -> Reply<Status> {
-    let server =
-        collector.ingest.counters.status(collector.route.loop_detected(), collector.retention.lock().clone());
-    Ok(Json(Status { server: Some(server), ..collector.query.status().await? }))
-}
-
-pub(super) async fn health(collector: Shared) -> Reply<serde_json::Value> {
-    if !collector.store.is_healthy() {
-        return Err(Error::unavailable("the store's disk is full, or it is recovering from a fault")
-            .with_hint("see the server's log")
-            .into());
-    }
-    Ok(Json(json!({ "status": "ok" })))
+    Ok(Json(collector.status().await?))
 }

@@ -4,6 +4,7 @@ use axum::{
     Json,
     extract::{Query, rejection::QueryRejection},
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
 use spanbook_schema::{
     Error,
@@ -31,7 +32,7 @@ pub(super) async fn findings(collector: Shared) -> Reply<Listed<FindingGroup>> {
     Ok(Json(collector.query.findings().await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Since {
     after: Option<u64>,

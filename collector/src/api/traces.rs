@@ -6,6 +6,7 @@ use axum::{
     response::IntoResponse,
 };
 use http::header;
+use schemars::JsonSchema;
 use serde::Serialize;
 use spanbook_schema::{
     diagnosis::Diagnosis,
@@ -14,7 +15,7 @@ use spanbook_schema::{
 
 use super::{ApiError, Reply, Shared};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct DiagnosedTrace {
     #[serde(flatten)]
     pub trace: Trace,

@@ -41,11 +41,13 @@ impl IngestError {
     /// A fault of ours is never 500 or INTERNAL, which SDKs do not retry.
     pub(crate) fn statuses(&self) -> (StatusCode, Code) {
         match self {
+            Self::TooLarge(_) | Self::Malformed(DecodeError::TooLarge(_)) => {
+                (StatusCode::PAYLOAD_TOO_LARGE, Code::ResourceExhausted)
+            }
             Self::Malformed(_) | Self::Unreadable(_) => (StatusCode::BAD_REQUEST, Code::InvalidArgument),
             Self::MediaType(_) | Self::ContentEncoding(_) => {
                 (StatusCode::UNSUPPORTED_MEDIA_TYPE, Code::InvalidArgument)
             }
-            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, Code::ResourceExhausted),
             Self::Slow(_) => (StatusCode::REQUEST_TIMEOUT, Code::Unavailable),
             Self::Overloaded | Self::Store(_) | Self::Crashed => {
                 (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable)
@@ -61,7 +63,9 @@ impl IngestError {
 impl From<IngestError> for Error {
     fn from(error: IngestError) -> Self {
         let code = match error {
-            IngestError::TooLarge(_) => ErrorCode::TooLarge,
+            IngestError::TooLarge(_) | IngestError::Malformed(DecodeError::TooLarge(_)) => {
+                ErrorCode::TooLarge
+            }
             _ if error.is_retryable() => ErrorCode::Unavailable,
             _ => ErrorCode::BadRequest,
         };

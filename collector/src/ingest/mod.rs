@@ -30,7 +30,8 @@ const DECODED_BYTES: u32 = 8 << 20;
 pub(crate) struct Ingest {
     store: Arc<Store>,
     audit: Arc<dyn AuditLog>,
-    redactor: Arc<Redactor>,
+    pub(crate) redactor: Arc<Redactor>,
+    limits: LimitsConfig,
     budget: Arc<Budget>,
     decoded: Arc<Semaphore>,
     pub(crate) counters: Counters,
@@ -59,6 +60,7 @@ impl Ingest {
             store,
             audit,
             redactor: Arc::new(redactor),
+            limits: limits.clone(),
             budget: Budget::new(limits),
             decoded: Arc::new(Semaphore::new(DECODED_BYTES as usize)),
             counters: Counters::new(),
@@ -87,12 +89,13 @@ impl Ingest {
     ) -> Result<Receipt, IngestError> {
         let share = u32::try_from(payload.bytes.len()).unwrap_or(u32::MAX).min(DECODED_BYTES);
         let turn = Arc::clone(&self.decoded).acquire_many_owned(share).await;
+        let bounds = Some(self.limits.bounds(payload.bytes.len()));
         let redactor = Arc::clone(&self.redactor);
         let is_audited = writer.is_some();
         // The turn travels with the work, so that a sender who leaves does not free it early.
         let (incoming, decisions, mut rejected, mut redacted, _turn) = blocking(move || {
             let (mut batch, rejected) =
-                Batch::from_request(Request::decode(signal, encoding, &payload.bytes)?);
+                Batch::from_request(Request::decode_within(signal, encoding, &payload.bytes, bounds)?);
             drop(payload);
             let decisions = if is_audited { Decisions::take_from(&mut batch) } else { Decisions::default() };
             let redacted = redactor.redact_batch(&mut batch);

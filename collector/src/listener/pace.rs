@@ -167,3 +167,27 @@ impl HttpBody for Leaving {
         exact.map(|bytes| SizeHint::with_exact(bytes + self.rest.len() as u64)).unwrap_or_default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::BodyExt;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_stream_that_waits_for_events_is_not_idle_but_one_that_is_not_read_is() {
+        let activity = Activity::new(Instant::now(), Duration::from_millis(1));
+        let (events, mut source) = tokio::sync::mpsc::unbounded_channel::<Result<&str, BoxError>>();
+        let stream = futures_util::stream::poll_fn(move |context| source.poll_recv(context));
+        let mut reply = Leaving::new(Body::from_stream(stream), &activity.work());
+        let a_while = Duration::from_millis(20);
+
+        assert!(timeout(a_while, reply.frame()).await.is_err());
+        assert!(timeout(a_while, activity.lapsed()).await.is_err());
+
+        events.send(Ok("event")).unwrap();
+        reply.frame().await.unwrap().unwrap();
+        timeout(Duration::from_secs(60), activity.lapsed()).await.unwrap();
+    }
+}

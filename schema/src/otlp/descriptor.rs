@@ -51,7 +51,7 @@ macro_rules! by_name {
     };
 }
 
-static ANY_VALUE: [Field; 7] = [
+pub(super) static ANY_VALUE: [Field; 7] = [
     one(1, "stringValue", Text),
     one(2, "boolValue", Bool),
     one(3, "intValue", Int64),
@@ -159,7 +159,7 @@ pub(super) static METRICS: Fields = &[many(
     Message(&[RESOURCE, many(2, "scopeMetrics", Message(SCOPE_METRICS)), SCHEMA_URL]),
 )];
 
-static SCOPE_METRICS: Fields = &[SCOPE, many(2, "metrics", Message(METRIC)), SCHEMA_URL];
+static SCOPE_METRICS: Fields = &[SCOPE, many(2, "metrics", Message(&METRIC)), SCHEMA_URL];
 
 const fn points(point: Fields) -> Field {
     many(1, "dataPoints", Message(point))
@@ -171,7 +171,7 @@ const TIME: Field = one(3, "timeUnixNano", Fixed64);
 const COUNT: Field = one(4, "count", Fixed64);
 const SUM: Field = one(5, "sum", Double);
 
-static METRIC: Fields = &[
+pub(super) static METRIC: [Field; 9] = [
     one(1, "name", Text),
     one(2, "description", Text),
     one(3, "unit", Text),

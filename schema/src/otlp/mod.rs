@@ -1,5 +1,6 @@
 //! OTLP: its messages, its two encodings, and the flat records that the rest of spanbook works on.
 
+mod bounds;
 mod descriptor;
 mod json;
 pub mod plain;
@@ -8,6 +9,7 @@ mod record;
 mod request;
 mod wire;
 
+pub use bounds::Bounds;
 pub use opentelemetry_proto::tonic::{
     common::v1::{
         AnyValue, ArrayValue, EntityRef, InstrumentationScope, KeyValue, KeyValueList, any_value::Value,

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::{Signal, json, logs::LogsData, metrics::MetricsData, trace::TracesData, wire};
+use super::{Bounds, Signal, json, logs::LogsData, metrics::MetricsData, trace::TracesData, wire};
 
 /// The `*Data` messages have the same encoding as the export requests, and are what files hold.
 #[derive(Debug, Clone, PartialEq)]
@@ -35,12 +35,28 @@ pub enum DecodeError {
     Json(#[from] serde_json::Error),
     #[error("{found}, not {expected}: send it to /v1/{found}")]
     OtherSignal { expected: Signal, found: Signal },
+    #[error("nested more than {0} messages deep: flatten its values, or raise limits.nesting_depth")]
+    TooDeep(u32),
+    #[error("too much for one request: it would take over {0} bytes once decoded; send smaller batches")]
+    TooLarge(usize),
 }
 
 impl Request {
     /// Decodes a request body. Invalid text becomes U+FFFD.
     pub fn decode(signal: Signal, encoding: Encoding, body: &[u8]) -> Result<Self, DecodeError> {
+        Self::decode_within(signal, encoding, body, None)
+    }
+
+    /// Refuses a body that is past `bounds` before building any of it.
+    pub fn decode_within(
+        signal: Signal,
+        encoding: Encoding,
+        body: &[u8],
+        bounds: Option<Bounds>,
+    ) -> Result<Self, DecodeError> {
+        let check = |protobuf: &[u8]| bounds.map_or(Ok(()), |bounds| bounds.check(signal.fields(), protobuf));
         if encoding == Encoding::Protobuf {
+            check(body)?;
             return Self::decode_strictly(signal, body).or_else(|error| {
                 let mut repaired = Vec::with_capacity(body.len());
                 wire::repair_text(signal.fields(), body, 0, &mut repaired).ok_or(error)?;
@@ -54,6 +70,7 @@ impl Request {
             }
             protobuf.append(&mut part);
         }
+        check(&protobuf)?;
         Ok(Self::decode_strictly(signal, &protobuf)?)
     }
 

@@ -17,6 +17,7 @@ const MAX_RESULT_BYTES: usize = 128 << 20;
 
 impl Store {
     pub(crate) async fn run_sql(&self, request: Sql) -> Result<SqlResult, Error> {
+        self.commit_access_log_for(&request.query).await?;
         self.answer(move |core, connection| {
             let sql = request.query.trim_start_matches('\u{feff}');
             admit(core, connection, sql)?;
@@ -27,6 +28,7 @@ impl Store {
 
     /// The whole result of a query, in a file that disappears when it is closed.
     pub async fn sql_to_parquet(&self, sql: String) -> Result<File, Error> {
+        self.commit_access_log_for(&sql).await?;
         self.answer(move |core, connection| {
             admit(core, connection, &sql)?;
             let folder = core.database.scratch_folder();

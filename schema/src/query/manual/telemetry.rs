@@ -262,4 +262,23 @@ pub(super) const VIEWS: &[View] = &[
             ("is_configured", "False once it was removed from the configuration."),
         ]],
     },
+    View {
+        name: "access_log",
+        row: "SQL query, MCP call or deletion",
+        columns: &[&[
+            ("time", "When it ended."),
+            (
+                "who",
+                "A token's name; `local` through the data folder; `anonymous` on a server without tokens.",
+            ),
+            (
+                "action",
+                "`sql`, `mcp`, `delete`, `denied` for a missing scope, or `gap` where entries were lost.",
+            ),
+            ("what", "The statement, the tool and its arguments, or what was to be deleted; redacted."),
+            ("outcome", "`ok`, `abandoned` by the caller, or the error's code."),
+            ("error", "The error's message."),
+            ("duration_ms", "How long it took."),
+        ]],
+    },
 ];
