@@ -4,7 +4,7 @@ use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
     io::Write,
     net::SocketAddr,
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -57,12 +57,17 @@ pub(crate) struct LocalPort {
 /// Holds a lock on `server.json`, which is how a living server's note differs from a killed one's.
 pub(crate) struct Announcement {
     path: PathBuf,
-    _lock: File,
+    file: File,
 }
 
 impl Drop for Announcement {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        // A real server may have replaced a demo's note with its own.
+        let inodes =
+            [fs::metadata(&self.path), self.file.metadata()].map(|file| file.ok().map(|it| it.ino()));
+        if inodes[0] == inodes[1] {
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }
 
@@ -131,7 +136,7 @@ impl DataFolder {
             Ok(file.persist(&path)?)
         };
         let lock = write().map_err(|source| StoreError::Io { path: path.clone(), source })?;
-        Ok(Announcement { path, _lock: lock })
+        Ok(Announcement { path, file: lock })
     }
 
     pub(crate) fn running_server(&self) -> Option<ServerNote> {

@@ -12,9 +12,9 @@ localizeTimes(document);
 // Behind a proxy, only the browser knows the server's address.
 for (const address of all("[data-origin]")) address.textContent = location.origin;
 
-all(".top [aria-current]")[0]?.parentElement?.scrollTo({
-  left: all(".top [aria-current]")[0].offsetLeft - 120,
-});
+// On a phone the sections scroll sideways.
+for (const section of all(".top [aria-current]"))
+  section.parentElement?.scrollTo(section.offsetLeft - 120, 0);
 
 on("click", "#theme", () => {
   const root = document.documentElement;

@@ -51,6 +51,7 @@ impl Parameters {
     pub(crate) fn with(&self, name: &str, value: impl ToString) -> Self {
         let mut changed = self.without(name);
         changed.0.push((name.to_owned(), value.to_string()));
+        changed.0.retain(|(_, value)| !value.is_empty());
         changed
     }
 

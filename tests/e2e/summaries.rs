@@ -13,6 +13,18 @@ fn column(rows: &Value, keys: &[&str]) -> Value {
     rows.as_array().unwrap().iter().map(pick).collect()
 }
 
+async fn assert_threads_match_their_view(server: &TestServer, kind: &str) {
+    let (_, page) = server.get(&format!("/api/v1/threads?kind={kind}")).await;
+    let fields = page["threads"][0].as_object().unwrap().keys().map(String::as_str);
+    // Sums of floats depend on their order.
+    let skipped: &[&str] =
+        if kind == "run" { &["cost_usd"] } else { &["cost_usd", "parent_run_id", "status"] };
+    let fields: Vec<&str> = fields.filter(|field| !skipped.contains(field)).collect();
+    let rows = format!("(SELECT {kind}_id AS id, * FROM {kind}s) ORDER BY last_time DESC, id LIMIT 50");
+    let rows = server.sql(&format!("SELECT {} FROM {rows}", fields.join(", "))).await;
+    assert_eq!(column(&page["threads"], &fields), rows);
+}
+
 #[tokio::test]
 async fn aggregates_agree_with_the_views() {
     let server = TestServer::start().await;
@@ -41,9 +53,7 @@ async fn aggregates_agree_with_the_views() {
         assert_eq!((&json!(in_buckets), &overview[series]["total"]["count"]), (&stored, &stored), "{series}");
     }
 
-    let (_, page) = server.get("/api/v1/threads?kind=conversation").await;
-    let listed = "SELECT conversation_id, trace_count, input_tokens FROM conversations ORDER BY last_time DESC, 1 LIMIT 50";
-    assert_eq!(column(&page["threads"], &["id", "trace_count", "input_tokens"]), server.sql(listed).await);
+    assert_threads_match_their_view(&server, "conversation").await;
 
     let (_, findings) = server.get("/api/v1/findings").await;
     let grouped = "SELECT service_name, rule, level, attribute, count(*) FROM findings GROUP BY ALL";
@@ -98,6 +108,7 @@ async fn runs_are_paged_and_found_by_id_or_parent() {
             page["has_more"].clone(),
         )
     };
+    assert_threads_match_their_view(&server, "run").await;
     assert_eq!(ask("").await, (50, json!("run-01"), json!(true)));
     assert_eq!(ask("offset=50").await, (10, json!("run-51"), json!(false)));
     assert_eq!(ask("id=run-07").await, (1, json!("run-07"), json!(false)));

@@ -22,29 +22,22 @@ use crate::{
     request::Parameters,
 };
 
-const PERIODS: [(&str, &str); 5] =
-    [("1h", "1 h"), ("24h", "24 h"), ("7d", "7 d"), ("30d", "30 d"), (ALL, "All")];
+const PERIODS: [(&str, &str); 6] =
+    [("", "Latest"), ("1h", "1 h"), ("24h", "24 h"), ("7d", "7 d"), ("30d", "30 d"), (ALL, "All")];
 const ALL: &str = "all";
-const DEFAULT_PERIOD: &str = "24h";
+/// The default period ends with the newest data and fits it, so that a first few runs fill the charts too.
+const LATEST_HOURS: u16 = 24;
 
-pub(crate) async fn page(ui: Shared, mut parameters: Parameters, uri: Uri, headers: HeaderMap) -> Outcome {
-    let period = |parameters: &Parameters| Period {
+pub(crate) async fn page(ui: Shared, parameters: Parameters, uri: Uri, headers: HeaderMap) -> Outcome {
+    let period = Period {
         start_time: parameters.owned("start_time").filter(|start| start != ALL),
         end_time: parameters.owned("end_time"),
+        latest_hours: parameters.get("start_time").is_none().then_some(LATEST_HOURS),
         service_name: parameters.owned("service_name"),
     };
-    let is_default = parameters.get("start_time").or(parameters.get("end_time")).is_none();
-    if is_default {
-        parameters = parameters.with("start_time", DEFAULT_PERIOD);
-    }
-    let mut overview = ui.query.overview(period(&parameters)).await?;
-    let is_widened = is_default && overview.is_empty();
-    if is_widened {
-        if ui.query.status().await?.signals.iter().all(|signal| signal.stored == 0) {
-            return Ok(connect::waiting(&uri, &headers));
-        }
-        parameters = parameters.with("start_time", ALL);
-        overview = ui.query.overview(period(&parameters)).await?;
+    let overview = ui.query.overview(period).await?;
+    if overview.is_empty() && ui.query.status().await?.signals.iter().all(|signal| signal.stored == 0) {
+        return Ok(connect::waiting(&uri, &headers));
     }
     let mut filters = Parameters::default()
         .with("start_time", format::instant(overview.timeline.start))
@@ -59,7 +52,6 @@ pub(crate) async fn page(ui: Shared, mut parameters: Parameters, uri: Uri, heade
                 h1 { "Overview" }
                 p.meta { span {
                     (format::time(Some(overview.timeline.start))) " to " (format::time(Some(overview.timeline.end)))
-                    @if is_widened { ". Nothing started in the last 24 hours, so this is all that is stored." }
                 } }
             }
             (controls(&parameters, &overview.services))
@@ -95,7 +87,7 @@ fn controls(parameters: &Parameters, services: &[String]) -> Markup {
             noscript { button { "Apply" } }
             nav.segments aria-label="Period" { @for (age, name) in PERIODS {
                 a href=(parameters.without("end_time").with("start_time", age).at("/"))
-                    aria-current=[(parameters.get("start_time") == Some(age)).then_some("true")] { (name) }
+                    aria-current=[(parameters.get("start_time").unwrap_or_default() == age).then_some("true")] { (name) }
             } }
         }
     }
@@ -120,7 +112,7 @@ impl View<'_> {
         let by = |order| traces(&self.filters, "order_by", order);
         let tokens = [calls.input_tokens, calls.output_tokens].into_iter().flatten().reduce(|a, b| a + b);
         let errors = html! { (known(percent(all.errors as f64, all.count as f64))) " of traces" };
-        let tail = html! { "p95 " (format::duration(all.p95_ms)) " · p99 " (format::duration(all.p99_ms)) };
+        let tail = html! { span { "p95 " (format::duration(all.p95_ms)) } " · " span { "p99 " (format::duration(all.p99_ms)) } };
         let split = html! {
             (known(calls.input_tokens.map(compact))) " in · " (known(calls.output_tokens.map(compact))) " out"
         };
@@ -219,7 +211,7 @@ impl View<'_> {
                         (cell("order_by", "cost", &format::cost(of.cost_usd, of.unpriced_calls)))
                         (meter(of.cost_usd, highest_cost))
                     }
-                }
+                } @else { td.wide colspan="4" {} }
             } }
         };
         html! {
@@ -232,7 +224,7 @@ impl View<'_> {
                         @if has_usage {
                             @for name in ["Tokens in", "Cached", "Tokens out"] { th.number.wide { (name) } }
                             th.number { "Cost" }
-                        }
+                        } @else { td.wide colspan="4" {} }
                     } }
                     tbody { @for slice in &slices.shown { (row(slice)) } }
                 }

@@ -80,6 +80,7 @@ fn upstreams(upstreams: &[Delivery]) -> Markup {
     let state = |upstream: &Delivery| match upstream {
         Delivery { is_configured: false, .. } => badge(Tone::Warning, "removed"),
         Delivery { last_error: Some(_), .. } => badge(Tone::Bad, "failing"),
+        Delivery { lost: 1.., .. } => badge(Tone::Bad, "lost some"),
         Delivery { pending: 1.., .. } => badge(Tone::Plain, "sending"),
         Delivery { rejected: 1.., .. } => badge(Tone::Warning, "refused some"),
         _ => badge(Tone::Good, "up to date"),
@@ -90,13 +91,13 @@ fn upstreams(upstreams: &[Delivery]) -> Markup {
         } @else {
             .card.scroll { table.list {
                 thead { tr {
-                    th { "Upstream" } th { "State" } @for name in ["Backlog", "Delivered", "Rejected"] { th.number { (name) } }
+                    th { "Upstream" } th { "State" } @for name in ["Backlog", "Delivered", "Rejected", "Lost"] { th.number { (name) } }
                     th { "Last success" } th { "Last error" }
                 } }
                 tbody { @for upstream in upstreams { tr {
                     td { b { (upstream.name) } }
                     td { (state(upstream)) }
-                    @for count in [upstream.pending, upstream.delivered, upstream.rejected] { td.number { (whole(count)) } }
+                    @for count in [upstream.pending, upstream.delivered, upstream.rejected, upstream.lost] { td.number { (whole(count)) } }
                     td.muted { @if upstream.last_success.is_some() { (format::time(upstream.last_success)) } @else { "never" } }
                     td.wrap { (upstream.last_error.as_deref().unwrap_or("none")) }
                 } } }

@@ -45,10 +45,10 @@ pub(crate) async fn page(ui: Shared, parameters: Parameters) -> Page {
         header.heading {
             h1 { "Traces" }
             .controls {
-                button #compare form="chosen" title="Tick two traces first" { "Compare" }
+                button #compare.wide form="chosen" title="Tick two traces first" { "Compare" }
                 @if is_first_page {
                     button #live type="button" aria-pressed=(parameters.get(LIVE).is_some()) {
-                        span.pulse {} span #live-state role="status" { "Live tail" }
+                        span.pulse {} span #live-state aria-live="polite" { "Live tail" }
                     }
                 }
             }

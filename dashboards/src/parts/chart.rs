@@ -48,7 +48,8 @@ impl Chart<'_> {
                 }
                 @if has_values {
                     .scale aria-hidden="true" {
-                        span { ((self.format)(top)) } span { ((self.format)(top / 2.0)) } span { "0" }
+                        @for value in [top, top / 2.0] { span { (without_idle_zeros(&(self.format)(value))) } }
+                        span { "0" }
                     }
                     .plot {
                         @if self.shape == Shape::Lines { (self.lines(top)) }
@@ -125,12 +126,23 @@ impl Chart<'_> {
             span if span > TimeDelta::minutes(30) => "clock",
             _ => "clock-second",
         };
-        let every = self.columns.len().div_ceil(6);
+        let every = self.columns.len().div_ceil(7).next_multiple_of(2);
         html! {
             .axis aria-hidden="true" { @for (index, column) in self.columns.iter().enumerate() {
                 span { @if index % every == 0 && index + every / 2 < self.columns.len() { (format::time_as(column.start, style)) } }
             } }
         }
+    }
+}
+
+/// `30.00 s` as `30 s`.
+fn without_idle_zeros(label: &str) -> String {
+    let Some((whole, rest)) = label.split_once('.') else { return label.to_owned() };
+    let (decimals, unit) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
+    match decimals.trim_end_matches('0') {
+        "" => format!("{whole}{unit}"),
+        cents if whole.starts_with('$') => format!("{whole}.{cents:0<2}{unit}"),
+        decimals => format!("{whole}.{decimals}{unit}"),
     }
 }
 

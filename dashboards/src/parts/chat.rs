@@ -32,7 +32,7 @@ pub(crate) fn said(role: Option<&str>, parts: &[Json], source: Option<String>) -
     html! {
         article.message.(voice) {
             .speaker {
-                @let name = excerpt(role.unwrap_or("no role"), 40);
+                @let name = excerpt(if is_result { voice } else { role.unwrap_or("no role") }, 40);
                 @if let Some(source) = source { a href=(source) title="Open its span" { (name) } } @else { (name) }
             }
             .speech {

@@ -156,7 +156,12 @@ pub(crate) fn payload(value: &Json) -> Markup {
 pub(crate) fn attributes(attributes: &Attributes) -> Markup {
     let mut sorted: Vec<_> = attributes.iter().collect();
     sorted.sort_by_key(|(key, _)| *key);
-    html! { dl.attributes { @for (key, value) in sorted { (fact(key, payload(value))) } } }
+    html! {
+        dl.attributes { @for (key, value) in sorted {
+            @let value = payload(value);
+            div.lengthy[value.0.len() > 160] { dt { (key) } dd { (value) } }
+        } }
+    }
 }
 
 /// Our own sentences mark names with backticks.

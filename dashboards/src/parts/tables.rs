@@ -44,7 +44,7 @@ pub(crate) fn traces(traces: &[TraceRow], lead: Option<&dyn Fn(&TraceRow) -> Mar
                         " " code.muted.wide { (trace.trace_id.to_string()[..8]) }
                         @if trace.has_attachment { " " span.tag.wide { "attachment" } }
                     }
-                    td.clip.wide { (known(trace.service_name.as_ref())) }
+                    td.clip.wide title=[&trace.service_name] { (known(trace.service_name.as_ref())) }
                     td { (health(trace.error_count, trace.history_complete)) }
                     td.muted.wide { (format::time(trace.start_time)) }
                     td.number { (format::duration(trace.duration_ms)) (meter(trace.duration_ms, longest)) }

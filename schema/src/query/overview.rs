@@ -17,6 +17,9 @@ pub struct Period {
     /// In the same forms. By default now, or without a start_time the start of the newest trace or call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end_time: Option<String>,
+    /// Without a start_time: go back no further than this from the end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latest_hours: Option<u16>,
     /// Only this service's calls, and the traces in which it has a span.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_name: Option<String>,
@@ -106,8 +109,13 @@ impl Period {
         let Self { start_time, end_time, .. } = self.clone();
         let (start, end) = Search { start_time, end_time, ..Search::default() }.window(now)?;
         let (oldest, newest) = stored.unwrap_or((now, now));
+        // A sender whose clock runs far ahead must not push the latest hours into the future.
+        let is_skewed = self.latest_hours.is_some() && oldest <= now && newest - now > TimeDelta::hours(1);
+        let newest = if is_skewed { now } else { newest };
         let end = end.unwrap_or_else(|| start.map_or(newest, |start| start.max(now)));
-        Ok(Timeline::covering(start.unwrap_or(oldest.min(end)), end))
+        let earliest =
+            self.latest_hours.and_then(|hours| end.checked_sub_signed(TimeDelta::hours(hours.into())));
+        Ok(Timeline::covering(start.unwrap_or(oldest.max(earliest.unwrap_or(oldest)).min(end)), end))
     }
 }
 
@@ -156,5 +164,15 @@ mod tests {
             [1_000, 2_000, 9_000].map(|second| Timestamp::from_timestamp(second, 0).unwrap());
         let timeline = Period::default().timeline(now, Some((oldest, newest))).unwrap();
         assert_eq!((timeline.start, timeline.end), (oldest, newest));
+    }
+
+    #[test]
+    fn the_latest_hours_fit_the_data() {
+        let at = |hour: i64| Timestamp::from_timestamp(hour * 3600, 0).unwrap();
+        let latest = Period { latest_hours: Some(24), ..Period::default() };
+        for (stored, expected) in [((90, 91), (90, 91)), ((1, 50), (26, 50)), ((1, 9000), (76, 100))] {
+            let timeline = latest.timeline(at(100), Some((at(stored.0), at(stored.1)))).unwrap();
+            assert_eq!((timeline.start, timeline.end), (at(expected.0), at(expected.1)));
+        }
     }
 }

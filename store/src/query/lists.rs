@@ -37,16 +37,38 @@ pub(super) fn threads(connection: &Connection, filter: &ThreadFilter) -> Result<
     if ids.is_empty() {
         return Ok(ThreadPage::default());
     }
-    // As in `Totals::add`, a sum stops at the largest `i64`.
-    let capped = ["input", "output", "cache_read", "cache_write", "reasoning"]
-        .map(|kind| format!("if({kind}_tokens > {0}, {0}, {kind}_tokens) AS {kind}_tokens", i64::MAX));
-    let sql = format!(
-        "SELECT {kind}_id AS id, * REPLACE ({}) FROM {kind}s WHERE {kind}_id IN ({})
-         ORDER BY last_time DESC NULLS LAST, id",
-        capped.join(", "),
-        vec!["?"; ids.len()].join(", ")
-    );
+    let sql = format!("{} ORDER BY last_time DESC NULLS LAST, id", summed_shares(*kind, ids.len()));
     Ok(ThreadPage { threads: select::rows(connection, &sql, params_from_iter(ids))?, has_more })
+}
+
+/// The rows of `count` ids as their view has them. The view `runs` would first find the root of every run.
+fn summed_shares(kind: ThreadKind, count: usize) -> String {
+    let earliest = |column: &str| format!("arg_min({column}, (first_time, {column})) AS {column}");
+    // As in `Totals::add`, a sum stops at the largest `i64`.
+    let capped = |column: &str| format!("if(sum({column}) > {0}, {0}, sum({column})) AS {column}", i64::MAX);
+    let counts = ["error_count", "llm_calls", "tool_calls", "unpriced_calls"].map(capped);
+    let tokens = ["input", "output", "cache_read", "cache_write", "reasoning"]
+        .map(|of| capped(&format!("{of}_tokens")));
+    let labels = ["service_name", "user_id", "conversation_id"].map(earliest);
+    let columns = [&counts[..], &tokens, &labels].concat().join(", ");
+    let of_runs = match kind {
+        ThreadKind::Conversation => "",
+        ThreadKind::Run => {
+            "min(parent_run_id) FILTER (parent_run_id <> run_id) AS parent_run_id,
+             coalesce(arg_max(status, (last_time, status)), 'running') AS status,"
+        }
+    };
+    format!(
+        "FROM (
+            SELECT {kind}_id AS id, {columns}, {of_runs}
+                min(first_time) AS first_time, max(last_time) AS last_time,
+                (epoch_us(max(last_time)) - epoch_us(min(first_time))) / 1000 AS duration_ms,
+                count(DISTINCT trace_id) AS trace_count, sum(cost_usd) AS cost_usd,
+                bool_and(len(incomplete_reasons) = 0) AS history_complete
+            FROM store.{kind}_shares WHERE {kind}_id IN ({}) GROUP BY 1
+        )",
+        vec!["?"; count].join(", ")
+    )
 }
 
 pub(super) fn findings(connection: &Connection) -> Result<Listed<FindingGroup>, Failure> {

@@ -59,7 +59,7 @@ pub(super) fn table(decisions: &[DecisionRow]) -> Markup {
         .card.scroll { table.list {
             thead { tr {
                 th { "Decision" } th { "At its revision" } th.wide { "Verdict" } th.wide { "History" }
-                th.wide { "Revision" } th.wide { "Planner" } th.wide { "Last event" } th.number.wide { "Events" }
+                th.wide { "Revision" } th.wide { "Planner" } th.wide { "Last written" } th.number.wide { "Events" }
             } }
             tbody { @for row in decisions { tr {
                 td.name { a.row-link href=(links::decision(&row.decision_id)) { (row.decision_id) } }

@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use spanbook_schema::{
     Error, SpanId,
     audit::Question,
-    diagnosis::{Diagnosis, Severity, SpanTree, Topic},
+    diagnosis::{Diagnosis, Link, Severity, SpanTree, Topic},
     query::Trace,
 };
 
@@ -63,12 +63,19 @@ pub(crate) async fn span_fragment(
     Ok(Html(span::render(&tree, place).0))
 }
 
-/// The cause of a failure, else the last model call, since that holds the whole exchange.
+/// The cause of a failure, else a gap, else the last model call, since that holds the whole exchange.
 fn most_telling(tree: &SpanTree<'_>, diagnosis: &Diagnosis) -> usize {
     let cause = diagnosis.root_cause.as_ref().and_then(|cause| tree.find(cause.failure.span_id?));
+    let gap = || tree.nodes.iter().position(|node| matches!(node.link, Link::Orphan(_)));
     let is_short = tree.nodes.len() <= 30;
     let last_call = || tree.nodes.iter().rposition(|node| node.llm_call.is_some()).filter(|_| is_short);
-    cause.or_else(last_call).unwrap_or(0)
+    cause.or_else(gap).or_else(last_call).unwrap_or(0)
+}
+
+/// The span itself or, for one that is missing, its first child.
+fn stand_in(tree: &SpanTree<'_>, id: SpanId) -> Option<SpanId> {
+    let orphan = || tree.nodes.iter().position(|node| node.link == Link::Orphan(id));
+    tree.find(id).or_else(orphan).map(|place| tree.nodes[place].span.span_id)
 }
 
 fn heading(trace: &Trace) -> Markup {
@@ -105,7 +112,7 @@ fn remarks(tree: &SpanTree<'_>, diagnosis: &Diagnosis) -> Markup {
         html! {
             li { span.topic.(tone) { (topic) } p {
                 (text)
-                @if let Some(id) = span_id.filter(|id| tree.find(*id).is_some()) {
+                @if let Some(id) = span_id.and_then(|id| stand_in(tree, id)) {
                     " " a href={ "?span=" (id) } data-span=(id) { "Show" }
                 }
             } }

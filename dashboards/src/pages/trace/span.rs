@@ -86,7 +86,7 @@ fn facts(node: &Node<'_>) -> Markup {
         dl.facts {
             (fact("Starts at", known(node.offset_ms.map(|ms| format!("+{}", format_duration(ms))))))
             (fact("Duration", format::duration(node.span.duration_ms)))
-            @if node.self_ms != node.span.duration_ms { (fact("Own time", format::duration(node.self_ms))) }
+            @if node.self_ms.map(format_duration) != node.span.duration_ms.map(format_duration) { (fact("Own time", format::duration(node.self_ms))) }
             @if let Some(call) = node.llm_call {
                 (fact("Model", known(call.model.as_ref())))
                 @if let Some(reason) = &call.finish_reason { (fact("Finish", reason)) }

@@ -29,12 +29,10 @@ pub(super) struct Waterfall<'a> {
 
 /// What a span is, which gives it its colour.
 pub(super) fn kind(node: &Node<'_>) -> &'static str {
-    let is_agent = matches!(node.span.operation.as_deref(), Some("invoke_agent" | "invoke_workflow"));
     match (node.llm_call, node.tool_call) {
         (Some(call), _) if !call.is_rollup => "model",
         (_, Some(_)) => "tool",
-        _ if is_agent => "agent",
-        _ => "step",
+        _ => "other",
     }
 }
 
@@ -51,7 +49,7 @@ impl Waterfall<'_> {
                     button #critical type="button" aria-pressed="false" title="Fade the spans that the trace did not wait for" {
                         "Critical path"
                     }
-                    span.legend.wide { @for kind in ["agent", "model", "tool", "step"] { span.key.(kind) { (kind) } } }
+                    span.legend.wide { @for kind in ["model", "tool", "other"] { span.key.(kind) { (kind) } } }
                 }
                 .rows {
                     .ruler aria-hidden="true" {
