@@ -16,7 +16,7 @@ def main(work: Path) -> None:
         batches = list(source.execute("FROM raw_spans").to_arrow_reader(ROWS_PER_COMMIT))
     rows, path = sum(len(batch) for batch in batches), work / "floor.duckdb"
     target = duckdb.connect(config={"checkpoint_threshold": f"{LOG_BYTES}B"})
-    target.execute(f"ATTACH '{path}' AS store (ROW_GROUP_SIZE 16384, STORAGE_VERSION 'v2.0.0')")
+    target.execute(f"ATTACH '{path}' AS store (ROW_GROUP_SIZE 16384, BLOCK_SIZE 65536, STORAGE_VERSION 'v2.0.0')")
     target.execute(TABLES.read_text())
     began, cpu = time.monotonic(), time.process_time()
     for batch in batches:

@@ -26,9 +26,10 @@ use crate::{
 /// The store's file within the data folder.
 pub const FILE_NAME: &str = "spanbook.duckdb";
 
-/// Small row groups keep checkpoints short and zone maps sharp. The storage version is pinned so that
-/// a newer DuckDB does not change the file behind the format version's back.
-pub(crate) const ATTACH_OPTIONS: &str = "ROW_GROUP_SIZE 16384, STORAGE_VERSION 'v2.0.0'";
+/// Small row groups keep checkpoints short and zone maps sharp, and small blocks leave less unused at
+/// the end of each. The storage version is pinned so that a newer DuckDB does not change the file behind
+/// the format version's back.
+pub(crate) const ATTACH_OPTIONS: &str = "ROW_GROUP_SIZE 16384, BLOCK_SIZE 65536, STORAGE_VERSION 'v2.0.0'";
 
 /// Connections to one instance. The instance closes when the last of them is gone.
 pub(crate) struct Pool(Mutex<Vec<Connection>>);

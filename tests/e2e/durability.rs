@@ -10,7 +10,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use spanbook_schema::otlp::Batch;
+use spanbook_schema::otlp::{Batch, Encoding, Signal};
 
 use crate::support::{
     Folder, Sink, TestServer, eventually,
@@ -128,6 +128,23 @@ async fn a_resent_record_adds_nothing_however_it_is_batched_and_across_restarts(
     server.send(&otlp::logs([log("timeless", 0)])).await;
     server.send(&otlp::metrics([point(2), point(3)])).await;
     assert_eq!(server.row(counts).await, json!([1, 100, 5, 3]));
+}
+
+#[tokio::test]
+async fn a_record_resent_after_memory_has_forgotten_it_adds_nothing() {
+    let server = TestServer::start().await;
+    let request = |number: u64| {
+        let records =
+            (0..10_000).map(|index| format!(r#"{{"timeUnixNano":{}}}"#, START + number * 10_000 + index));
+        format!(
+            r#"{{"resourceLogs":[{{"scopeLogs":[{{"logRecords":[{}]}}]}}]}}"#,
+            records.collect::<Vec<_>>().join(",")
+        )
+    };
+    for number in (0..11).chain([0, 5, 10]) {
+        assert_eq!(server.export(Signal::Logs, Encoding::Json, request(number)).await.status(), 200);
+    }
+    assert_eq!(server.value("SELECT count(*) FROM logs").await, 110_000);
 }
 
 #[tokio::test]

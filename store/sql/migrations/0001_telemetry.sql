@@ -1,4 +1,5 @@
 -- Compression is named for each text column: letting DuckDB try every method costs four times the CPU.
+-- zstd takes four bytes a row even for NULL, so columns that repeat or are mostly empty get a dictionary.
 -- No table has a key or an index, for the same reason. Ids and sequence numbers only grow, so zone
 -- maps find them.
 -- Rows are replaced by DELETE and INSERT, never by UPDATE, which would hold up checkpoints for as
@@ -25,9 +26,9 @@ CREATE TABLE store.raw_spans (
     origin_id UBIGINT NOT NULL,
     service_name VARCHAR USING COMPRESSION dict_fsst,
     scope_name VARCHAR USING COMPRESSION dict_fsst,
-    trace_id VARCHAR NOT NULL USING COMPRESSION zstd,
+    trace_id VARCHAR NOT NULL USING COMPRESSION dict_fsst,
     span_id VARCHAR NOT NULL USING COMPRESSION zstd,
-    parent_span_id VARCHAR USING COMPRESSION zstd,
+    parent_span_id VARCHAR USING COMPRESSION dict_fsst,
     name VARCHAR NOT NULL USING COMPRESSION dict_fsst,
     kind INTEGER NOT NULL,
     start_time TIMESTAMPTZ,
@@ -35,13 +36,13 @@ CREATE TABLE store.raw_spans (
     end_time TIMESTAMPTZ,
     end_nanos INTEGER NOT NULL,
     status_code INTEGER,
-    status_message VARCHAR USING COMPRESSION zstd,
+    status_message VARCHAR USING COMPRESSION dict_fsst,
     operation VARCHAR USING COMPRESSION dict_fsst,
     attributes VARCHAR NOT NULL USING COMPRESSION zstd,
     events VARCHAR USING COMPRESSION zstd,
-    links VARCHAR USING COMPRESSION zstd,
+    links VARCHAR USING COMPRESSION dict_fsst,
     oldest_piece UBIGINT,
-    rest BLOB USING COMPRESSION zstd -- protobuf of what the other columns cannot say exactly
+    rest BLOB USING COMPRESSION dict_fsst -- protobuf of what the other columns cannot say exactly
 );
 
 CREATE TABLE store.raw_logs (
@@ -53,7 +54,7 @@ CREATE TABLE store.raw_logs (
     service_name VARCHAR USING COMPRESSION dict_fsst,
     scope_name VARCHAR USING COMPRESSION dict_fsst,
     time TIMESTAMPTZ,
-    trace_id VARCHAR USING COMPRESSION zstd,
+    trace_id VARCHAR USING COMPRESSION dict_fsst,
     span_id VARCHAR USING COMPRESSION zstd,
     severity VARCHAR USING COMPRESSION dict_fsst,
     severity_number INTEGER NOT NULL,
@@ -140,7 +141,7 @@ CREATE TABLE store.contents (
 
 CREATE TABLE store.traces (
     group_no UBIGINT NOT NULL,
-    trace_id VARCHAR NOT NULL USING COMPRESSION zstd,
+    trace_id VARCHAR NOT NULL USING COMPRESSION dict_fsst,
     root_name VARCHAR USING COMPRESSION dict_fsst,
     service_name VARCHAR USING COMPRESSION dict_fsst,
     other_services VARCHAR[],
@@ -157,9 +158,9 @@ CREATE TABLE store.traces (
     reasoning_tokens BIGINT,
     cost_usd DOUBLE,
     unpriced_calls BIGINT NOT NULL,
-    conversation_id VARCHAR USING COMPRESSION zstd,
-    run_id VARCHAR USING COMPRESSION zstd,
-    user_id VARCHAR USING COMPRESSION zstd,
+    conversation_id VARCHAR USING COMPRESSION dict_fsst,
+    run_id VARCHAR USING COMPRESSION dict_fsst,
+    user_id VARCHAR USING COMPRESSION dict_fsst,
     has_attachment BOOLEAN NOT NULL,
     history_complete BOOLEAN NOT NULL,
     incomplete_reasons VARCHAR[] NOT NULL
@@ -167,7 +168,7 @@ CREATE TABLE store.traces (
 
 CREATE TABLE store.gaps (
     group_no UBIGINT NOT NULL,
-    trace_id VARCHAR NOT NULL USING COMPRESSION zstd,
+    trace_id VARCHAR NOT NULL USING COMPRESSION dict_fsst,
     span_id VARCHAR USING COMPRESSION zstd,
     reason VARCHAR NOT NULL USING COMPRESSION dict_fsst,
     explanation VARCHAR NOT NULL USING COMPRESSION zstd
@@ -175,7 +176,7 @@ CREATE TABLE store.gaps (
 
 CREATE TABLE store.llm_calls (
     group_no UBIGINT NOT NULL,
-    trace_id VARCHAR USING COMPRESSION zstd,
+    trace_id VARCHAR USING COMPRESSION dict_fsst,
     span_id VARCHAR USING COMPRESSION zstd,
     service_name VARCHAR USING COMPRESSION dict_fsst,
     start_time TIMESTAMPTZ,
@@ -190,16 +191,16 @@ CREATE TABLE store.llm_calls (
     cost_usd DOUBLE,
     is_error BOOLEAN NOT NULL,
     finish_reason VARCHAR USING COMPRESSION dict_fsst,
-    conversation_id VARCHAR USING COMPRESSION zstd,
+    conversation_id VARCHAR USING COMPRESSION dict_fsst,
     dialect VARCHAR NOT NULL USING COMPRESSION dict_fsst,
     is_rollup BOOLEAN NOT NULL,
-    run_id VARCHAR USING COMPRESSION zstd,
+    run_id VARCHAR USING COMPRESSION dict_fsst,
     agent_name VARCHAR USING COMPRESSION dict_fsst
 );
 
 CREATE TABLE store.tool_calls (
     group_no UBIGINT NOT NULL,
-    trace_id VARCHAR USING COMPRESSION zstd,
+    trace_id VARCHAR USING COMPRESSION dict_fsst,
     span_id VARCHAR USING COMPRESSION zstd,
     service_name VARCHAR USING COMPRESSION dict_fsst,
     start_time TIMESTAMPTZ,
@@ -209,13 +210,13 @@ CREATE TABLE store.tool_calls (
     arguments_id UBIGINT,
     result_id UBIGINT,
     is_error BOOLEAN NOT NULL,
-    conversation_id VARCHAR USING COMPRESSION zstd,
-    run_id VARCHAR USING COMPRESSION zstd
+    conversation_id VARCHAR USING COMPRESSION dict_fsst,
+    run_id VARCHAR USING COMPRESSION dict_fsst
 );
 
 CREATE TABLE store.uncounted (
     group_no UBIGINT NOT NULL,
-    trace_id VARCHAR USING COMPRESSION zstd,
+    trace_id VARCHAR USING COMPRESSION dict_fsst,
     span_id VARCHAR USING COMPRESSION zstd,
     reason VARCHAR NOT NULL USING COMPRESSION dict_fsst,
     counted_span_id VARCHAR USING COMPRESSION zstd,
@@ -226,9 +227,9 @@ CREATE TABLE store.uncounted (
 
 CREATE TABLE store.message_lists (
     group_no UBIGINT NOT NULL,
-    trace_id VARCHAR USING COMPRESSION zstd,
+    trace_id VARCHAR USING COMPRESSION dict_fsst,
     span_id VARCHAR USING COMPRESSION zstd,
-    conversation_id VARCHAR USING COMPRESSION zstd,
+    conversation_id VARCHAR USING COMPRESSION dict_fsst,
     time TIMESTAMPTZ,
     direction VARCHAR NOT NULL USING COMPRESSION dict_fsst,
     content_ids UBIGINT[] NOT NULL
@@ -236,7 +237,7 @@ CREATE TABLE store.message_lists (
 
 CREATE TABLE store.findings (
     group_no UBIGINT NOT NULL,
-    trace_id VARCHAR USING COMPRESSION zstd,
+    trace_id VARCHAR USING COMPRESSION dict_fsst,
     span_id VARCHAR USING COMPRESSION zstd,
     service_name VARCHAR USING COMPRESSION dict_fsst,
     rule VARCHAR NOT NULL USING COMPRESSION dict_fsst,
@@ -248,7 +249,7 @@ CREATE TABLE store.findings (
 
 CREATE TABLE store.evaluations (
     group_no UBIGINT NOT NULL,
-    trace_id VARCHAR USING COMPRESSION zstd,
+    trace_id VARCHAR USING COMPRESSION dict_fsst,
     span_id VARCHAR USING COMPRESSION zstd,
     name VARCHAR USING COMPRESSION dict_fsst,
     score DOUBLE,
@@ -258,13 +259,13 @@ CREATE TABLE store.evaluations (
 
 CREATE TABLE store.run_shares (
     group_no UBIGINT NOT NULL,
-    run_id VARCHAR NOT NULL USING COMPRESSION zstd,
-    parent_run_id VARCHAR USING COMPRESSION zstd,
-    conversation_id VARCHAR USING COMPRESSION zstd,
+    run_id VARCHAR NOT NULL USING COMPRESSION dict_fsst,
+    parent_run_id VARCHAR USING COMPRESSION dict_fsst,
+    conversation_id VARCHAR USING COMPRESSION dict_fsst,
     status VARCHAR USING COMPRESSION dict_fsst,
-    trace_id VARCHAR USING COMPRESSION zstd,
+    trace_id VARCHAR USING COMPRESSION dict_fsst,
     service_name VARCHAR USING COMPRESSION dict_fsst,
-    user_id VARCHAR USING COMPRESSION zstd,
+    user_id VARCHAR USING COMPRESSION dict_fsst,
     first_time TIMESTAMPTZ,
     last_time TIMESTAMPTZ,
     span_count BIGINT NOT NULL,
@@ -283,10 +284,10 @@ CREATE TABLE store.run_shares (
 
 CREATE TABLE store.conversation_shares (
     group_no UBIGINT NOT NULL,
-    conversation_id VARCHAR NOT NULL USING COMPRESSION zstd,
-    trace_id VARCHAR USING COMPRESSION zstd,
+    conversation_id VARCHAR NOT NULL USING COMPRESSION dict_fsst,
+    trace_id VARCHAR USING COMPRESSION dict_fsst,
     service_name VARCHAR USING COMPRESSION dict_fsst,
-    user_id VARCHAR USING COMPRESSION zstd,
+    user_id VARCHAR USING COMPRESSION dict_fsst,
     first_time TIMESTAMPTZ,
     last_time TIMESTAMPTZ,
     span_count BIGINT NOT NULL,

@@ -28,7 +28,7 @@ use crate::{
 
 const READ_BYTES: usize = 8 << 20;
 /// Rows are written after this many records, or this long, whichever comes first.
-const WRITE_EVERY_RECORDS: u64 = 8192;
+const WRITE_EVERY_RECORDS: u64 = 12_000;
 const WRITE_EVERY: Duration = Duration::from_secs(1);
 /// A trace waits this long for its root, and so is analysed at most this often while it grows.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);

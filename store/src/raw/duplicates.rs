@@ -1,7 +1,7 @@
 //! Telling a resent record from a new one, without an index.
 //!
-//! A record is known by its own time and a digest of it and its origin. The time bounds the search,
-//! and most records need none, being later than all that is stored.
+//! A record is known by its own time and a digest of it and its origin. Recent ones are kept in
+//! memory. Only a record as old as some that are not is searched for, and its time bounds the search.
 
 use std::sync::Arc;
 
@@ -45,8 +45,48 @@ pub(super) fn identify<T: Item>(records: &[Record<T>]) -> Vec<(Identity, u32)> {
     identities
 }
 
+/// The stored records of one signal, as far as memory knows them.
+pub(super) struct Seen {
+    signal: Signal,
+    recent: HashSet<Identity>,
+    older: HashSet<Identity>,
+    /// Every stored record with a later time than this is in one of the sets.
+    horizon: Option<i64>,
+}
+
+impl Seen {
+    const GENERATION: usize = 50_000;
+
+    pub(super) fn load(connection: &Connection, signal: Signal) -> Result<Self> {
+        let (table, time) = table(signal);
+        let latest = format!("SELECT epoch_us(max({time})) FROM {table}");
+        let horizon = connection.query_row(&latest, [], |row| row.get(0))?;
+        Ok(Self { signal, recent: HashSet::default(), older: HashSet::default(), horizon })
+    }
+
+    /// Makes [`Seen::insert`] right for `arriving`, until the next call.
+    pub(super) fn recall(
+        &mut self,
+        connection: &Connection,
+        arriving: impl Iterator<Item = Identity>,
+    ) -> Result<()> {
+        if self.recent.len() >= Self::GENERATION {
+            self.horizon = self.older.drain().map(|identity| identity.time).fold(self.horizon, Ord::max);
+            std::mem::swap(&mut self.recent, &mut self.older);
+        }
+        let suspects = arriving.filter(|identity| identity.time <= self.horizon).collect();
+        self.recent.extend(already_stored(connection, self.signal, suspects)?);
+        Ok(())
+    }
+
+    /// Whether the record is new. It then counts as stored, so drop `self` if the commit fails.
+    pub(super) fn insert(&mut self, identity: Identity) -> bool {
+        !self.older.contains(&identity) && self.recent.insert(identity)
+    }
+}
+
 /// Those of `suspects` that are stored already.
-pub(super) fn already_stored(
+fn already_stored(
     connection: &Connection,
     signal: Signal,
     mut suspects: Vec<Identity>,

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     Item, NewRow,
-    duplicates::{self, Identity},
+    duplicates::{self, Identity, Seen},
     pieces::Pieces,
     table,
 };
@@ -75,23 +75,17 @@ pub(crate) struct Committed {
 /// What the writer remembers between commits. After a failed one it is loaded anew.
 pub(crate) struct RawWriter {
     last_seq: Seq,
-    /// The latest record time of each signal, in microseconds.
-    latest_time: [Option<i64>; 3],
+    /// By signal.
+    seen: Vec<Seen>,
     pieces: Interner,
     origins: Interner,
 }
 
 impl RawWriter {
     pub(crate) fn load(connection: &Connection) -> Result<Self> {
-        let mut latest_time = [None; 3];
-        for signal in Signal::ALL {
-            let (table, time) = table(signal);
-            let latest = format!("SELECT epoch_us(max({time})) FROM {table}");
-            latest_time[signal as usize] = connection.query_row(&latest, [], |row| row.get(0))?;
-        }
         Ok(Self {
             last_seq: Self::last_seqs(connection)?.into_iter().max().unwrap_or(0),
-            latest_time,
+            seen: Signal::ALL.iter().map(|signal| Seen::load(connection, *signal)).collect::<Result<_>>()?,
             pieces: Interner::load(connection, "pieces")?,
             origins: Interner::load(connection, "origins")?,
         })
@@ -143,14 +137,13 @@ impl RawWriter {
         signal: Signal,
         requests: &mut [Incoming],
     ) -> Result<()> {
-        let latest_time = &mut self.latest_time[signal as usize];
+        let seen = &mut self.seen[signal as usize];
         let of_signal = requests.iter().filter(|request| request.batch.signal() == signal);
-        let identities = of_signal.flat_map(|request| &request.identities).map(|(identity, _)| *identity);
-        let suspects = identities.clone().filter(|identity| identity.time <= *latest_time).collect();
-        *latest_time = identities.map(|identity| identity.time).fold(*latest_time, Ord::max);
-        let mut seen = duplicates::already_stored(connection, signal, suspects)?;
+        seen.recall(
+            connection,
+            of_signal.flat_map(|request| &request.identities).map(|(identity, _)| *identity),
+        )?;
         for request in requests.iter_mut().filter(|request| request.batch.signal() == signal) {
-            seen.reserve(request.len());
             request.retain(|identity| seen.insert(identity));
         }
         Ok(())
