@@ -1,7 +1,7 @@
 """Reads exported spans with no spanbook running, and prints where the time went.
 
-    spanbook export -o spans.parquet
-    pip install duckdb && python slowest.py spans.parquet
+spanbook export -o spans.parquet
+pip install duckdb && python slowest.py spans.parquet
 """
 
 import sys

@@ -5,15 +5,10 @@ Run with: SPANBOOK_BIN=target/debug/spanbook pytest tests/python
 
 import asyncio
 import json
-import os
-import subprocess
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pytest
+from conftest import BINARY, Server
 from mcp import Client, StdioServerParameters
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as HttpExporter
@@ -22,32 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import use_span
 
-BINARY = str(Path(os.environ["SPANBOOK_BIN"]).resolve())
 QUESTION = "北京明天天气怎么样"
-
-
-@dataclass(frozen=True)
-class Server:
-    folder: Path
-    http: str
-    grpc: str
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
-    folder = tmp_path_factory.mktemp("data")
-    addresses = ["--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0"]
-    with subprocess.Popen([BINARY, "serve", "--data-dir", str(folder), *addresses]) as process:
-        try:
-            deadline = time.monotonic() + 60
-            while not (folder / "server.json").exists():
-                assert process.poll() is None, "the server exited"
-                assert time.monotonic() < deadline, "the server did not start"
-                time.sleep(0.05)
-            note = json.loads((folder / "server.json").read_text())
-            yield Server(folder, f"http://{note['http']}", f"http://{note['grpc']}")
-        finally:
-            process.terminate()
 
 
 def export_failing_run(server: Server, protocol: str, service: str) -> str:
