@@ -13,7 +13,7 @@ TABLES = Path(__file__).parent.parent / "store/sql/migrations/0001_telemetry.sql
 
 def main(work: Path) -> None:
     with duckdb.connect(work / "data/spanbook.duckdb", read_only=True) as source:
-        batches = list(source.execute("FROM raw_spans").to_arrow_reader(ROWS_PER_COMMIT))
+        batches = list(source.table("raw_spans").to_arrow_reader(ROWS_PER_COMMIT))
     rows, path = sum(len(batch) for batch in batches), work / "floor.duckdb"
     target = duckdb.connect(config={"checkpoint_threshold": f"{LOG_BYTES}B"})
     target.execute(f"ATTACH '{path}' AS store (ROW_GROUP_SIZE 16384, BLOCK_SIZE 65536, STORAGE_VERSION 'v2.0.0')")

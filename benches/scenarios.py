@@ -184,8 +184,8 @@ def overload(bench: Bench, workload_name: str) -> Figures:
 
 def small_senders(bench: Bench, seconds: int = 15, senders: int = 200) -> Figures:
     """Each sender posts one span, waits for the answer, and posts the next."""
-    agent, waits = workload.Agent(1, workload.PROFILES["lean"]), []
-    root = agent.trace("research")[0]
+    root = workload.Agent(1, workload.PROFILES["lean"]).trace("research")[0]
+    waits: list[float] = []
 
     async def sender() -> None:
         reader, writer = await asyncio.open_connection(HOST, PORT)

@@ -8,12 +8,10 @@ import sys
 
 import duckdb
 
+COLUMNS = """
+    service_name, name, attributes->>'gen_ai.request.model' AS model,
+    count(*) AS spans, round(quantile_cont(duration_ms, 0.95), 1) AS p95_ms
+"""
+
 spans = duckdb.read_parquet(sys.argv[1])
-spans.query(
-    "spans",
-    """
-    SELECT service_name, name, attributes->>'gen_ai.request.model' AS model,
-           count(*) AS spans, round(quantile_cont(duration_ms, 0.95), 1) AS p95_ms
-    FROM spans GROUP BY ALL ORDER BY p95_ms DESC LIMIT 10
-    """,
-).show(max_width=160)
+spans.aggregate(COLUMNS).order("p95_ms DESC").limit(10).show(max_width=160)
