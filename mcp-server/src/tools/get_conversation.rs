@@ -24,7 +24,7 @@ pub(super) struct GetConversation;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Input {
-    /// As a trace's row gives it.
+    /// From a trace's row, or from the conversations view, which also has agents that send only logs.
     conversation_id: String,
     /// The next_cursor of the page before.
     cursor: Option<String>,
