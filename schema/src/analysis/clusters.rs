@@ -4,6 +4,8 @@ use super::{Observation, forest::Forest};
 
 /// How far a log record's time may lie from that of the span that it repeats.
 const MAX_LOG_DELAY_NANOS: u64 = 30_000_000_000;
+/// How long after a span has ended a log record that names no span is still taken to be of it.
+pub(super) const LOG_LAG_NANOS: u64 = 1_000_000_000;
 /// How many neighbours in time a report is compared with, which keeps matching linear.
 const NEIGHBOURS: usize = 16;
 

@@ -151,7 +151,8 @@ fn is_followed(forest: &Forest, calls: &[Call], index: usize, tools: &[Vec<usize
 /// All that shows that a tool was run.
 #[derive(Default)]
 struct Answers<'a> {
-    call_ids: HashSet<IdHash>,
+    /// How often each call id was answered. Some providers use the same ids in every turn.
+    call_ids: HashMap<IdHash, usize>,
     /// How often each tool ran without the id of a request.
     unclaimed_runs: HashMap<&'a str, usize>,
     /// When the last record that holds a response began, and the last whose response has no id.
@@ -170,7 +171,7 @@ impl<'a> Answers<'a> {
         for execution in tools {
             let facts = || execution.iter().map(|report| forest[*report].facts);
             match facts().filter_map(|facts| facts.call_id.as_deref()).find(|id| requested.contains(id)) {
-                Some(id) => answers.call_ids.extend([IdHash::from(id)]),
+                Some(id) => *answers.call_ids.entry(IdHash::from(id)).or_default() += 1,
                 None => {
                     *answers
                         .unclaimed_runs
@@ -179,21 +180,28 @@ impl<'a> Answers<'a> {
                 }
             }
         }
+        let mut responses: HashMap<IdHash, usize> = HashMap::default();
         for node in &forest.nodes {
             for id in node.facts.messages.iter().flatten().flat_map(|parsed| &parsed.tool_responses) {
                 let time = Some(node.record.start);
                 answers.last_response = answers.last_response.max(time);
                 match id {
-                    Some(id) => answers.call_ids.extend([*id]),
+                    Some(id) => *responses.entry(*id).or_default() += 1,
                     None => answers.last_response_without_id = answers.last_response_without_id.max(time),
                 }
             }
+        }
+        // A response and a tool span are two signs of one answer.
+        for (id, seen) in responses {
+            let answered = answers.call_ids.entry(id).or_default();
+            *answered = seen.max(*answered);
         }
         answers
     }
 
     fn take(&mut self, request: &ToolRequest, asked_at: u64) -> bool {
-        if request.id.as_deref().is_some_and(|id| self.call_ids.contains(&id.into())) {
+        if let Some(answered @ 1..) = request.id.as_deref().and_then(|id| self.call_ids.get_mut(&id.into())) {
+            *answered -= 1;
             return true;
         }
         if let Some(runs @ 1..) = request.name.as_deref().and_then(|name| self.unclaimed_runs.get_mut(name)) {

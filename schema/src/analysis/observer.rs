@@ -87,9 +87,10 @@ impl Observation {
         let is_call =
             self.facts.is(Kind::Model) || (self.facts.kind.is_none() && self.facts.usage.has_tokens());
         let response_id = self.facts.response_id.filter(|_| is_call && self.start != 0)?;
+        let lag = if self.trace_id().is_none() { super::clusters::LOG_LAG_NANOS } else { 0 };
         Some(ResponseTie {
             key: xxh3_64_with_seed(&response_id.0.to_le_bytes(), self.sender.service_hash),
-            start_unix_nano: self.start,
+            start_unix_nano: self.start.saturating_sub(lag),
             end_unix_nano: self.last(),
         })
     }

@@ -216,9 +216,11 @@ impl<'a> Run<'a> {
 
         let (evidence, status) = match (facts.run_status, facts.kind) {
             _ if !record.is_span() => return,
-            (Some(stated), _) => (Evidence::Stated, stated),
+            // Set when the run began, it is outdated once the run's span has ended.
+            (Some(stated), _) if stated != RunStatus::Running => (Evidence::Stated, stated),
             (_, Some(Kind::Agent)) if opens_run => (Evidence::OuterAgent, outcome(node)),
             (_, Some(Kind::Agent)) if !node.is_under_agent => (Evidence::InnerAgent, outcome(node)),
+            (Some(running), _) => (Evidence::PlainSpan, running),
             _ if node.link == Link::Missing => (Evidence::MissingParent, RunStatus::Running),
             // A span of no kind that has a call or a tool right beneath it stands for the run.
             (_, Some(Kind::Model | Kind::Tool))

@@ -91,7 +91,9 @@ impl UsageKeys {
         let mut is_damaged = false;
         let mut first = |keys: &[&'static str]| {
             let mut was_sent = false;
-            let found = keys.iter().find_map(|key| count(key).inspect(|_| was_sent = true)?.value());
+            let mut values = keys.iter().filter_map(|key| count(key).inspect(|_| was_sent = true)?.value());
+            // A sender may fill one name and leave another at zero.
+            let found = values.next().map(|first| if first == 0 { values.max().unwrap_or(0) } else { first });
             is_damaged |= was_sent && found.is_none();
             found
         };

@@ -85,7 +85,7 @@ fn admit_events<L: Lookup>(events: &[Event], writer: &Writer, log: &L) -> Result
         .filter_map(|decision| Some((decision.id(), decision.history().planner()?)))
         .collect();
 
-    let (mut new, mut conflicts) = (Vec::new(), Vec::new());
+    let (mut new, mut conflicts, mut refusal) = (Vec::new(), Vec::new(), None);
     for (index, (event, id)) in events.iter().zip(ids).enumerate() {
         let locate = |error| SubmissionKind::Events.locate(index, events.len(), error);
         let draft = |kind| Draft::new(kind, id.clone(), Some(&event.decision_id), event);
@@ -108,7 +108,8 @@ fn admit_events<L: Lookup>(events: &[Event], writer: &Writer, log: &L) -> Result
                 event.actor
             ))
             .with_hint("let an executor run and report it, under its own name and token");
-            return Ok(Admission::refused(locate(error)));
+            refusal.get_or_insert(locate(error));
+            continue;
         }
         if is_plan {
             planners.insert(&event.decision_id, author);
@@ -116,7 +117,11 @@ fn admit_events<L: Lookup>(events: &[Event], writer: &Writer, log: &L) -> Result
         new.push(draft(EntryKind::Event));
         known.insert(id, event.clone());
     }
-    Ok(Admission::unless_in_conflict(new, events.len(), conflicts))
+    // A conflict goes first, since it must be remembered whatever else is wrong with the batch.
+    Ok(match refusal.filter(|_| conflicts.is_empty()) {
+        Some(error) => Admission::refused(error),
+        None => Admission::unless_in_conflict(new, events.len(), conflicts),
+    })
 }
 
 fn second_plan(event: &Event) -> Error {

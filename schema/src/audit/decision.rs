@@ -53,7 +53,7 @@ impl Decision {
             && entries.iter().all(Entry::matches_its_hash)
             && entries.iter().map(Entry::stub).eq(stubs.iter().cloned());
 
-        if events.iter().all(|event| event.sender_seq.is_some()) {
+        if are_numbered(&events) {
             events.sort_by_key(|event| event.sender_seq);
         }
         if let Some(plan) = events.iter().find(|event| event.event_type == EventType::PlanCreated).cloned() {
@@ -188,4 +188,11 @@ impl DecisionFilter {
 pub struct DecisionPage {
     pub decisions: Vec<DecisionRow>,
     pub next_cursor: Option<u64>,
+}
+
+/// Whether the senders' numbers give an order. A repeated one does not: a restarted executor that counts
+/// from 1 again would put its failure before the older pass.
+fn are_numbered(events: &[RecordedEvent]) -> bool {
+    let mut seen = std::collections::HashSet::new();
+    events.iter().all(|event| event.sender_seq.is_some_and(|number| seen.insert(number)))
 }

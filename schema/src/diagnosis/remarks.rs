@@ -158,7 +158,7 @@ fn time(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
     let (Some(longest), Some(whole)) = (path.spans.shown.first(), trace.row.duration_ms) else { return };
     // Many short waits of one kind can outweigh the longest single one.
     let (what, ms, span_id) = match path.by_name.shown.first() {
-        Some(many) if many.critical_ms > 2.0 * longest.critical_ms => {
+        Some(many) if many.critical_ms > 1.5 * longest.critical_ms => {
             (format!("{} spans named {}", many.count, quote(&many.name)), many.critical_ms, None)
         }
         _ => (quote(&longest.name), longest.critical_ms, Some(longest.span_id)),

@@ -94,10 +94,12 @@ fn relation(forest: &Forest, outer: usize, inner: &[Inner]) -> Relation {
 }
 
 fn repeats(forest: &Forest, outer: usize, inner: &Inner) -> bool {
+    // Two instrumentations may differ on the cache, and so on the input. One does not differ from itself.
+    let has_two_voices = forest[outer].record.voice != forest[inner.index].record.voice;
     let (outer, facts) = (forest[outer].facts, forest[inner.index].facts);
     let (a, b) = (outer.usage, inner.usage);
-    let shares_a_count =
-        (a.input > Some(0) && a.input == b.input) || (a.output > Some(0) && a.output == b.output);
+    let shares_a_count = (a.input > Some(0) && a.input == b.input)
+        || (has_two_voices && a.output > Some(0) && a.output == b.output);
     a.equals(&b)
         || match outer.response_id.zip(facts.response_id) {
             Some((a, b)) => a == b,
@@ -138,9 +140,10 @@ pub(super) fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clus
             true => a.record.contains(b.record) || b.record.contains(a.record),
             false => coincide(a.record, b.record),
         };
+        let is_same_run = !differ(a.ids.run, b.ids.run);
         let both_failed = [a, b].iter().all(|node| node.facts.failed && !node.facts.usage.has_tokens());
         let outcomes_fit = both_failed || a.facts.usage.equals(&b.facts.usage);
-        (times_fit && outcomes_fit && a.is_beside(b) && may_be_same(a.facts, b.facts))
+        (times_fit && outcomes_fit && is_same_run && a.is_beside(b) && may_be_same(a.facts, b.facts))
             .then_some(Match::Likely)
     };
     // The other report's input may lack the cache, so each is filed under both readings.
@@ -174,5 +177,12 @@ fn same_model(a: &Facts, b: &Facts) -> bool {
     }
     a.model().is_none()
         || b.model().is_none()
-        || names(a).any(|a| names(b).any(|b| a.contains(b) || b.contains(a)))
+        || names(a).any(|a| names(b).any(|b| is_version_of(a, b) || is_version_of(b, a)))
+}
+
+/// `gpt-4o-2024-08-06` is a version of `gpt-4o`, and `gpt-4o-mini` is another model.
+fn is_version_of(name: &str, base: &str) -> bool {
+    let is_version = |word: &str| word.len() < 3 || ["latest", "preview", "exp"].contains(&word);
+    name.split_once(base)
+        .is_some_and(|(_, rest)| rest.split(|letter: char| !letter.is_alphabetic()).all(is_version))
 }

@@ -1,7 +1,7 @@
 //! Usage on a span that is not itself a call: it counts only when it is the only account there is.
 
 use super::{Call, merged_usage};
-use crate::analysis::{forest::Forest, reader::Kind};
+use crate::analysis::{clusters::LOG_LAG_NANOS, forest::Forest, reader::Kind};
 
 /// How many calls without a way up a roll-up is compared with, which keeps the search linear.
 const MAX_CANDIDATES: usize = 256;
@@ -11,16 +11,20 @@ pub(super) fn separate(forest: &Forest) -> (Vec<usize>, Vec<usize>) {
     let (mut reports, mut rollups) = (Vec::new(), Vec::new());
     // A log record may repeat the span that it lies in, so it weighs half of what a span does.
     let mut weight_below = vec![0_u8; forest.nodes.len()];
+    let mut usage_below = vec![None; forest.nodes.len()];
     for index in forest.bottom_up() {
         let node = &forest[index];
         let has_tokens = node.facts.usage.has_tokens();
+        let repeats_below = || usage_below[index].is_none_or(|below| !node.facts.usage.contradicts(below));
         match node.facts.kind {
             Some(Kind::Model) => reports.push(index),
-            None if has_tokens && weight_below[index] < 2 => reports.push(index),
+            None if has_tokens && weight_below[index] < 2 && repeats_below() => reports.push(index),
             _ if has_tokens && node.record.is_span() => rollups.push(index),
             _ => {}
         }
         if let Some(parent) = node.parent() {
+            usage_below[parent] =
+                has_tokens.then_some(&node.facts.usage).or(usage_below[index]).or(usage_below[parent]);
             let own = u8::from(has_tokens) << u8::from(node.record.is_span());
             weight_below[parent] =
                 weight_below[parent].saturating_add(weight_below[index]).saturating_add(own);
@@ -67,7 +71,8 @@ pub(super) fn judge(forest: &Forest, rollups: &[usize], calls: &[Call]) -> Vec<b
             .filter(may_lie_beneath)
             .map(|report| &forest[*report]);
         during
-            .take_while(|call| call.record.last() <= rollup.record.last())
+            .take_while(|call| call.record.last() <= rollup.record.last().saturating_add(LOG_LAG_NANOS))
+            .filter(|call| !call.record.is_span() || call.record.last() <= rollup.record.last())
             .any(|call| call.is_beside(rollup))
     };
     let is_only_account =

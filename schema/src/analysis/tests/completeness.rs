@@ -122,3 +122,25 @@ fn a_requested_tool_needs_a_span_or_a_response() {
     check(&[agent.clone(), without_content.clone()], unanswered);
     check(&[agent, without_content, tool(3, Json::Null)], reasons(&[]));
 }
+
+#[test]
+fn a_call_id_that_is_used_again_needs_an_answer_again() {
+    let asking = |id, tool: &str| {
+        let answer = json!([{ "role": "assistant", "parts": [{ "type": "tool_call", "id": "call_0", "name": tool }] }]);
+        with(chat(id, 1, id), json!({ "attributes": { "gen_ai.output.messages": answer.to_string() } }))
+    };
+    let running = |id, tool: &str| {
+        operation("execute_tool", id, 1, json!({ "gen_ai.tool.name": tool, "gen_ai.tool.call.id": "call_0" }))
+    };
+    let agent = operation("invoke_agent", 1, 0, json!({}));
+    let later = |span| with(span, json!({ "start": 2000, "end": 3000 }));
+    let spans = [
+        agent,
+        asking(2, "search"),
+        running(3, "search"),
+        later(asking(4, "delete")),
+        later(running(5, "delete")),
+    ];
+    check(&spans, reasons(&[]));
+    check(&spans[..4], reasons(&["unanswered_tool_call"]));
+}

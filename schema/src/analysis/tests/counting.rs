@@ -193,3 +193,41 @@ fn retries_and_tools_inside_tools_all_count() {
     let arguments = |text| json!({ "gen_ai.tool.call.arguments": text });
     check(&[tool(1, 0, arguments("a")), tool(2, 1, arguments("b"))], two);
 }
+
+fn usage(input: u64, output: u64) -> Json {
+    json!({ "gen_ai.usage.input_tokens": input, "gen_ai.usage.output_tokens": output })
+}
+
+#[test]
+fn calls_that_merely_look_alike_stay_apart() {
+    let call = |id, parent, input, more: Json| with(operation("chat", id, parent, usage(input, 10)), more);
+    let mini = json!({ "scope": "other", "attributes": { "gen_ai.request.model": "gpt-4o-mini" } });
+    check(&[call(1, 0, 1000, json!({})), call(2, 1, 50, json!({}))], sum(2, 1050));
+    check(&[call(1, 0, 1000, json!({})), call(2, 1, 50, mini.clone())], sum(2, 1050));
+    check(&[json!({ "id": 1 }), call(2, 1, 100, json!({})), call(3, 1, 100, mini)], sum(2, 200));
+    let in_run = |run: &str| json!({ "scope": run, "attributes": { "run.id": run } });
+    check(&[json!({ "id": 1 }), call(2, 1, 100, in_run("a")), call(3, 1, 100, in_run("b"))], sum(2, 200));
+}
+
+#[test]
+fn a_log_record_is_not_counted_beside_the_span_that_it_follows_or_lies_in() {
+    let details = |more: Json| {
+        let log = json!({ "log": "gen_ai.client.inference.operation.details", "time": 1002, "attributes": usage(100, 10) });
+        with(log, more)
+    };
+    let answered = json!({ "attributes": { "gen_ai.response.id": "r1" } });
+    check(&[with(operation("chat", 1, 0, usage(100, 10)), answered.clone()), details(answered)], sum(1, 100));
+    check(&[operation("invoke_agent", 1, 0, usage(100, 10)), details(json!({ "trace": 1 }))], sum(1, 100));
+    check(
+        &[json!({ "id": 1, "name": "job", "attributes": usage(300, 30) }), details(json!({ "span": 1 }))],
+        sum(1, 100),
+    );
+}
+
+#[test]
+fn a_zero_under_one_name_does_not_hide_the_count_under_another() {
+    check(
+        &[with(chat(1, 0, 0), json!({ "attributes": { "gen_ai.usage.prompt_tokens": 100 } }))],
+        sum(1, 100),
+    );
+}

@@ -77,3 +77,10 @@ fn a_conversation_of_log_records_tells_of_cut_messages() {
     }});
     check(&[log], json!({ "conversations": [{ "share": { "incomplete_reasons": ["dropped_data"] } }] }));
 }
+
+#[test]
+fn a_run_that_has_ended_is_not_running_whatever_was_said_at_its_start() {
+    let failed = with(run(1, 0, json!({ "run.id": "a", "run.status": "running" })), json!({ "error": true }));
+    let step = json!({ "id": 2, "parent": 1, "attributes": { "run.status": "running" } });
+    check(&[failed, step], json!({ "runs": [{ "status": "failed" }] }));
+}

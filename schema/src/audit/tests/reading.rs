@@ -141,3 +141,20 @@ fn a_shared_model_and_an_inherited_revision_are_warned_of() {
     let [inherited, shared] = &report.warnings[..] else { panic!("{:?}", report.warnings) };
     assert!(report.release && inherited.contains("inherited") && shared.contains("same model"));
 }
+
+#[test]
+fn a_failure_from_an_executor_that_counts_from_one_again_is_not_an_earlier_run() {
+    let numbered = |event, seq: u64| with(event, json!({"seq": seq}));
+    let mut log = Log::of([numbered(plan(), 1), numbered(finish("1", "passed"), 3), numbered(support(), 4)]);
+    assert!(log.report().release);
+    log.write(json!([numbered(start("2"), 1), numbered(finish("2", "failed"), 2)])).unwrap();
+    assert!(log.obstacles().contains(&"not_passed"));
+}
+
+#[test]
+fn a_refused_failure_counts_also_when_its_batch_has_another_fault() {
+    let mut log = Log::of([plan(), finish("1", "passed"), support()]);
+    let by_the_planner = with(start("2"), json!({"actor": "agent"}));
+    log.write(json!([by_the_planner, finish("1", "failed")])).unwrap_err();
+    assert_eq!(log.obstacles(), ["conflicts"]);
+}

@@ -38,7 +38,10 @@ pub(super) const VIEWS: &[View] = &[
                 DECISION_ID,
                 TRACE_ID,
                 ("source_revision", "The revision that its plan names."),
-                ("history_complete", "It has its plan, an end to each started check and a last verdict, all intact. A check that never started leaves it true: `release` is the answer."),
+                (
+                    "history_complete",
+                    "It has its plan, an end to each started check and a last verdict, all intact. A check that never started leaves it true: `release` is the answer.",
+                ),
                 ("incomplete_reasons", "A list of codes, such as `no_verdict` or `invalidated`."),
                 ("verdict", "The last one: `support` or `escalate`."),
                 ("release", "It allows a release of the plan's revision, and of no other."),
