@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use crate::support::{Folder, Ran, TestServer, corpus::captures, otlp};
 
-const MARKER: &str = "<!-- The rest is generated: SPANBOOK_UPDATE_DOCS=1 cargo test --test e2e compatibility -->\n";
+const MARKER: &str =
+    "<!-- The rest is generated: SPANBOOK_UPDATE_DOCS=1 cargo test --test e2e compatibility -->\n";
 
 fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -19,7 +20,9 @@ fn project(path: &str) -> PathBuf {
 /// Holds a file, or what follows its marker, against what the binary gives today.
 fn assert_current(path: &str, generated: &str) {
     let stored = fs::read_to_string(project(path)).unwrap_or_default();
-    let expected = stored.split_once(MARKER).map_or(generated.to_owned(), |(head, _)| format!("{head}{MARKER}{generated}"));
+    let expected = stored
+        .split_once(MARKER)
+        .map_or(generated.to_owned(), |(head, _)| format!("{head}{MARKER}{generated}"));
     if std::env::var_os("SPANBOOK_UPDATE_DOCS").is_some() {
         return fs::write(project(path), expected).unwrap();
     }
@@ -34,13 +37,22 @@ async fn the_commands_page_is_the_binarys_help() {
     while let Some(words) = unvisited.pop() {
         let arguments: Vec<&str> = words.iter().map(String::as_str).chain(["-h"]).collect();
         let help = Ran::of(folder.command(&arguments).env("COLUMNS", "100")).await.ok().stdout;
-        let listed = help.split_once("Commands:\n").map_or("", |(_, rest)| rest.split("\n\n").next().unwrap());
+        let listed =
+            help.split_once("Commands:\n").map_or("", |(_, rest)| rest.split("\n\n").next().unwrap());
         let names = listed.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
         let names = names.filter(|name| !["", "help"].contains(name));
         unvisited.extend(names.rev().map(|name| [&words[..], &[name.to_owned()]].concat()));
-        let own: Vec<&str> = help.split("\n\n").filter(|part| words.is_empty() || !part.starts_with("Where the data is")).collect();
-        let lines: Vec<String> = own.join("\n\n").trim_end().lines().map(|line| line.trim_end().to_owned()).collect();
-        page += &format!("\n## {}\n\n```\n{}\n```\n", format!("spanbook {}", words.join(" ")).trim_end(), lines.join("\n"));
+        let own: Vec<&str> = help
+            .split("\n\n")
+            .filter(|part| words.is_empty() || !part.starts_with("Where the data is"))
+            .collect();
+        let lines: Vec<String> =
+            own.join("\n\n").trim_end().lines().map(|line| line.trim_end().to_owned()).collect();
+        page += &format!(
+            "\n## {}\n\n```\n{}\n```\n",
+            format!("spanbook {}", words.join(" ")).trim_end(),
+            lines.join("\n")
+        );
     }
     assert_current("docs/commands.md", &page);
 }
@@ -110,10 +122,17 @@ const STORED_FACTS: [&str; 8] = [
 ];
 
 fn odd_span() -> Value {
-    let mut span = otlp::span(1, 1, 0, "odd", json!({ "history": r#"{"a":"long"},"#.repeat(200)[..2400], "twice": 1 }));
+    let mut span =
+        otlp::span(1, 1, 0, "odd", json!({ "history": r#"{"a":"long"},"#.repeat(200)[..2400], "twice": 1 }));
     let inexact = [("twice", json!({ "doubleValue": "NaN" })), ("bytes", json!({ "bytesValue": "AP8=" }))];
-    span["attributes"].as_array_mut().unwrap().extend(inexact.map(|(key, value)| json!({ "key": key, "value": value })));
-    otlp::traces([otlp::with(span, json!({ "links": [{ "traceId": otlp::trace_id(2), "spanId": otlp::span_id(2) }] }))])
+    span["attributes"]
+        .as_array_mut()
+        .unwrap()
+        .extend(inexact.map(|(key, value)| json!({ "key": key, "value": value })));
+    otlp::traces([otlp::with(
+        span,
+        json!({ "links": [{ "traceId": otlp::trace_id(2), "spanId": otlp::span_id(2) }] }),
+    )])
 }
 
 async fn send_stored_records(server: &TestServer) {
@@ -149,9 +168,15 @@ async fn every_released_store_opens_whole() {
         let server = folder.serve(&[]).await;
         // A resent record must still be recognised, or the counts below would grow.
         send_stored_records(&server).await;
-        let facts: Vec<Value> = serde_json::from_slice(&fs::read(fixture.join("facts.json")).unwrap()).unwrap();
+        let facts: Vec<Value> =
+            serde_json::from_slice(&fs::read(fixture.join("facts.json")).unwrap()).unwrap();
         for fact in facts {
-            assert_eq!(server.sql(fact["query"].as_str().unwrap()).await, fact["rows"], "{fixture:?}: {}", fact["query"]);
+            assert_eq!(
+                server.sql(fact["query"].as_str().unwrap()).await,
+                fact["rows"],
+                "{fixture:?}: {}",
+                fact["query"]
+            );
         }
         let records = |lines: &str| otlp::records(otlp::from_json_lines(lines));
         let expected = String::from_utf8(unpacked("records.jsonl.zst")).unwrap();
@@ -164,17 +189,29 @@ async fn write_fixture(fixture: &Path) {
     let upstream = "[[upstream]]\nname = \"away\"\nendpoint = \"http://127.0.0.1:1\"";
     let server = Folder::with_config(upstream).serve(&[]).await;
     send_stored_records(&server).await;
-    let event = |kind: &str, actor: &str, detail: Value| {
-        json!({ "decision_id": "d", "event_type": kind, "actor": actor, "source_revision": "r", "detail": detail })
+    let event = |kind: &str, actor: &str, detail: Value| json!({ "decision_id": "d", "event_type": kind, "actor": actor, "source_revision": "r", "detail": detail });
+    let finished = |result: &str| {
+        event("check_finished", "ci", json!({ "check_id": "c", "result": result, "evidence_ref": "e" }))
     };
-    let finished = |result: &str| event("check_finished", "ci", json!({ "check_id": "c", "result": result, "evidence_ref": "e" }));
     for (route, body, status) in [
-        ("events", event("plan_created", "planner", json!({ "checks": [{ "check_id": "c", "disposition": "selected" }] })), 200),
+        (
+            "events",
+            event(
+                "plan_created",
+                "planner",
+                json!({ "checks": [{ "check_id": "c", "disposition": "selected" }] }),
+            ),
+            200,
+        ),
         ("events", finished("passed"), 200),
         ("events", finished("failed"), 409),
         ("events", event("verdict_issued", "reviewer", json!({ "verdict": "support" })), 200),
         ("gates", json!({ "gate_name": "g", "attempt_id": "a", "blocked": true }), 200),
-        ("reviews", json!({ "gate_name": "g", "attempt_id": "a", "real_problem": false, "cause": "policy" }), 200),
+        (
+            "reviews",
+            json!({ "gate_name": "g", "attempt_id": "a", "real_problem": false, "cause": "policy" }),
+            200,
+        ),
         ("releases", json!({ "revision": "r", "actor": "deployer", "decision_id": "d" }), 200),
     ] {
         let (answered, reply) = server.post_json(&format!("/api/v1/audit/{route}"), &body).await;

@@ -39,10 +39,10 @@ fn counts(forgotten: &Value) -> Value {
     ["traces", "spans", "log_records", "data_points"].map(|key| forgotten["removed"][key].clone()).into()
 }
 
-/// The tables of the store, but for the audit's, that have a row with `text` in it. The access log is left
+/// The tables of the store, but for the two logs, that have a row with `text` in it. The access log is left
 /// out too, since it holds these searches themselves.
 async fn tables_with(server: &TestServer, text: &str) -> Vec<String> {
-    let tables = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'store' AND table_name NOT LIKE 'audit%' \
+    let tables = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'store' AND table_name NOT LIKE 'audit%' AND table_name <> 'accesses' \
         AND table_name <> 'accesses'";
     let tables: Vec<[String; 1]> = serde_json::from_value(server.sql(tables).await).unwrap();
     assert!(tables.len() > 20);
@@ -65,6 +65,7 @@ async fn a_trace_goes_from_every_table_and_its_neighbour_keeps_the_shared_text()
     let before = server.get(&neighbour).await;
     assert!(tables_with(&server, "private").await.len() >= 3);
 
+    server.sql(&format!("FROM spans WHERE trace_id = '{}'", trace_id(1))).await;
     let counted = forget(&server.folder, &["--trace", &trace_id(1), "--dry-run"]).await;
     let forgotten = forget(&server.folder, &["--trace", &trace_id(1)]).await;
     assert_eq!([counts(&counted), counts(&forgotten)], [json!([1, 2, 1, 0]), json!([1, 2, 1, 0])]);
@@ -72,6 +73,8 @@ async fn a_trace_goes_from_every_table_and_its_neighbour_keeps_the_shared_text()
         (&forgotten["is_erased"], &forgotten["remaining_conversations"]),
         (&json!(true), &json!(["talk"]))
     );
+    let logged = "SELECT what FROM access_log WHERE what LIKE 'FROM spans%'";
+    assert_eq!(server.value(logged).await, "FROM spans WHERE trace_id = '[forgotten]'");
     assert_eq!(tables_with(&server, "private").await, [""; 0]);
     assert_eq!(tables_with(&server, &trace_id(1)).await, [""; 0]);
     assert_eq!(server.get(&neighbour).await, before);

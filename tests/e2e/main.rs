@@ -6,6 +6,7 @@ mod analysis;
 mod audit;
 mod backup;
 mod command_line;
+mod compatibility;
 mod corpus;
 mod demo;
 mod doctor;

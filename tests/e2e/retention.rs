@@ -50,6 +50,9 @@ async fn old_traces_go_but_not_before_their_upstream_has_them() {
     assert_eq!(backend.spans().len(), 4);
     let leftovers =
         "SELECT (SELECT count(*) FROM store.pieces), (SELECT count(*) FROM traces), lost FROM deliveries";
+    let logged = "SELECT count(*) FROM access_log WHERE what LIKE 'SELECT 42%'";
+    server.sql("SELECT 42").await;
+    eventually("the access log expires too", async || server.value(logged).await == 0).await;
     eventually("nothing is left", async || server.row(leftovers).await == json!([0, 0, 0])).await;
 }
 

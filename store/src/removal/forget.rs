@@ -12,7 +12,7 @@ use spanbook_schema::{
 };
 
 use super::{
-    audit_references,
+    accesses, audit_references,
     choice::{self, Needs, Whole},
     naming::{candidates, for_each_record, naming},
     step, sweep,
@@ -31,6 +31,7 @@ impl Store {
     pub async fn forget(&self, request: Forget) -> Result<Forgotten, Error> {
         request.validate()?;
         self.catch_up().await?;
+        self.commit_access_log().await?;
         self.blocking(move |core| forget(core, &request)).await
     }
 }
@@ -55,6 +56,12 @@ fn forget(core: &Core, request: &Forget) -> Result<Forgotten> {
     })?;
     if request.dry_run {
         return Ok(forgotten);
+    }
+    if !wholes.is_empty() {
+        let traces = wholes.iter().filter_map(|whole| Some(whole[0].trace_id?.to_string()));
+        let ids: Vec<String> =
+            traces.chain(request.conversation_ids.iter().chain(&request.user_ids).cloned()).collect();
+        core.database.write(|connection| accesses::strike_out(connection, &ids))?;
     }
     step::steps(&wholes).try_for_each(|wholes| step::delete(core, wholes, |_| Ok(())))?;
     sweep::run_if_due(core)?;

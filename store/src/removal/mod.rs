@@ -5,6 +5,7 @@
 //!    derived rows, so no query and no crash ever sees half a trace. Only the analyser waits for it.
 //! 3. Sweep the shared texts that nothing refers to any more.
 
+mod accesses;
 mod audit_references;
 mod choice;
 mod forget;

@@ -12,6 +12,7 @@ use spanbook_schema::{
 };
 
 use super::{
+    accesses,
     choice::{self, Entry, Needs, Whole},
     holds_deleted_bytes, step, sweep,
 };
@@ -25,6 +26,8 @@ use crate::{
 /// for the write-ahead log, and for the blocks that a checkpoint writes before it frees the old ones.
 const FULL: f64 = 0.9;
 const TRIMMED: f64 = 0.8;
+/// The share that the access log may keep of a full store.
+const ACCESS_LOG: f64 = 0.05;
 /// A store below this is rewritten within seconds.
 const SMALL_BYTES: f64 = 256e6;
 
@@ -47,6 +50,7 @@ impl Store {
                 let through =
                     core.database.read(|connection| arrived_before(connection, cutoff, last_seq))?;
                 remove(core, Reach::Unneeded, through, u64::MAX, &mut expiry.removed)?;
+                core.database.write(|connection| accesses::expire(connection, cutoff))?;
                 expiry.held_back = core.database.read(|connection| held_back(connection, through))?;
             }
             if retention.keep == Keep::Undelivered {
@@ -73,6 +77,7 @@ fn trim(core: &Core, limit: f64) -> Result<Removed> {
         return Ok(removed);
     }
     let _turn = core.removals.turn.lock();
+    database.write(|connection| accesses::trim(connection, (ACCESS_LOG * limit) as u64))?;
     database.checkpoint()?;
     if used()? > FULL * limit {
         let (last_seq, mut excess) = (core.tail.last_seq(), Excess::measure(core, limit)?);
