@@ -45,6 +45,7 @@ def plan(bench: Bench) -> dict[str, Callable[[], Figures]]:
         "reading lean-1000000": partial(scenarios.reading, bench, "lean-1000000"),
         "reading chat-200000": partial(scenarios.reading, bench, "chat-200000"),
         "overload lean-1000000": partial(scenarios.overload, bench, "lean-1000000"),
+        "scale lean-5000000": partial(scenarios.at_scale, bench, "lean-5000000"),
         "scale lean-10000000": partial(scenarios.at_scale, bench, "lean-10000000"),
     }
 

@@ -75,8 +75,10 @@ impl<R: BufRead> Documents<R> {
         let first_key = |text: &[u8]| {
             text.strip_prefix(b"{\"").map(|rest| rest.iter().take(8).copied().collect::<Vec<_>>())
         };
-        let can_hold_object =
-            nesting.open.last() == Some(&b'[') || unfinished.text.trim_ascii_end().ends_with(b":");
+        let line = self.line.trim_ascii_end();
+        let is_whole = || Nesting::default().end_within(line) == Some(line.len());
+        let can_hold_object = nesting.open.last() == Some(&b'[')
+            || (unfinished.text.trim_ascii_end().ends_with(b":") && !is_whole());
         first_key(&self.line).is_some_and(|key| !can_hold_object || Some(key) == first_key(&unfinished.text))
     }
 }

@@ -39,10 +39,10 @@ fn counts(forgotten: &Value) -> Value {
     ["traces", "spans", "log_records", "data_points"].map(|key| forgotten["removed"][key].clone()).into()
 }
 
-/// The tables of the store, but for the two logs, that have a row with `text` in it. The access log is left
+/// The tables of the store, but for the audit's, that have a row with `text` in it. The access log is left
 /// out too, since it holds these searches themselves.
 async fn tables_with(server: &TestServer, text: &str) -> Vec<String> {
-    let tables = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'store' AND table_name NOT LIKE 'audit%' AND table_name <> 'accesses' \
+    let tables = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'store' AND table_name NOT LIKE 'audit%' \
         AND table_name <> 'accesses'";
     let tables: Vec<[String; 1]> = serde_json::from_value(server.sql(tables).await).unwrap();
     assert!(tables.len() > 20);

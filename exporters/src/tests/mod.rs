@@ -13,7 +13,9 @@ use crate::UpstreamConfig;
 /// Never through a proxy of the environment, so that tests stay on this machine.
 fn config(mut table: Value) -> UpstreamConfig {
     table["name"] = "test".into();
-    table["proxy"] = "none".into();
+    if table["protocol"] != "clickhouse" {
+        table["proxy"] = "none".into();
+    }
     table["signals"] = ["traces"].into();
     serde_json::from_value(table).unwrap()
 }

@@ -4,7 +4,11 @@ use std::cmp::Ordering;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::{Analysis, Observation, Unit, clusters::Sets, reader::Kind};
+use super::{
+    Analysis, Observation, Unit,
+    clusters::Sets,
+    reader::{CHOICE_RANK, Kind},
+};
 use crate::rows::{Finding, Level};
 
 /// Within a group, each unit's records lie together: its spans by start, then its log records by time.
@@ -53,7 +57,9 @@ fn order(a: &Observation, b: &Observation) -> Ordering {
 /// A coarse clock gives all the messages of a history one time. Their roles order a single turn, but
 /// of several turns only the order of sending tells.
 fn keep_histories_as_sent(sorted: &mut [&Observation]) {
-    let is_message = |record: &Observation| !record.is_span() && record.facts.is(Kind::Message);
+    let is_message = |record: &Observation| {
+        !record.is_span() && record.facts.is(Kind::Message) && record.facts.ordinal < CHOICE_RANK
+    };
     let is_same_moment = |a: &&Observation, b: &&Observation| {
         is_message(a) && is_message(b) && (&a.unit, a.end, a.observed) == (&b.unit, b.end, b.observed)
     };

@@ -15,6 +15,9 @@ use crate::{
     rows::{Direction, Evaluation, Finding, Level, RunStatus},
 };
 
+/// The [`Facts::ordinal`] of a call's first answer. Those of its history are lower.
+pub(super) const CHOICE_RANK: u32 = 4;
+
 /// The keys read here whose faults [`crate::conventions`] reports.
 const JUDGED_BY_CONVENTIONS: &[&str] = &[
     "gen_ai.input.messages",

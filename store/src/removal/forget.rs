@@ -91,8 +91,8 @@ fn forget(core: &Core, request: &Forget) -> Result<Forgotten> {
             forgotten.remains.push(format!("What was already sent stays with: {}.", upstreams.join(", ")));
         }
         let elsewhere = "Backups and exports keep their copies until you delete them, and the disk keeps \
-            freed blocks until the file system reuses them. The access log keeps this request, and the text \
-            of any query that named what was forgotten.";
+            freed blocks until the file system reuses them. The access log keeps this request, and earlier \
+            queries with the ids struck out.";
         forgotten.remains.push(elsewhere.to_owned());
     }
     Ok(forgotten)

@@ -6,7 +6,7 @@ use super::Dialect;
 use crate::{
     analysis::{
         attributes::{Attributes, parse_json, payload},
-        reader::{Kind, Reader},
+        reader::{CHOICE_RANK, Kind, Reader},
     },
     otlp::plain,
     rows::Direction,
@@ -29,7 +29,7 @@ fn role(event: &str) -> Option<(&'static str, Direction, u32)> {
         "gen_ai.user.message" => ("user", Direction::Input, 1),
         "gen_ai.assistant.message" => ("assistant", Direction::Input, 2),
         "gen_ai.tool.message" => ("tool", Direction::Input, 3),
-        "gen_ai.choice" => ("assistant", Direction::Output, 4),
+        "gen_ai.choice" => ("assistant", Direction::Output, CHOICE_RANK),
         _ => return None,
     })
 }
