@@ -72,6 +72,8 @@ impl Connections {
             })
         };
         let mut builder = auto::Builder::new(TokioExecutor::new());
+        // hyper's default lets each connection's buffer grow to 400 kB, outside the budget for bodies.
+        builder.http1().max_buf_size(64 << 10);
         builder.http2().adaptive_window(true);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
