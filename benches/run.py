@@ -57,7 +57,7 @@ def number(value: float) -> str:
 def table(results: dict[str, list[Figures]]) -> str:
     """Markdown. Scenarios that report a rate share one table; each other has a table of its own."""
     medians = {
-        name: {key: number(statistics.median(run[key] for run in runs)) for key in runs[0]}
+        name: {key: number(statistics.median(run[key] for run in runs if key in run)) for key in runs[0]}
         for name, runs in results.items()
     }
     rates = {name: figures for name, figures in medians.items() if "spans/s" in figures}

@@ -83,11 +83,14 @@ def load(peer: Peer, group: int, folder: Path, truth: dict[str, Any]) -> Figures
     sent = send(BASE + peer.ingest, folder, CONNECTIONS, peer.headers, TIMEOUT)
     seen, ended = settle(peer, before + truth["spans"], 30, TIMEOUT)
     used, peak = usage(group)
-    require(seen - before == truth["spans"], f"{seen - before} of {truth['spans']} spans: {sent['errors']}")
+    stored, lost = seen - before, truth["spans"] - (seen - before)
+    # A peer that drops spans is reported, and its rate counts those that it kept.
+    require(lost == 0 or not isinstance(peer, Spanbook), f"{lost} spans are missing: {sent['errors']}")
     return {
-        "spans/s": truth["spans"] / (ended - began),
+        "spans/s": stored / (ended - began),
+        "lost": lost,
         "acknowledged/s": sent["acked_spans_per_s"],
-        "CPU µs/span": (used - cpu) / truth["spans"] * 1e6,
+        "CPU µs/span": (used - cpu) / stored * 1e6,
         "idle MB": idle / 1e6,
         "peak MB": peak / 1e6,
     }
@@ -116,12 +119,12 @@ def ingest(bench: Bench, name: str, workload_name: str) -> Figures:
         empty = disk(work / "data")
         with running(peer, home, work) as (group, _):
             figures = load(peer, group, folder, truth)
-            if peer.stores:
+            if peer.stores and not figures["lost"]:
                 figures |= get_trace(peer, truth)
             if isinstance(peer, Spanbook):
                 check_totals(truth)
         if peer.stores:
-            figures["disk B/span"] = (disk(work / "data") - empty) / truth["spans"]
+            figures["disk B/span"] = (disk(work / "data") - empty) / (truth["spans"] - figures["lost"])
         return figures | {"wire B/span": truth["wire_bytes"] / truth["spans"]}
 
 

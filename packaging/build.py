@@ -46,12 +46,17 @@ def build() -> Build:
     return built
 
 
+def without_owner(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+    return entry
+
+
 def write_archive(built: Build, out: Path) -> Path:
     name = f"spanbook-{VERSION}-{platform.system().lower()}-{platform.machine()}"
     files = {"spanbook": built.binary, built.library.name: built.library, "README.md": PROJECT / "README.md"}
     with tarfile.open(path := out / f"{name}.tar.gz", "w:gz", compresslevel=6, dereference=True) as archive:
         for inner, source in (files | built.licences()).items():
-            archive.add(source, f"{name}/{inner}", filter=lambda it: it.replace(uid=0, gid=0, uname="", gname=""))
+            archive.add(source, f"{name}/{inner}", filter=without_owner)
     return path
 
 
