@@ -73,7 +73,8 @@ async fn the_size_limit_keeps_the_newest_whole_traces_and_counts_what_an_upstrea
         (SELECT lost FROM deliveries) FROM traces";
     let kept = server.row(kept).await;
     let traces = kept[0].as_u64().unwrap();
-    assert!((5..sent / 2).contains(&traces), "{kept}");
+    // A trace's random letters cannot be compressed below 80 kB, so no more than this can fit.
+    assert!((5..MAX_BYTES / 80_000).contains(&traces), "{kept}");
     let lost = (sent - traces) * SPANS_PER_TRACE;
     assert_eq!(
         kept,
