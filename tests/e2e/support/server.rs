@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
     sync::Arc,
+    time::Duration,
 };
 
 use rustix::process::{Pid, Signal as UnixSignal, kill_process};
@@ -133,6 +134,16 @@ pub(crate) struct TestServer {
     pub(crate) http: reqwest::Client,
 }
 
+impl Drop for TestServer {
+    /// Waits for the end, or the next command could still take the dying server for a living one.
+    fn drop(&mut self) {
+        let _ = self.child.start_kill();
+        while matches!(self.child.try_wait(), Ok(None)) {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+}
+
 impl TestServer {
     pub(crate) async fn start() -> Self {
         Folder::new().serve(&[]).await
@@ -172,12 +183,12 @@ impl TestServer {
     pub(crate) async fn stop(mut self) -> Folder {
         let status = self.signal(UnixSignal::TERM).await;
         assert!(status.success(), "{status}: {}", self.log());
-        self.folder
+        self.folder.clone()
     }
 
     pub(crate) async fn kill(mut self) -> Folder {
         self.signal(UnixSignal::KILL).await;
-        self.folder
+        self.folder.clone()
     }
 
     pub(crate) async fn signal(&mut self, signal: UnixSignal) -> ExitStatus {
