@@ -157,7 +157,9 @@ impl ServerHandler for Server {
         let what = format!("{} {}", request.name, json!(arguments));
         let tool = self.tool(&request.name);
         let outcome = match &tool {
-            Ok(tool) => (tool.call)(&*self.query, &*self.audit, arguments).await,
+            Ok(tool) => {
+                (tool.call)(tools::Sources { query: &*self.query, audit: &*self.audit }, arguments).await
+            }
             Err(refusal) => Err(Error::not_found(refusal.message.clone())),
         };
         log::record(&*self.log, context.extensions.get(), what, started, outcome.as_ref().err().cloned())

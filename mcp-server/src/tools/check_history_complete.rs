@@ -8,7 +8,7 @@ use spanbook_schema::{
     query::{Query, Search},
 };
 
-use super::AuditTool;
+use super::{Sources, Tool};
 use crate::{
     answer::Answer,
     budget::{Clipped, Room},
@@ -49,7 +49,7 @@ struct Explanation {
     decision_id: Option<String>,
 }
 
-impl AuditTool for CheckHistoryComplete {
+impl Tool for CheckHistoryComplete {
     const NAME: &str = "CheckHistoryComplete";
     const DESCRIPTION: &str = "Whether the record of a decision, a trace or a whole run is complete, and what is \
         missing if not. Ask before concluding anything from the absence of an error. What is not found is never \
@@ -57,7 +57,7 @@ impl AuditTool for CheckHistoryComplete {
     type Input = Input;
     type Output = Output;
 
-    async fn call(query: &dyn Query, audit: &dyn AuditLog, input: Input) -> Result<Answer<Output>, Error> {
+    async fn call(Sources { query, audit }: Sources<'_>, input: Input) -> Result<Answer<Output>, Error> {
         let mut found = Findings::default();
         let ids = [input.decision_id, input.trace_id, input.run_id].map(|id| id.filter(|id| !id.is_empty()));
         let outcome = match ids {

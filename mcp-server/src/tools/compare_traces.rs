@@ -5,11 +5,10 @@ use serde::{Deserialize, Serialize};
 use spanbook_schema::{
     Error,
     diagnosis::{Comparison, SpanTree, compare},
-    query::Query,
     rows::TraceRow,
 };
 
-use super::Tool;
+use super::{Sources, Tool};
 use crate::{
     answer::Answer,
     budget::{Clipped, NAME_BYTES, Room},
@@ -43,7 +42,7 @@ impl Tool for CompareTraces {
     type Input = Input;
     type Output = Output;
 
-    async fn call(query: &dyn Query, input: Input) -> Result<Answer<Output>, Error> {
+    async fn call(Sources { query, .. }: Sources<'_>, input: Input) -> Result<Answer<Output>, Error> {
         let (ours, theirs) = (input.trace_id.parse()?, input.other_trace_id.parse()?);
         let (ours, theirs) = (query.trace(ours).await?, query.trace(theirs).await?);
         let comparison = compare(&SpanTree::new(&ours), &SpanTree::new(&theirs));

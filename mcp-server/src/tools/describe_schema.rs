@@ -10,7 +10,7 @@ use spanbook_schema::{
     },
 };
 
-use super::Tool;
+use super::{Sources, Tool};
 use crate::{
     answer::Answer,
     budget::{Clipped, NAME_BYTES, clip},
@@ -75,7 +75,7 @@ impl Tool for DescribeSchema {
     type Input = Input;
     type Output = Output;
 
-    async fn call(query: &dyn Query, input: Input) -> Result<Answer<Output>, Error> {
+    async fn call(Sources { query, .. }: Sources<'_>, input: Input) -> Result<Answer<Output>, Error> {
         let wanted = input.view.filter(|name| !name.is_empty()).map(|name| find(&name)).transpose()?;
         let views = match wanted {
             Some(view) => vec![in_full(query, view).await?],

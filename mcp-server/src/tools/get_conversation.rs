@@ -6,11 +6,11 @@ use serde_json::Value as Json;
 use spanbook_schema::{
     Error, SpanId, TraceId,
     diagnosis::Said,
-    query::{Conversation, ConversationRow, Query},
+    query::{Conversation, ConversationRow},
     time::Timestamp,
 };
 
-use super::{Tool, cursor};
+use super::{Sources, Tool, cursor};
 use crate::{
     answer::Answer,
     budget::{self, Clipped, NAME_BYTES, Room, clip},
@@ -66,7 +66,7 @@ impl Tool for GetConversation {
     type Input = Input;
     type Output = Output;
 
-    async fn call(query: &dyn Query, input: Input) -> Result<Answer<Output>, Error> {
+    async fn call(Sources { query, .. }: Sources<'_>, input: Input) -> Result<Answer<Output>, Error> {
         let position = cursor::read(input.cursor.as_deref())?.unwrap_or_default();
         if input.conversation_id.is_empty() {
             return Err(Conversation::not_found(""));

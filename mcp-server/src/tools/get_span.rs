@@ -6,11 +6,11 @@ use serde_json::{Map, Value as Json, json};
 use spanbook_schema::{
     Error, SpanId, TraceId,
     diagnosis::{Node, SpanTree, hide_binary},
-    query::{Query, Trace},
+    query::Trace,
     rows::Direction,
 };
 
-use super::{Tool, cursor};
+use super::{Sources, Tool, cursor};
 use crate::{
     answer::Answer,
     budget::{self, NAME_BYTES, Room, clip},
@@ -50,7 +50,7 @@ impl Tool for GetSpan {
     type Input = Input;
     type Output = Output;
 
-    async fn call(query: &dyn Query, input: Input) -> Result<Answer<Output>, Error> {
+    async fn call(Sources { query, .. }: Sources<'_>, input: Input) -> Result<Answer<Output>, Error> {
         let trace = query.trace(input.trace_id.parse()?).await?;
         let tree = SpanTree::new(&trace);
         let node = find(&tree, &input.span_id)?;

@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 use spanbook_schema::{
     Error,
     query::{
-        FindingGroup, Query, Status,
+        FindingGroup, Status,
         inventory::{self, ServiceActivity},
     },
     time::Timestamp,
 };
 
-use super::Tool;
+use super::{Sources, Tool};
 use crate::{answer::Answer, budget::Clipped};
 
 const MOST_SERVICES: usize = 20;
@@ -43,7 +43,7 @@ impl Tool for GetStatus {
     type Input = Input;
     type Output = Output;
 
-    async fn call(query: &dyn Query, Input {}: Input) -> Result<Answer<Output>, Error> {
+    async fn call(Sources { query, .. }: Sources<'_>, Input {}: Input) -> Result<Answer<Output>, Error> {
         let status = query.status().await?;
         let (mut services, mut findings) = (None, None);
         // The views wait for analysis, and the status is wanted most when that is stuck.

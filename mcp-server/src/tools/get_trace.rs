@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use spanbook_schema::{
     Error, SpanId,
     diagnosis::{Diagnosis, Fold, Link, Node, Outline, SpanTree},
-    query::{Query, Trace},
+    query::Trace,
     rows::TraceRow,
 };
 
-use super::{Tool, cursor};
+use super::{Sources, Tool, cursor};
 use crate::{
     answer::Answer,
     budget::{Clipped, NAME_BYTES, Room, clip},
@@ -80,7 +80,7 @@ impl Tool for GetTrace {
     type Input = Input;
     type Output = Output;
 
-    async fn call(query: &dyn Query, input: Input) -> Result<Answer<Output>, Error> {
+    async fn call(Sources { query, .. }: Sources<'_>, input: Input) -> Result<Answer<Output>, Error> {
         let position = cursor::read(input.cursor.as_deref())?;
         Ok(page(&query.trace(input.trace_id.parse()?).await?, position))
     }

@@ -44,54 +44,32 @@ trait Tool {
     type Output: Serialize + JsonSchema;
 
     fn call(
-        query: &dyn Query,
+        sources: Sources<'_>,
         input: Self::Input,
     ) -> impl Future<Output = Result<Answer<Self::Output>, Error>> + Send;
 }
 
-/// A tool that may read the audit log too. Every [`Tool`] is one.
-trait AuditTool {
-    const NAME: &str;
-    const DESCRIPTION: &str;
-    type Input: DeserializeOwned + JsonSchema + Send;
-    type Output: Serialize + JsonSchema;
-
-    fn call(
-        query: &dyn Query,
-        audit: &dyn AuditLog,
-        input: Self::Input,
-    ) -> impl Future<Output = Result<Answer<Self::Output>, Error>> + Send;
-}
-
-impl<T: Tool> AuditTool for T {
-    const NAME: &str = <T as Tool>::NAME;
-    const DESCRIPTION: &str = <T as Tool>::DESCRIPTION;
-    type Input = <T as Tool>::Input;
-    type Output = <T as Tool>::Output;
-
-    fn call(
-        query: &dyn Query,
-        _: &dyn AuditLog,
-        input: Self::Input,
-    ) -> impl Future<Output = Result<Answer<Self::Output>, Error>> + Send {
-        <T as Tool>::call(query, input)
-    }
+/// What tools read from.
+#[derive(Clone, Copy)]
+pub(crate) struct Sources<'a> {
+    pub(crate) query: &'a dyn Query,
+    pub(crate) audit: &'a dyn AuditLog,
 }
 
 /// A tool without its types.
 pub(crate) struct Entry {
     pub(crate) name: &'static str,
     pub(crate) describe: fn() -> model::Tool,
-    pub(crate) call: for<'a> fn(&'a dyn Query, &'a dyn AuditLog, JsonObject) -> Reply<'a, Json>,
+    pub(crate) call: fn(Sources<'_>, JsonObject) -> Reply<'_, Json>,
 }
 
 impl Entry {
-    const fn of<T: AuditTool + 'static>() -> Self {
+    const fn of<T: Tool + 'static>() -> Self {
         Self { name: T::NAME, describe: describe::<T>, call: call::<T> }
     }
 }
 
-fn describe<T: AuditTool>() -> model::Tool {
+fn describe<T: Tool>() -> model::Tool {
     // Not every client follows references in an input schema.
     let input = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
     let output = SchemaSettings::draft2020_12().for_serialize();
@@ -110,16 +88,12 @@ fn schema<T: JsonSchema>(settings: SchemaSettings) -> Arc<JsonObject> {
     Arc::new(std::mem::take(fields))
 }
 
-fn call<'a, T: AuditTool + 'static>(
-    query: &'a dyn Query,
-    audit: &'a dyn AuditLog,
-    arguments: JsonObject,
-) -> Reply<'a, Json> {
+fn call<T: Tool + 'static>(sources: Sources<'_>, arguments: JsonObject) -> Reply<'_, Json> {
     Box::pin(async move {
         let input = serde_path_to_error::deserialize(Json::Object(arguments)).map_err(|error| {
             Error::bad_request(format!("bad arguments: {}", error.to_string().trim_start_matches(".: ")))
                 .with_hint(format!("correct them as the input schema of {} says, and call again", T::NAME))
         })?;
-        Ok(json!(T::call(query, audit, input).await?))
+        Ok(json!(T::call(sources, input).await?))
     })
 }

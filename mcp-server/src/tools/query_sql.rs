@@ -4,10 +4,10 @@ use serde_json::Value as Json;
 use spanbook_schema::{
     Error,
     diagnosis::hide_binary,
-    query::{Query, Sql, SqlResult},
+    query::{Sql, SqlResult},
 };
 
-use super::Tool;
+use super::{Sources, Tool};
 use crate::{
     answer::Answer,
     budget::{self, Room},
@@ -32,7 +32,7 @@ impl Tool for QuerySql {
     type Input = Sql;
     type Output = SqlResult;
 
-    async fn call(query: &dyn Query, request: Sql) -> Result<Answer<SqlResult>, Error> {
+    async fn call(Sources { query, .. }: Sources<'_>, request: Sql) -> Result<Answer<SqlResult>, Error> {
         let limit = request.row_limit().min(MOST_ROWS);
         let mut result = query.sql(Sql { limit: Some(limit), ..request }).await?;
         let mut room = Room::new();

@@ -6,11 +6,11 @@ use serde::Serialize;
 use serde_json::json;
 use spanbook_schema::{
     Error,
-    query::{Position, Query, Search, WhyEmpty, explained_search},
+    query::{Position, Search, WhyEmpty, explained_search},
     rows::TraceRow,
 };
 
-use super::Tool;
+use super::{Sources, Tool};
 use crate::{
     answer::Answer,
     budget::{Clipped, NAME_BYTES, Room},
@@ -38,7 +38,7 @@ impl Tool for SearchTraces {
     type Input = Search;
     type Output = Output;
 
-    async fn call(query: &dyn Query, search: Search) -> Result<Answer<Output>, Error> {
+    async fn call(Sources { query, .. }: Sources<'_>, search: Search) -> Result<Answer<Output>, Error> {
         let now = search.position()?.map_or_else(Utc::now, |position| position.now);
         let limit = Some(search.page_size().min(MOST_ROWS));
         let page = explained_search(query, Search { limit, ..search.clone() }).await?;

@@ -4,11 +4,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use spanbook_schema::{
     Error,
-    audit::{AuditLog, Question, Report},
-    query::Query,
+    audit::{Question, Report},
 };
 
-use super::AuditTool;
+use super::{Sources, Tool};
 use crate::{answer::Answer, budget::Room};
 
 pub(super) struct VerifyDecision;
@@ -26,7 +25,7 @@ pub(super) struct Input {
     policy_version: Option<String>,
 }
 
-impl AuditTool for VerifyDecision {
+impl Tool for VerifyDecision {
     const NAME: &str = "VerifyDecision";
     const DESCRIPTION: &str = "Whether an audited decision allows the release of a revision: what was planned, what \
         really ran, the verdict, and in refusals each thing that stands against it. Only release: true is a yes; a \
@@ -34,7 +33,7 @@ impl AuditTool for VerifyDecision {
     type Input = Input;
     type Output = Report;
 
-    async fn call(_: &dyn Query, audit: &dyn AuditLog, input: Input) -> Result<Answer<Report>, Error> {
+    async fn call(Sources { audit, .. }: Sources<'_>, input: Input) -> Result<Answer<Report>, Error> {
         let Input { decision_id, revision, require, policy_version } = input;
         let mut report = audit.report(Question { decision_id, revision, require, policy_version }).await?;
         // The events give way first, so that the refusals are whole for as long as they can be.
