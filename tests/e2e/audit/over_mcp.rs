@@ -1,45 +1,25 @@
 //! The audit's tools and its prompt.
 
-use rmcp::{
-    RoleClient, ServiceExt,
-    model::{CallToolRequestParams, GetPromptRequestParams},
-    service::RunningService,
-    transport::TokioChildProcess,
-};
+use rmcp::model::GetPromptRequestParams;
 use serde_json::{Value, json};
 
 use super::{append, finish, history, plan, verify};
 use crate::support::{
     Folder, TestServer,
+    mcp::{Era, Mcp},
     otlp::{self, trace_id, with},
 };
-
-struct Mcp(RunningService<RoleClient, ()>);
-
-impl Mcp {
-    async fn start(folder: &Folder) -> Self {
-        Self(().serve(TokioChildProcess::new(folder.command(&["mcp"])).unwrap()).await.unwrap())
-    }
-
-    async fn call(&self, tool: &'static str, arguments: Value) -> Value {
-        let request =
-            CallToolRequestParams::new(tool).with_arguments(serde_json::from_value(arguments).unwrap());
-        let reply = self.0.call_tool(request).await.unwrap().structured_content.unwrap();
-        assert!(reply.to_string().len() <= 20_000);
-        reply
-    }
-}
 
 #[tokio::test]
 async fn verify_decision_gives_the_commands_report_within_the_budget() {
     let folder = Folder::new();
     append(&folder, history("d", "failed")).await;
-    let mcp = Mcp::start(&folder).await;
+    let mcp = Mcp::over_stdio(&folder, Era::Handshake).await;
     let question = json!({ "decision_id": "d", "revision": "r1" });
     let mut reply = mcp.call("VerifyDecision", question.clone()).await;
     reply.as_object_mut().unwrap().remove("notice");
     assert_eq!(reply, verify(&folder, "d", "r1").await);
-    assert_eq!(mcp.call("VerifyDecision", json!({ "decision_id": "e" })).await["error"]["code"], "not_found");
+    assert!(mcp.error("VerifyDecision", json!({ "decision_id": "e" })).await.contains("not_found"));
 
     append(&folder, (0..200).map(|run| with(finish("d", "failed"), json!({ "key_suffix": run }))).collect())
         .await;
@@ -51,7 +31,7 @@ async fn verify_decision_gives_the_commands_report_within_the_budget() {
 #[tokio::test]
 async fn a_run_is_complete_only_if_its_traces_and_its_decisions_are() {
     let server = TestServer::start().await;
-    let mcp = Mcp::start(&server.folder).await;
+    let mcp = Mcp::over_stdio(&server.folder, Era::Handshake).await;
     let reasons = async |arguments: Value| {
         let mut reply = mcp.call("CheckHistoryComplete", arguments).await;
         let is_whole = reply["incomplete_reasons"] == json!([]);
@@ -64,8 +44,8 @@ async fn a_run_is_complete_only_if_its_traces_and_its_decisions_are() {
     for key in ["decision_id", "trace_id", "run_id"] {
         assert_eq!(reasons(json!({ key: trace_id(1) })).await, json!(["not_found"]), "{key}");
     }
-    let two_ids = mcp.call("CheckHistoryComplete", json!({ "decision_id": "d", "run_id": "run" })).await;
-    assert_eq!(two_ids["error"]["code"], "bad_request");
+    let two_ids = mcp.error("CheckHistoryComplete", json!({ "decision_id": "d", "run_id": "run" })).await;
+    assert!(two_ids.contains("bad_request"));
 
     let (run, in_run) = (json!({ "run_id": "run" }), json!({ "run.id": "run" }));
     append(&server.folder, history("d", "failed")).await;
@@ -84,10 +64,10 @@ async fn the_answer_to_the_review_prompt_is_one_more_verdict() {
     let mut events = history("d", "passed");
     events[0]["detail"]["risk_facts"] = json!(["the pool is shared"]);
     append(&folder, events).await;
-    let mcp = Mcp::start(&folder).await;
+    let mcp = Mcp::over_stdio(&folder, Era::Handshake).await;
     let arguments = serde_json::from_value(json!({ "decision_id": "d" })).unwrap();
     let prompt =
-        mcp.0.get_prompt(GetPromptRequestParams::new("review_decision").with_arguments(arguments)).await;
+        mcp.peer.get_prompt(GetPromptRequestParams::new("review_decision").with_arguments(arguments)).await;
     let prompt = json!(prompt.unwrap());
     let text = prompt["messages"][0]["content"]["text"].as_str().unwrap();
     assert!(text.contains("the pool is shared") && text.contains("unit.log"), "{text}");

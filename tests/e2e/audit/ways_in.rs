@@ -100,7 +100,7 @@ async fn a_decision_stays_whole_when_its_trace_is_gone() {
     let before = verify(&server.folder, "d", "r1").await;
 
     let folder = server.stop().await;
-    folder.duckdb().execute_batch("DELETE FROM raw_spans; DELETE FROM traces").unwrap();
+    folder.run(&["forget", "--trace", &trace_id(7)]).await.ok();
     assert_eq!(folder.sql("FROM spans").await, json!([]));
     assert_eq!((&before["release"], &verify(&folder, "d", "r1").await), (&json!(true), &before));
     folder.run(&["audit", "check"]).await.ok();

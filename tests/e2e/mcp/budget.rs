@@ -3,12 +3,10 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{
-    client::{Era, Mcp, items},
-    planted::{Run, exchange, message, trace_id},
-};
+use super::planted::{Run, exchange, message, trace_id};
 use crate::support::{
     Folder, TestServer, eventually,
+    mcp::{Era, Mcp, items},
     otlp::{self, span_id},
 };
 

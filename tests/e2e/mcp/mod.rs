@@ -1,7 +1,6 @@
 //! The MCP server, through the official Rust client, and the same answers in the terminal.
 
 mod budget;
-mod client;
 mod planted;
 mod protocol;
 mod questions;

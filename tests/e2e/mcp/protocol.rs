@@ -3,11 +3,11 @@
 use rmcp::model::GetPromptRequestParams;
 use serde_json::json;
 
-use super::{
-    client::{Era, Mcp},
-    planted::{Run, trace_id},
+use super::planted::{Run, trace_id};
+use crate::support::{
+    Folder, Sink, TestServer,
+    mcp::{Era, Mcp},
 };
-use crate::support::{Folder, Sink, TestServer};
 
 #[tokio::test]
 async fn the_tool_list_is_small_and_read_only() {

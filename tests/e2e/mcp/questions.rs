@@ -5,11 +5,11 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    client::{Era, Mcp},
-    planted::{self, trace_id},
+use super::planted::{self, trace_id};
+use crate::support::{
+    mcp::{Era, Mcp},
+    otlp::span_id,
 };
-use crate::support::otlp::span_id;
 
 struct Question {
     asks: &'static str,

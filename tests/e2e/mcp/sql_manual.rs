@@ -5,11 +5,12 @@ use std::{collections::BTreeSet, fmt::Write, fs, path::Path};
 use serde_json::{Value, json};
 use spanbook_schema::query::manual::{COOKBOOK, RULES, View};
 
-use super::{
-    client::{Era, Mcp},
-    planted,
+use super::planted;
+use crate::support::{
+    TestServer,
+    mcp::{Era, Mcp},
+    otlp,
 };
-use crate::support::{TestServer, otlp};
 
 const MARKER: &str =
     "<!-- The rest is generated: SPANBOOK_UPDATE_DOCS=1 cargo test --test e2e sql_manual -->\n";

@@ -1,4 +1,4 @@
-//! The official client. Every call also checks what must hold for all replies.
+//! The official MCP client. Every call also checks what must hold for all replies.
 
 use std::process::Stdio;
 
@@ -11,10 +11,10 @@ use rmcp::{
 use serde_json::Value;
 use tokio::process::Child;
 
-use crate::support::{Folder, TestServer};
+use super::{Folder, TestServer};
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Era {
+pub(crate) enum Era {
     /// Up to 2025-11-25, which opens with `initialize`.
     Handshake,
     /// From 2026-07-28.
@@ -32,26 +32,26 @@ impl Era {
     }
 }
 
-pub(super) struct Mcp {
-    pub(super) peer: RunningService<RoleClient, ()>,
+pub(crate) struct Mcp {
+    pub(crate) peer: RunningService<RoleClient, ()>,
     _child: Option<Child>,
 }
 
 impl Mcp {
-    pub(super) async fn over_http(server: &TestServer, era: Era) -> Self {
+    pub(crate) async fn over_http(server: &TestServer, era: Era) -> Self {
         let config = StreamableHttpClientTransportConfig::with_uri(format!("{}/mcp", server.url));
         let transport = StreamableHttpClientTransport::with_client(server.http.clone(), config);
         Self { peer: ().serve_with_lifecycle(transport, era.lifecycle()).await.unwrap(), _child: None }
     }
 
-    pub(super) async fn over_stdio(folder: &Folder, era: Era) -> Self {
+    pub(crate) async fn over_stdio(folder: &Folder, era: Era) -> Self {
         let mut child =
             folder.command(&["mcp"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let pipes = (child.stdout.take().unwrap(), child.stdin.take().unwrap());
         Self { peer: ().serve_with_lifecycle(pipes, era.lifecycle()).await.unwrap(), _child: Some(child) }
     }
 
-    pub(super) fn request(tool: &str, arguments: Value) -> CallToolRequestParams {
+    pub(crate) fn request(tool: &str, arguments: Value) -> CallToolRequestParams {
         CallToolRequestParams::new(tool.to_owned()).with_arguments(serde_json::from_value(arguments).unwrap())
     }
 
@@ -65,21 +65,21 @@ impl Mcp {
         (result.is_error == Some(true), reply)
     }
 
-    pub(super) async fn call(&self, tool: &str, arguments: Value) -> Value {
+    pub(crate) async fn call(&self, tool: &str, arguments: Value) -> Value {
         let (is_error, reply) = self.outcome(tool, arguments.clone()).await;
         assert!(!is_error, "{tool} {arguments}: {reply}");
         reply
     }
 
     /// The message and the hint of a call that must fail.
-    pub(super) async fn error(&self, tool: &str, arguments: Value) -> String {
+    pub(crate) async fn error(&self, tool: &str, arguments: Value) -> String {
         let (is_error, reply) = self.outcome(tool, arguments).await;
         assert!(is_error, "{reply}");
         reply["error"].to_string()
     }
 
     /// A reply, and all that its `next_call` leads to.
-    pub(super) async fn pages(&self, tool: &str, arguments: Value) -> Vec<Value> {
+    pub(crate) async fn pages(&self, tool: &str, arguments: Value) -> Vec<Value> {
         let mut pages = vec![self.call(tool, arguments).await];
         while let Some(next) = pages.last().unwrap().get("next_call").cloned() {
             assert!(pages.len() < 500, "the pages do not end");
@@ -90,6 +90,6 @@ impl Mcp {
 }
 
 /// The items of one list, over all pages.
-pub(super) fn items<'a>(pages: &'a [Value], list: &'a str) -> impl Iterator<Item = &'a Value> {
+pub(crate) fn items<'a>(pages: &'a [Value], list: &'a str) -> impl Iterator<Item = &'a Value> {
     pages.iter().flat_map(move |page| page[list].as_array().unwrap())
 }

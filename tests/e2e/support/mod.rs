@@ -4,6 +4,7 @@ pub(crate) mod backend;
 pub(crate) mod corpus;
 pub(crate) mod grpc;
 pub(crate) mod load;
+pub(crate) mod mcp;
 pub(crate) mod otlp;
 mod server;
 mod sink;
