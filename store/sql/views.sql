@@ -2,9 +2,11 @@
 -- Functions named spanbook_* are defined in src/functions.rs. They fetch shared text only for the rows
 -- and columns that a query really reads.
 
+CREATE MACRO spanbook_hex(span_id) AS lower(lpad(hex(span_id), 16, '0'));
+
 CREATE VIEW spans AS
 SELECT
-    trace_id, span_id, parent_span_id, name,
+    trace_id, spanbook_hex(span_id) AS span_id, spanbook_hex(parent_span_id) AS parent_span_id, name,
     CASE kind
         WHEN 1 THEN 'internal' WHEN 2 THEN 'server' WHEN 3 THEN 'client'
         WHEN 4 THEN 'producer' WHEN 5 THEN 'consumer' ELSE 'unspecified'
@@ -15,7 +17,7 @@ SELECT
     END AS duration_ms,
     CASE status_code WHEN 1 THEN 'ok' WHEN 2 THEN 'error' ELSE 'unset' END AS status,
     status_message, operation,
-    spanbook_restore(attributes) AS attributes,
+    spanbook_attributes(shape_id, attribute_values) AS attributes,
     spanbook_resource(origin_id) AS resource,
     spanbook_restore(coalesce(events, '[]')) AS events,
     coalesce(links, '[]')::JSON AS links,
@@ -25,9 +27,9 @@ ANTI JOIN store.superseded USING (seq);
 
 CREATE VIEW logs AS
 SELECT
-    time, trace_id, span_id, service_name, severity, event_name,
+    time, trace_id, spanbook_hex(span_id) AS span_id, service_name, severity, event_name,
     spanbook_restore(body) ->> '$' AS body,
-    spanbook_restore(attributes) AS attributes,
+    spanbook_attributes(shape_id, attribute_values) AS attributes,
     spanbook_resource(origin_id) AS resource,
     scope_name,
     nullif(severity_number, 0) AS severity_number,
@@ -52,23 +54,27 @@ SELECT
     cache_read_tokens, cache_write_tokens, reasoning_tokens, has_attachment
 FROM store.traces;
 
-CREATE VIEW gaps AS SELECT * EXCLUDE (group_no) FROM store.gaps;
+CREATE VIEW gaps AS
+SELECT * EXCLUDE (group_no) REPLACE (spanbook_hex(span_id) AS span_id) FROM store.gaps;
 
-CREATE VIEW llm_calls AS SELECT * EXCLUDE (group_no) FROM store.llm_calls;
+CREATE VIEW llm_calls AS
+SELECT * EXCLUDE (group_no) REPLACE (spanbook_hex(span_id) AS span_id) FROM store.llm_calls;
 
 CREATE VIEW tool_calls AS
 SELECT
-    trace_id, span_id, service_name, start_time, duration_ms, tool_name, call_id,
+    trace_id, spanbook_hex(span_id) AS span_id, service_name, start_time, duration_ms, tool_name, call_id,
     spanbook_payload(arguments_id) AS arguments,
     spanbook_payload(result_id) AS result,
     is_error, conversation_id, run_id
 FROM store.tool_calls;
 
-CREATE VIEW uncounted AS SELECT * EXCLUDE (group_no) FROM store.uncounted;
+CREATE VIEW uncounted AS
+SELECT * EXCLUDE (group_no) REPLACE (spanbook_hex(span_id) AS span_id, spanbook_hex(counted_span_id) AS counted_span_id)
+FROM store.uncounted;
 
 CREATE VIEW messages AS
 SELECT
-    trace_id, span_id, conversation_id, direction, position, role,
+    trace_id, spanbook_hex(span_id) AS span_id, conversation_id, direction, position, role,
     spanbook_text(id) AS text,
     spanbook_parts(id) AS parts,
     has_attachment, time
@@ -78,9 +84,11 @@ FROM (
 )
 JOIN store.contents USING (id);
 
-CREATE VIEW findings AS SELECT * EXCLUDE (group_no) FROM store.findings;
+CREATE VIEW findings AS
+SELECT * EXCLUDE (group_no) REPLACE (spanbook_hex(span_id) AS span_id) FROM store.findings;
 
-CREATE VIEW evaluations AS SELECT * EXCLUDE (group_no) FROM store.evaluations;
+CREATE VIEW evaluations AS
+SELECT * EXCLUDE (group_no) REPLACE (spanbook_hex(span_id) AS span_id) FROM store.evaluations;
 
 CREATE VIEW runs AS
 WITH RECURSIVE

@@ -70,11 +70,7 @@ impl<'r, Row> Columns<'r, Row> {
     }
 
     pub(crate) fn span_id<T: Into<Option<SpanId>>>(self, value: impl Fn(&'r Row) -> T) -> Self {
-        let bytes = self.rows.len() * 16;
-        self.texts(bytes, |row, texts| match value(row).into() {
-            Some(id) => texts.append_value(id.hex().as_str()),
-            None => texts.append_null(),
-        })
+        self.u64(|row| value(row).into().map(|id| u64::from_be_bytes(*id.as_bytes())))
     }
 
     pub(crate) fn blob<T: Into<Option<&'r [u8]>>>(self, value: impl Fn(&'r Row) -> T) -> Self {

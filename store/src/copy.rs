@@ -98,6 +98,7 @@ impl<'a> Copy<'a> {
     /// Copies one commit of the store, and returns the counts that the store had at it.
     fn fill(&self, connection: &Connection) -> Result<RowCounts> {
         let (name, path) = (&self.name, literal(&self.path.to_string_lossy()));
+        self.core.database.use_all_cores(connection)?;
         connection.execute_batch(&format!("ATTACH {path} AS {name} ({ATTACH_OPTIONS})"))?;
         in_transaction(connection, "BEGIN TRANSACTION", |connection| {
             connection.execute_batch(&format!("COPY FROM DATABASE store TO {name}"))?;

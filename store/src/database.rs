@@ -17,6 +17,7 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use crate::{
     Limits,
+    cores::Cores,
     disk::Disk,
     error::{Result, StoreError},
     functions, migrations,
@@ -32,12 +33,15 @@ pub const FILE_NAME: &str = "spanbook.duckdb";
 pub(crate) const ATTACH_OPTIONS: &str = "ROW_GROUP_SIZE 16384, BLOCK_SIZE 65536, STORAGE_VERSION 'v2.0.0'";
 
 /// Connections to one instance. The instance closes when the last of them is gone.
-pub(crate) struct Pool(Mutex<Vec<Connection>>);
+pub(crate) struct Pool {
+    idle: Mutex<Vec<Connection>>,
+    cores: Cores,
+}
 
 impl Pool {
     pub(crate) fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         let connection = {
-            let mut idle = self.0.lock();
+            let mut idle = self.idle.lock();
             // The first connection is never lent, so that there is always one to clone.
             match idle.len() {
                 0 => return Err(StoreError::Closed),
@@ -47,7 +51,7 @@ impl Pool {
         };
         let result = work(&connection);
         if result.is_ok() && connection.is_autocommit() {
-            self.0.lock().push(connection);
+            self.idle.lock().push(connection);
         }
         result
     }
@@ -117,13 +121,16 @@ impl Database {
 
         // With the lock held, whatever lies here was left by a crash.
         let _ = fs::remove_dir_all(self.scratch_folder());
-        let pool = Arc::new(Pool(Mutex::new(vec![connection.try_clone()?])));
+        let pool = Arc::new(Pool {
+            idle: Mutex::new(vec![connection.try_clone()?]),
+            cores: Cores::of(&connection)?,
+        });
         functions::register(&connection, Arc::downgrade(&pool))?;
         connection.execute_batch(include_str!("../sql/views.sql"))?;
         connection.execute_batch(include_str!("../sql/audit_views.sql"))?;
         connection.execute_batch(include_str!("../sql/guards.sql"))?;
         connection.execute_batch(&format!(
-            "SET allowed_directories = [{}]; SET allowed_configs = ['operator_memory_limit']; \
+            "SET allowed_directories = [{}]; SET allowed_configs = ['operator_memory_limit', 'threads']; \
              SET enable_external_access = false; SET lock_configuration = true",
             literal(&self.scratch_folder().to_string_lossy())
         ))?;
@@ -178,10 +185,27 @@ impl Database {
         })
     }
 
+    /// Lets the work that has `connection` use every core, until it ends.
+    pub(crate) fn use_all_cores(&self, connection: &Connection) -> Result<()> {
+        // The caller holds this lock already, so it must not queue behind a claim.
+        self.pool.read_recursive().as_ref().ok_or(StoreError::Closed)?.cores.use_all(connection)
+    }
+
+    /// Takes effect only if no work is going on.
+    pub(crate) fn try_to_use_one_core(&self) {
+        if let Some(alone) = self.pool.try_write()
+            && let Some(pool) = alone.as_ref()
+        {
+            // It only saves time. If the instance is at fault, the next statement says so.
+            let _ = pool.with(|connection| pool.cores.use_one(connection));
+        }
+    }
+
     /// Compresses the write-ahead log into the file, which also frees the memory that it took.
     pub(crate) fn checkpoint(&self) -> Result<()> {
         self.with(|connection| {
             let _alone = self.writing.write();
+            self.use_all_cores(connection)?;
             Ok(connection.execute_batch("CHECKPOINT store")?)
         })
     }

@@ -12,23 +12,23 @@ use std::{
 use duckdb::{
     Connection,
     arrow::{
-        array::{ArrayRef, AsArray, BooleanArray, Int32Array, LargeStringArray, RecordBatch},
+        array::{ArrayRef, AsArray, Int32Array, LargeStringArray, RecordBatch},
         datatypes::{Float64Type, UInt64Type},
     },
     core::{DataChunkHandle, LogicalTypeHandle, LogicalTypeId},
     vscalar::{ScalarFunctionSignature, VScalar},
     vtab::arrow::{WritableVector, data_chunk_to_arrow, write_arrow_array_to_vector},
 };
-use regex::{Regex, RegexBuilder};
-use serde_json::Value as Json;
-use spanbook_schema::{otlp::plain, rows::Message};
+use spanbook_schema::rows::Message;
 
 use crate::{
     audit,
     database::Pool,
+    derived::contents,
     error::{Result, StoreError},
-    raw::pieces,
-    texts::Texts,
+    raw::{Shaped, TextIds, pieces},
+    text_search::Matches,
+    texts::{self, Texts},
 };
 
 /// Defines a function by its SQL types and a Rust function from a chunk of arguments to its results.
@@ -60,20 +60,19 @@ macro_rules! register {
 }
 
 pub(crate) fn register(connection: &Connection, pool: Weak<Pool>) -> Result<()> {
-    use LogicalTypeId::{Boolean, Varchar};
+    use LogicalTypeId::Varchar;
     register!(connection, pool, "spanbook_restore"(Varchar) -> json(), restore);
-    register!(connection, pool, "spanbook_matches"(Varchar, Boolean, Varchar) -> Boolean.into(), matches);
-    register!(connection, pool, "spanbook_resource"(UBigint) -> json(), |pool, ids| {
-        look_up(pool, "origins", ids, |text| Some(text.into()))
-    });
+    connection.register_scalar_function::<Matches>("spanbook_matches")?;
+    register!(connection, pool, "spanbook_attributes"(UBigint, Varchar) -> json(), attributes);
+    register!(connection, pool, "spanbook_resource"(UBigint) -> json(), resource);
     register!(connection, pool, "spanbook_parts"(UBigint) -> json(), |pool, ids| {
-        look_up(pool, "contents", ids, |text| Some(text.into()))
+        content(pool, ids, |text| Some(text.into()))
     });
     register!(connection, pool, "spanbook_payload"(UBigint) -> Varchar.into(), |pool, ids| {
-        look_up(pool, "contents", ids, |text| Some(text.into()))
+        content(pool, ids, |text| Some(text.into()))
     });
     register!(connection, pool, "spanbook_text"(UBigint) -> Varchar.into(), |pool, ids| {
-        look_up(pool, "contents", ids, |parts| Message::text_of(parts).map(Cow::Owned))
+        content(pool, ids, |parts| Message::text_of(parts).map(Cow::Owned))
     });
     register!(connection, pool, "spanbook_decision"(Varchar) -> json(), audit::functions::decision);
     register!(connection, pool, "spanbook_release"(UBigint) -> json(), audit::functions::release);
@@ -109,56 +108,34 @@ fn restore(pool: &Pool, arguments: &RecordBatch) -> Result<ArrayRef> {
     Ok(Arc::new(whole.collect::<Result<LargeStringArray>>()?))
 }
 
-fn look_up(
+/// `(shape_id, attribute_values)` as a JSON object.
+fn attributes(pool: &Pool, arguments: &RecordBatch) -> Result<ArrayRef> {
+    let (shape_ids, values) =
+        (arguments.column(0).as_primitive::<UInt64Type>(), arguments.column(1).as_string::<i32>());
+    let rows =
+        || shape_ids.iter().zip(values).map(|(id, values)| Some(Shaped { shape_id: id?, values: values? }));
+    let mut ids = TextIds::default();
+    rows().flatten().for_each(|row| ids.note_attributes(&row));
+    let texts = pool.with(|connection| ids.fetch(connection))?;
+    let objects = rows().map(|row| row.map(|row| texts.attributes_json(&row)).transpose());
+    Ok(Arc::new(objects.collect::<Result<LargeStringArray>>()?))
+}
+
+fn resource(pool: &Pool, arguments: &RecordBatch) -> Result<ArrayRef> {
+    let ids = arguments.column(0).as_primitive::<UInt64Type>();
+    let texts = pool.with(|connection| Texts::fetch(connection, "origins", ids.iter().flatten()))?;
+    let resources = ids.iter().map(|id| id.map(|id| texts.get(id)).transpose());
+    Ok(Arc::new(resources.collect::<Result<LargeStringArray>>()?))
+}
+
+fn content(
     pool: &Pool,
-    table: &str,
     arguments: &RecordBatch,
     present: fn(&str) -> Option<Cow<'_, str>>,
 ) -> Result<ArrayRef> {
     let ids = arguments.column(0).as_primitive::<UInt64Type>();
-    let texts = pool.with(|connection| Texts::fetch(connection, table, ids.iter().flatten()))?;
-    let values = ids.iter().map(|id| Ok(id.map(|id| texts.get(id)).transpose()?.and_then(present)));
+    let contents = pool.with(|connection| contents::fetch(connection, ids.iter().flatten()))?;
+    let text = |id| contents.get(&id).map(|content| content.parts.as_str()).ok_or_else(|| texts::missing(id));
+    let values = ids.iter().map(|id| Ok(id.map(text).transpose()?.and_then(present)));
     Ok(Arc::new(values.collect::<Result<LargeStringArray>>()?))
-}
-
-/// `(text, is_structured, needle)`: whether the text holds the needle in any letter case. In structured
-/// text only the values count, or a search for "content" would find every message.
-fn matches(_: &Pool, arguments: &RecordBatch) -> Result<ArrayRef> {
-    let (texts, is_structured) = (arguments.column(0).as_string::<i32>(), arguments.column(1).as_boolean());
-    let needle = arguments.column(2).as_string::<i32>().iter().flatten().next().unwrap_or_default();
-    let mut escaped = String::new();
-    plain::write_escaped(needle, &mut escaped);
-    let (as_text, as_json) = (any_case(needle)?, any_case(&escaped)?);
-    let is_match = |(text, is_structured): (Option<&str>, Option<bool>)| {
-        let text = text.unwrap_or_default();
-        if is_structured == Some(false) && as_text.is_match(text) {
-            return true;
-        }
-        // A tool's own JSON may spell any character as an escape.
-        let may_match = as_json.is_match(text) || (!needle.is_ascii() && text.contains("\\u"));
-        may_match && serde_json::from_str(text).is_ok_and(|json| any_value_matches(&json, &as_text))
-    };
-    Ok(Arc::new(texts.iter().zip(is_structured).map(is_match).collect::<BooleanArray>()))
-}
-
-fn any_case(needle: &str) -> Result<Regex> {
-    RegexBuilder::new(&regex::escape(needle)).case_insensitive(true).build().map_err(StoreError::damaged)
-}
-
-fn any_value_matches(json: &Json, needle: &Regex) -> bool {
-    match json {
-        Json::String(text) => {
-            let is_json = || text.contains("\\u") && text.starts_with(['{', '[', '"']);
-            needle.is_match(text)
-                || (is_json()
-                    && serde_json::from_str(text).is_ok_and(|inner| any_value_matches(&inner, needle)))
-        }
-        Json::Number(number) => needle.is_match(&number.to_string()),
-        Json::Array(items) => items.iter().any(|item| any_value_matches(item, needle)),
-        Json::Object(fields) => {
-            let is_blob = fields.get("type").is_some_and(|kind| kind == "blob");
-            !is_blob && fields.iter().any(|(key, value)| key != "type" && any_value_matches(value, needle))
-        }
-        Json::Null | Json::Bool(_) => false,
-    }
 }

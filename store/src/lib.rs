@@ -9,13 +9,16 @@ mod access_log;
 mod audit;
 mod columns;
 mod copy;
+mod cores;
 mod database;
 mod derived;
 mod disk;
 mod error;
 mod functions;
 mod housekeeper;
+mod inbox;
 mod migrations;
+mod observers;
 mod outbox;
 mod query;
 mod raw;
@@ -24,6 +27,7 @@ mod sandbox;
 mod select;
 mod state;
 mod tail;
+mod text_search;
 mod texts;
 mod values;
 mod writer;
@@ -90,6 +94,7 @@ struct Core {
     database: Database,
     store_id: String,
     prices: Prices,
+    observers: observers::Observers,
     tail: Tail,
     /// Held for each commit. `None` makes the writer load its state from the tables.
     writer: Mutex<Option<RawWriter>>,
@@ -121,6 +126,7 @@ impl Store {
             database,
             store_id,
             prices: options.prices,
+            observers: observers::Observers::default(),
             tail: Tail::new(last_seqs),
             writer: Mutex::new(None),
             audit_writer: Mutex::new(()),

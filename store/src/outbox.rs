@@ -19,6 +19,7 @@ impl Outbox for Store {
 
     fn open<'a>(&'a self, lane: &'a Lane, start: Start) -> Reply<'a, Seq> {
         let lane = lane.clone();
+        self.core.tail.keep_records();
         let first = if start == Start::Now { self.core.tail.last_seq() } else { 0 };
         Box::pin(self.write(move |connection| {
             let key = [&lane.upstream, lane.signal.name()];

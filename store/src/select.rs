@@ -1,6 +1,6 @@
 //! Helpers for the store's own queries.
 
-use duckdb::{Connection, Params, Row, arrow::array::Array, types::FromSql};
+use duckdb::{Connection, Params, Row, Statement, arrow::array::Array, params, types::FromSql};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
 
@@ -21,14 +21,34 @@ pub(crate) fn among(column: &str, ids: &[u64]) -> String {
     if ids.windows(2).all(|pair| pair[0].checked_add(1) == Some(pair[1])) {
         return range;
     }
+    // One string is parsed far faster than thousands of constants, and as a row it is not split by the planner.
+    format!(
+        "{range} AND {column} IN (SELECT unnest(string_split(ids, ','))::UBIGINT FROM (VALUES ('{}')) list(ids))",
+        list(ids)
+    )
+}
+
+fn list(ids: &[u64]) -> String {
     let mut list = String::with_capacity(ids.len() * 8);
     for id in ids {
         list.push_str(itoa::Buffer::new().format(*id));
         list.push(',');
     }
     list.pop();
-    // One string is parsed far faster than thousands of constants.
-    format!("{range} AND {column} IN (SELECT unnest(string_split('{list}', ','))::UBIGINT)")
+    list
+}
+
+/// Parsing and planning take most of a small query's time, so one with parameters is kept for the next call.
+fn with_statement<T>(
+    connection: &Connection,
+    sql: &str,
+    run: impl FnOnce(&mut Statement<'_>) -> Result<T>,
+) -> Result<T> {
+    const LONGEST_KEPT: usize = 4096;
+    if sql.len() <= LONGEST_KEPT && sql.contains('?') {
+        return run(&mut *connection.prepare_cached(sql)?);
+    }
+    run(&mut connection.prepare(sql)?)
 }
 
 pub(crate) fn for_each(
@@ -37,12 +57,13 @@ pub(crate) fn for_each(
     params: impl Params,
     mut visit: impl FnMut(&Row<'_>) -> Result<()>,
 ) -> Result<()> {
-    let mut statement = connection.prepare(sql)?;
-    let mut rows = statement.query(params)?;
-    while let Some(row) = rows.next()? {
-        visit(row)?;
-    }
-    Ok(())
+    with_statement(connection, sql, |statement| {
+        let mut rows = statement.query(params)?;
+        while let Some(row) = rows.next()? {
+            visit(row)?;
+        }
+        Ok(())
+    })
 }
 
 /// Visits the rows of `select` whose `column`, which grows along the table, is one of the sorted `ids`.
@@ -55,14 +76,26 @@ pub(crate) fn for_each_among(
     mut visit: impl FnMut(&Row<'_>) -> Result<()>,
 ) -> Result<()> {
     const FAR_APART: u64 = 2048;
+    const FEW: usize = 64;
     ids.chunk_by(|before, after| after - before < FAR_APART).try_for_each(|near| {
-        for_each(connection, &format!("{select} WHERE {}", among(column, near)), [], &mut visit)
+        let (first, last) = (near[0], near[near.len() - 1]);
+        let in_range = format!("{select} WHERE {column} BETWEEN ? AND ?");
+        if last - first < near.len() as u64 {
+            for_each(connection, &in_range, [first, last], &mut visit)
+        } else if near.len() <= FEW {
+            let sql = format!("{in_range} AND list_contains(?::UBIGINT[], {column})");
+            for_each(connection, &sql, params![first, last, format!("[{}]", list(near))], &mut visit)
+        } else {
+            for_each(connection, &format!("{select} WHERE {}", among(column, near)), [], &mut visit)
+        }
     })
 }
 
 /// The first column of every row.
 pub(crate) fn column<T: FromSql>(connection: &Connection, sql: &str, params: impl Params) -> Result<Vec<T>> {
-    Ok(connection.prepare(sql)?.query_map(params, |row| row.get(0))?.collect::<Result<_, _>>()?)
+    with_statement(connection, sql, |statement| {
+        Ok(statement.query_map(params, |row| row.get(0))?.collect::<Result<_, _>>()?)
+    })
 }
 
 pub(crate) fn number(connection: &Connection, sql: &str) -> Result<u64> {
@@ -75,17 +108,18 @@ pub(crate) fn rows<T: DeserializeOwned>(
     sql: &str,
     params: impl Params,
 ) -> Result<Vec<T>> {
-    let mut statement = connection.prepare(sql)?;
-    statement.execute(params)?;
-    let mut rows = Vec::new();
-    while let Some(chunk) = statement.step()? {
-        for index in 0..chunk.len() {
-            let mut row = Map::new();
-            for (name, column) in chunk.column_names().into_iter().zip(chunk.columns()) {
-                row.insert(name.to_owned(), values::to_json(column, index)?);
+    with_statement(connection, sql, |statement| {
+        statement.execute(params)?;
+        let mut rows = Vec::new();
+        while let Some(chunk) = statement.step()? {
+            for index in 0..chunk.len() {
+                let mut row = Map::new();
+                for (name, column) in chunk.column_names().into_iter().zip(chunk.columns()) {
+                    row.insert(name.to_owned(), values::to_json(column, index)?);
+                }
+                rows.push(serde_json::from_value(Json::Object(row)).map_err(StoreError::damaged)?);
             }
-            rows.push(serde_json::from_value(Json::Object(row)).map_err(StoreError::damaged)?);
         }
-    }
-    Ok(rows)
+        Ok(rows)
+    })
 }

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use crate::{
     Core,
     error::Result,
+    inbox::{Inbox, Next, Observed},
     raw::{self, Committed},
 };
 
@@ -31,8 +32,9 @@ struct State {
     bytes: usize,
     /// For each signal: every record past this is in `recent`.
     floor: [Seq; 3],
-    /// How far the analyser has read.
-    observed: Seq,
+    /// Records are kept only for upstreams. Freed at once, their memory is reused while it is still cached.
+    has_followers: bool,
+    inbox: Inbox,
     /// How far a waiting query needs the derived tables.
     wanted: Seq,
     last_commit: Instant,
@@ -45,7 +47,8 @@ impl Tail {
             recent: VecDeque::new(),
             bytes: 0,
             floor: last_seqs,
-            observed: 0,
+            has_followers: false,
+            inbox: Inbox::default(),
             wanted: 0,
             last_commit: Instant::now(),
             is_closed: false,
@@ -57,31 +60,57 @@ impl Tail {
     pub(crate) fn restart(&self, last_seqs: [Seq; 3]) {
         let mut state = self.state.lock();
         state.evict_to(0);
+        state.inbox = Inbox::default();
         state.floor = last_seqs;
         self.newest.send_replace(last_seqs);
         self.changed.notify_all();
     }
 
-    pub(crate) fn push(&self, committed: Vec<Committed>) {
+    /// Returns what is no longer kept, so that it can be freed outside the lock.
+    pub(crate) fn push(&self, committed: Vec<Committed>) -> Vec<Committed> {
         let mut state = self.state.lock();
-        let evicted = state.evict_to(MAX_BYTES);
+        let mut evicted = state.evict_to(MAX_BYTES);
         let mut newest = *self.newest.borrow();
-        for request in committed {
+        for mut request in committed {
+            let (signal, bytes) = (request.stored.batch.signal(), request.bytes);
             let Some(last) = request.stored.seqs.last() else { continue };
-            newest[request.stored.batch.signal() as usize] = *last;
-            state.bytes += request.bytes;
+            newest[signal as usize] = *last;
+            if let Some(observations) = request.observations.take() {
+                state.inbox.push(Observed { signal, observations, bytes });
+            }
+            state.bytes += bytes;
             state.recent.push_back(request);
+        }
+        if !state.has_followers {
+            evicted.extend(state.evict_to(0));
         }
         state.last_commit = Instant::now();
         self.newest.send_replace(newest);
         drop(state);
         self.changed.notify_all();
-        drop(evicted);
+        evicted
+    }
+
+    pub(crate) fn keep_records(&self) {
+        self.state.lock().has_followers = true;
     }
 
     pub(crate) fn release_memory(&self) {
-        let evicted = self.state.lock().evict_to(0);
+        let mut state = self.state.lock();
+        let evicted = (state.evict_to(0), std::mem::take(&mut state.inbox));
+        drop(state);
         drop(evicted);
+    }
+
+    /// What the analyser reads next.
+    pub(crate) fn take_observed(&self, after: Seq) -> Next {
+        let mut state = self.state.lock();
+        let was_filling_up = state.inbox.is_filling_up();
+        let next = state.inbox.take(after, self.last_seq());
+        if was_filling_up {
+            self.changed.notify_all();
+        }
+        next
     }
 
     pub(crate) fn last_seq(&self) -> Seq {
@@ -100,12 +129,7 @@ impl Tail {
 
     /// Slows senders while analysis lags, but never stops them: a stuck analyser must not cost data.
     pub(crate) fn wait_for_analyser(&self) {
-        let is_lagging = |state: &mut State| {
-            let unread =
-                state.recent.iter().rev().take_while(|request| request.stored.seqs[0] > state.observed);
-            let unread_bytes: usize = unread.map(|request| request.bytes).sum();
-            unread_bytes > MAX_BYTES / 2
-        };
+        let is_lagging = |state: &mut State| state.inbox.is_filling_up();
         self.changed.wait_while_for(&mut self.state.lock(), is_lagging, Duration::from_secs(1));
     }
 
@@ -120,8 +144,6 @@ impl Tail {
     /// Waits for records past `observed` or a demand past `analysed`, and returns the latest demand.
     pub(crate) fn wait_for_work(&self, observed: Seq, analysed: Seq, patience: Duration) -> Seq {
         let mut state = self.state.lock();
-        state.observed = observed;
-        self.changed.notify_all();
         let is_idle =
             |state: &mut State| !state.is_closed && state.wanted <= analysed && self.last_seq() <= observed;
         self.changed.wait_while_for(&mut state, is_idle, patience);

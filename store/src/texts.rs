@@ -1,4 +1,5 @@
-//! Tables of `(id, text)` whose rows are shared by many others: `pieces`, `origins` and `contents`.
+//! Tables of `(id, text)` whose rows are shared by many others: `pieces`, `shapes`, `origins` and
+//! `contents`.
 //!
 //! Repeats are found in memory alone. A text that is no longer remembered is simply stored again under
 //! a new id, so writing never has to search, and the rows that use a text always lie close after it.
@@ -38,20 +39,25 @@ impl Interner {
         Ok(select::number(connection, &format!("SELECT max(id) FROM store.{table}"))?.max(floor))
     }
 
-    /// Notes the highest id of `pieces`, `origins` and `contents`, so that none is given again once its
-    /// text is deleted, and returns them.
+    /// Notes the highest id of each table, so that none is given again once its text is deleted, and
+    /// returns those of `shapes`, `origins` and `contents`.
     pub(crate) fn note_floors(connection: &Connection) -> Result<[u64; 3]> {
         let note = |table: &str| -> Result<u64> {
             let last_id = Self::last_id(connection, table)?;
             state::set(connection, &format!("{table}_floor"), last_id)?;
             Ok(last_id)
         };
-        Ok([note("pieces")?, note("origins")?, note("contents")?])
+        note("pieces")?;
+        Ok([note("shapes")?, note("origins")?, note("contents")?])
+    }
+
+    pub(crate) fn get(&self, hash: u128) -> Option<u64> {
+        self.recent.get(&hash).or_else(|| self.older.get(&hash)).copied()
     }
 
     pub(crate) fn intern(&mut self, hash: u128) -> Interned {
-        if let Some(id) = self.recent.get(&hash).or_else(|| self.older.get(&hash)) {
-            return Interned::Known(*id);
+        if let Some(id) = self.get(hash) {
+            return Interned::Known(id);
         }
         if self.recent.len() >= Self::GENERATION {
             self.older = std::mem::take(&mut self.recent);
@@ -81,14 +87,17 @@ impl Texts {
     }
 
     pub(crate) fn get(&self, id: u64) -> Result<&str> {
-        let missing =
-            || StoreError::Damaged(format!("text {id} is missing, or was deleted while it was read"));
-        self.0.get(&id).map(String::as_str).ok_or_else(missing)
+        self.0.get(&id).map(String::as_str).ok_or_else(|| missing(id))
     }
 }
 
-pub(crate) fn sorted(ids: impl IntoIterator<Item = u64>) -> Vec<u64> {
-    let mut ids: Vec<u64> = ids.into_iter().collect();
+pub(crate) fn missing(id: u64) -> StoreError {
+    StoreError::Damaged(format!("text {id} is missing, or was deleted while it was read"))
+}
+
+/// And each once.
+pub(crate) fn sorted<T: Ord>(ids: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut ids: Vec<T> = ids.into_iter().collect();
     ids.sort_unstable();
     ids.dedup();
     ids

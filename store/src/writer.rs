@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 
 use chrono::Utc;
-use spanbook_schema::Error;
+use spanbook_schema::{Error, otlp::Batch};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -30,6 +30,11 @@ pub(crate) enum Job {
 }
 
 impl Store {
+    /// Hashes and observes every record, so call it off the async threads.
+    pub fn prepare(&self, batch: Batch) -> Incoming {
+        Incoming::new(batch, &self.core.observers)
+    }
+
     /// Resolves once the records are committed. The caller bounds how many bytes wait here.
     pub async fn append(&self, request: Incoming) -> Result<Appended, Error> {
         if request.len() == 0 {
@@ -68,7 +73,9 @@ pub(crate) fn run(core: &Core, jobs: &mpsc::Receiver<Job>) {
 fn commit_and_answer(core: &Core, group: Vec<(Incoming, ReplyTo)>) {
     let sent: Vec<usize> = group.iter().map(|(request, _)| request.len()).collect();
     let (requests, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-    let outcome = commit(core, requests).map_err(Error::from);
+    // Records are freed after the replies, which need not wait for that.
+    let mut evicted = Vec::new();
+    let outcome = commit(core, requests, &mut evicted).map_err(Error::from);
     for (index, reply) in replies.into_iter().enumerate() {
         let appended = outcome.as_ref().map_err(Error::clone).map(|stored| Appended {
             stored: stored[index] as u64,
@@ -80,8 +87,9 @@ fn commit_and_answer(core: &Core, group: Vec<(Incoming, ReplyTo)>) {
 }
 
 /// Returns how many records of each request were new.
-fn commit(core: &Core, requests: Vec<Incoming>) -> Result<Vec<usize>> {
+fn commit(core: &Core, requests: Vec<Incoming>, evicted: &mut Vec<Committed>) -> Result<Vec<usize>> {
     core.database.disk.require_room()?;
+    core.database.try_to_use_one_core();
     let mut slot = core.writer.lock();
     let mut writer = match slot.take() {
         Some(writer) => writer,
@@ -95,6 +103,6 @@ fn commit(core: &Core, requests: Vec<Incoming>) -> Result<Vec<usize>> {
         core.database.write(|connection| writer.append(connection, requests, Utc::now()))?;
     *slot = Some(writer);
     let counts = committed.iter().map(|request| request.stored.seqs.len()).collect();
-    core.tail.push(committed);
+    *evicted = core.tail.push(committed);
     Ok(counts)
 }

@@ -63,7 +63,7 @@ async fn a_trace_goes_from_every_table_and_its_neighbour_keeps_the_shared_text()
         .await;
     let neighbour = format!("/api/v1/traces/{}/otlp", trace_id(2));
     let before = server.get(&neighbour).await;
-    assert!(tables_with(&server, "private").await.len() >= 3);
+    assert!(tables_with(&server, "private").await.len() >= 2);
 
     server.sql(&format!("FROM spans WHERE trace_id = '{}'", trace_id(1))).await;
     let counted = forget(&server.folder, &["--trace", &trace_id(1), "--dry-run"]).await;
@@ -88,6 +88,27 @@ async fn a_trace_goes_from_every_table_and_its_neighbour_keeps_the_shared_text()
         server.value("SELECT count(*) FROM spans WHERE attributes::VARCHAR LIKE '%private%'").await,
         1
     );
+}
+
+#[tokio::test]
+async fn a_message_that_shares_a_forgotten_traces_piece_keeps_it_until_its_own_turn() {
+    let server = TestServer::start().await;
+    let question = "a private matter ".repeat(30);
+    server.send(&turn(1, json!({ "a private key name": 1 }), "a private matter ")).await;
+    let shared = "SELECT count(*) FROM store.contents WHERE piece_id IS NOT NULL AND text IS NULL";
+    assert_eq!(server.value(shared).await, 2);
+    // The same message in another dialect, whose pieces are others.
+    let call = json!({ "gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": question });
+    server.send(&traces([chat(2, 1, 0, call)])).await;
+
+    forget(&server.folder, &["--trace", &trace_id(1)]).await;
+    assert_eq!(server.value(shared).await, 1);
+    assert_eq!(server.value("SELECT text FROM messages").await, question);
+    assert_eq!(server.get("/api/v1/traces?text=PRIVATE").await.1["traces"][0]["trace_id"], trace_id(2));
+    assert_eq!(tables_with(&server, "private key name").await, [""; 0]);
+
+    forget(&server.folder, &["--trace", &trace_id(2)]).await;
+    assert_eq!(tables_with(&server, "private").await, [""; 0]);
 }
 
 #[tokio::test]

@@ -4,7 +4,10 @@ mod body;
 mod decisions;
 mod error;
 
-use std::sync::Arc;
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use axum::body::Body;
 use schemars::JsonSchema;
@@ -14,7 +17,7 @@ use spanbook_schema::{
     otlp::{Batch, Encoding, Rejected, Request, Signal},
     redact::Redactor,
 };
-use spanbook_store::{Incoming, Store};
+use spanbook_store::Store;
 use tokio::sync::Semaphore;
 
 use self::{body::Budget, decisions::Decisions};
@@ -26,6 +29,9 @@ use crate::{LimitsConfig, counters::Counters};
 
 /// Decoded records take several times their wire size, so only this much is decoded ahead of the writer.
 const DECODED_BYTES: u32 = 8 << 20;
+
+/// Up to this size, handing a request to another thread costs more than reading it.
+const SMALL_REQUEST_BYTES: u32 = 4 << 10;
 
 pub(crate) struct Ingest {
     store: Arc<Store>,
@@ -90,23 +96,24 @@ impl Ingest {
         let share = u32::try_from(payload.bytes.len()).unwrap_or(u32::MAX).min(DECODED_BYTES);
         let turn = Arc::clone(&self.decoded).acquire_many_owned(share).await;
         let bounds = Some(self.limits.bounds(payload.bytes.len()));
-        let redactor = Arc::clone(&self.redactor);
+        let (store, redactor) = (Arc::clone(&self.store), Arc::clone(&self.redactor));
         let is_audited = writer.is_some();
         // The turn travels with the work, so that a sender who leaves does not free it early.
-        let (incoming, decisions, mut rejected, mut redacted, _turn) = blocking(move || {
+        let prepare = move || {
             let (mut batch, rejected) =
                 Batch::from_request(Request::decode_within(signal, encoding, &payload.bytes, bounds)?);
             drop(payload);
             let decisions = if is_audited { Decisions::take_from(&mut batch) } else { Decisions::default() };
             let redacted = redactor.redact_batch(&mut batch);
-            Ok((Incoming::new(batch), decisions, rejected, redacted, turn))
-        })
-        .await?;
+            Ok((store.prepare(batch), decisions, rejected, redacted, turn))
+        };
+        let (incoming, decisions, mut rejected, mut redacted, _turn) =
+            if share <= SMALL_REQUEST_BYTES { in_place(prepare)? } else { blocking(prepare).await? };
         let mut appended = self.store.append(incoming).await.map_err(IngestError::Store)?;
         if let Some(writer) = writer.filter(|_| !decisions.is_empty()) {
             let mut records = decisions.write(&*self.audit, &writer, &mut rejected).await?;
             redacted += self.redactor.redact_batch(&mut records);
-            let more = self.store.append(Incoming::new(records)).await.map_err(IngestError::Store)?;
+            let more = self.store.append(self.store.prepare(records)).await.map_err(IngestError::Store)?;
             appended.stored += more.stored;
             appended.duplicates += more.duplicates;
         }
@@ -145,6 +152,10 @@ impl Ingest {
             tracing::warn!("{}", problem.escape_debug());
         }
     }
+}
+
+fn in_place<T>(work: impl FnOnce() -> Result<T, IngestError>) -> Result<T, IngestError> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|_| IngestError::Crashed)?
 }
 
 async fn blocking<T: Send + 'static>(

@@ -40,7 +40,8 @@ pub struct Observation {
     pub(super) observed: u64,
     pub(super) digest: u64,
     pub(super) has_dropped_data: bool,
-    pub(super) facts: Facts,
+    /// Boxed, since it is large and an observation is moved many times.
+    pub(super) facts: Box<Facts>,
     pub(super) findings: Vec<Finding>,
 }
 
@@ -73,6 +74,23 @@ pub(super) struct Sender {
 impl Observation {
     pub fn seq(&self) -> Seq {
         self.seq
+    }
+
+    /// For a record that was observed before it had its place.
+    pub fn set_seq(&mut self, seq: Seq) {
+        self.seq = seq;
+        if let Unit::Alone(own) = &mut self.unit {
+            *own = seq;
+        }
+    }
+
+    pub fn is_span_without_parent(&self) -> bool {
+        self.span.as_ref().is_some_and(|span| matches!(span.parent, Parent::None | Parent::Malformed))
+    }
+
+    /// The service, if this is a span.
+    pub fn span_service(&self) -> Option<&str> {
+        self.sender.service_name.as_deref().filter(|_| self.is_span())
     }
 
     pub fn unit(&self) -> &Unit {
@@ -168,7 +186,7 @@ impl Observer {
             body: None,
             is_log: false,
             is_root: matches!(parent, Parent::None | Parent::Remote(_)),
-            facts: Facts { failed: has_error_status, ..Facts::default() },
+            facts: Box::new(Facts { failed: has_error_status, ..Facts::default() }),
             findings: Vec::new(),
             cache: &mut self.messages,
         });
@@ -204,7 +222,7 @@ impl Observer {
             body: record.item.body.as_ref(),
             is_log: true,
             is_root: false,
-            facts: Facts::default(),
+            facts: Box::default(),
             findings: Vec::new(),
             cache: &mut self.messages,
         });
@@ -250,7 +268,7 @@ impl Observer {
             digest,
             has_dropped_data: false,
             sender: Arc::clone(&self.no_sender),
-            facts: Facts::default(),
+            facts: Box::default(),
             findings,
         }
     }
@@ -274,7 +292,7 @@ impl Observer {
     }
 }
 
-fn read(mut reader: Reader) -> (Facts, Vec<Finding>) {
+fn read(mut reader: Reader) -> (Box<Facts>, Vec<Finding>) {
     dialects::read(&mut reader);
     dialects::read_ids(&reader.attributes, &mut reader.facts);
     (reader.facts, reader.findings)

@@ -136,7 +136,7 @@ pub(super) struct Reader<'a, 'c> {
     pub body: Option<&'a AnyValue>,
     pub is_log: bool,
     pub is_root: bool,
-    pub facts: Facts,
+    pub facts: Box<Facts>,
     /// Without ids, which the observer adds.
     pub findings: Vec<Finding>,
     pub cache: &'c mut MessageCache,

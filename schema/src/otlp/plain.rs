@@ -82,6 +82,17 @@ pub fn repeated_keys(attributes: &[KeyValue]) -> HashMap<&str, usize> {
     repeated
 }
 
+/// Without all but the last of each of the [`repeated_keys`].
+pub fn shown<'a>(
+    attributes: &'a [KeyValue],
+    repeated: &HashMap<&str, usize>,
+) -> impl Iterator<Item = &'a KeyValue> + Clone {
+    let is_shown = |(at, pair): &(usize, &KeyValue)| {
+        repeated.is_empty() || repeated.get(pair.key.as_str()).is_none_or(|last| last == at)
+    };
+    attributes.iter().enumerate().filter(is_shown).map(|(_, pair)| pair)
+}
+
 /// Appends what [`to_object`] gives, without building it. `repeated` are its [`repeated_keys`], and
 /// `put_text` writes each string value, as [`write_text`] does.
 pub fn write_object<'a>(
@@ -90,10 +101,8 @@ pub fn write_object<'a>(
     put_text: &mut impl FnMut(&'a str, &mut String),
     out: &mut String,
 ) {
-    let is_shown =
-        |(at, pair): &(usize, &KeyValue)| repeated.get(pair.key.as_str()).is_none_or(|last| last == at);
     out.push('{');
-    for (index, (_, pair)) in attributes.iter().enumerate().filter(is_shown).enumerate() {
+    for (index, pair) in shown(attributes, repeated).enumerate() {
         out.push_str(if index == 0 { "" } else { "," });
         write_text(&pair.key, out);
         out.push(':');
@@ -111,6 +120,7 @@ pub fn write_value<'a>(
     match value.and_then(|value| value.value.as_ref()) {
         Some(Value::StringValue(text)) => put_text(text, out),
         Some(Value::IntValue(number)) => out.push_str(itoa::Buffer::new().format(*number)),
+        Some(Value::BoolValue(flag)) => out.push_str(if *flag { "true" } else { "false" }),
         Some(Value::KvlistValue(list)) => {
             write_object(&list.values, &repeated_keys(&list.values), put_text, out)
         }

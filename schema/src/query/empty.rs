@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::{ConversationRow, Order, Query, Search, SearchPage, inventory};
+use super::{ConversationRow, Order, Query, Search, SearchPage, Sql, inventory};
 use crate::{Error, diagnosis::excerpt, rows::TraceRow, time::Timestamp};
 
 const VALUES_SHOWN: usize = 10;
@@ -237,6 +237,11 @@ async fn logs_only(query: &dyn Query, search: &Search) -> Result<Vec<Conversatio
         ("conversation_id IN (SELECT conversation_id FROM tool_calls WHERE tool_name = ?)", &search.tool),
         (HAS_TEXT, &search.text),
     ];
+    // Searching the text is slow, and most stores have no such conversation at all.
+    let any = || Sql::new("SELECT 1 FROM conversations WHERE span_count = 0 LIMIT 1".to_owned());
+    if search.text.is_some() && query.sql(any()).await?.rows.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut conditions = String::new();
     for (condition, value) in filters {
         // Dialects disagree on what a backslash in a string means, so such a value narrows nothing.

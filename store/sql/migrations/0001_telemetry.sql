@@ -2,6 +2,7 @@
 -- zstd takes four bytes a row even for NULL, so columns that repeat or are mostly empty get a dictionary.
 -- No table has a key or an index, for the same reason. Ids and sequence numbers only grow, so zone
 -- maps find them.
+-- A span id is a number, which takes half the room and time of its hex digits.
 -- Rows are replaced by DELETE and INSERT, never by UPDATE, which would hold up checkpoints for as
 -- long as any older query runs.
 
@@ -11,6 +12,9 @@ CREATE TABLE store.state (key VARCHAR NOT NULL, value VARCHAR NOT NULL);
 
 -- Long strings, cut where agents resend their history. Rows refer to them as "\/12,13,14".
 CREATE TABLE store.pieces (id UBIGINT NOT NULL, text VARCHAR NOT NULL USING COMPRESSION zstd);
+
+-- The keys of a record's attributes. Its row has the values, in the same order. Both are JSON, one a line.
+CREATE TABLE store.shapes (id UBIGINT NOT NULL, text VARCHAR NOT NULL USING COMPRESSION zstd);
 
 CREATE TABLE store.origins (
     id UBIGINT NOT NULL,
@@ -27,8 +31,8 @@ CREATE TABLE store.raw_spans (
     service_name VARCHAR USING COMPRESSION dict_fsst,
     scope_name VARCHAR USING COMPRESSION dict_fsst,
     trace_id VARCHAR NOT NULL USING COMPRESSION dict_fsst,
-    span_id VARCHAR NOT NULL USING COMPRESSION zstd,
-    parent_span_id VARCHAR USING COMPRESSION dict_fsst,
+    span_id UBIGINT NOT NULL,
+    parent_span_id UBIGINT,
     name VARCHAR NOT NULL USING COMPRESSION dict_fsst,
     kind INTEGER NOT NULL,
     start_time TIMESTAMPTZ,
@@ -38,7 +42,8 @@ CREATE TABLE store.raw_spans (
     status_code INTEGER,
     status_message VARCHAR USING COMPRESSION dict_fsst,
     operation VARCHAR USING COMPRESSION dict_fsst,
-    attributes VARCHAR NOT NULL USING COMPRESSION zstd,
+    shape_id UBIGINT NOT NULL,
+    attribute_values VARCHAR NOT NULL USING COMPRESSION zstd,
     events VARCHAR USING COMPRESSION zstd,
     links VARCHAR USING COMPRESSION dict_fsst,
     oldest_piece UBIGINT,
@@ -55,12 +60,13 @@ CREATE TABLE store.raw_logs (
     scope_name VARCHAR USING COMPRESSION dict_fsst,
     time TIMESTAMPTZ,
     trace_id VARCHAR USING COMPRESSION dict_fsst,
-    span_id VARCHAR USING COMPRESSION zstd,
+    span_id UBIGINT,
     severity VARCHAR USING COMPRESSION dict_fsst,
     severity_number INTEGER NOT NULL,
     event_name VARCHAR USING COMPRESSION dict_fsst,
     body VARCHAR USING COMPRESSION zstd,
-    attributes VARCHAR NOT NULL USING COMPRESSION zstd,
+    shape_id UBIGINT NOT NULL,
+    attribute_values VARCHAR NOT NULL USING COMPRESSION zstd,
     oldest_piece UBIGINT,
     rest BLOB USING COMPRESSION zstd
 );
@@ -133,7 +139,8 @@ CREATE TABLE store.superseded (group_no UBIGINT NOT NULL, seq UBIGINT NOT NULL);
 -- Messages and tool payloads, shared by the calls that repeat them.
 CREATE TABLE store.contents (
     id UBIGINT NOT NULL,
-    text VARCHAR NOT NULL USING COMPRESSION zstd, -- a message's parts, or a tool's payload
+    text VARCHAR USING COMPRESSION zstd, -- a message's parts, or a tool's payload
+    piece_id UBIGINT,                    -- in place of the text, where a piece is the same
     is_message BOOLEAN NOT NULL,
     role VARCHAR USING COMPRESSION dict_fsst,
     has_attachment BOOLEAN NOT NULL
@@ -169,7 +176,7 @@ CREATE TABLE store.traces (
 CREATE TABLE store.gaps (
     group_no UBIGINT NOT NULL,
     trace_id VARCHAR NOT NULL USING COMPRESSION dict_fsst,
-    span_id VARCHAR USING COMPRESSION zstd,
+    span_id UBIGINT,
     reason VARCHAR NOT NULL USING COMPRESSION dict_fsst,
     explanation VARCHAR NOT NULL USING COMPRESSION zstd
 );
@@ -177,7 +184,7 @@ CREATE TABLE store.gaps (
 CREATE TABLE store.llm_calls (
     group_no UBIGINT NOT NULL,
     trace_id VARCHAR USING COMPRESSION dict_fsst,
-    span_id VARCHAR USING COMPRESSION zstd,
+    span_id UBIGINT,
     service_name VARCHAR USING COMPRESSION dict_fsst,
     start_time TIMESTAMPTZ,
     duration_ms DOUBLE,
@@ -201,7 +208,7 @@ CREATE TABLE store.llm_calls (
 CREATE TABLE store.tool_calls (
     group_no UBIGINT NOT NULL,
     trace_id VARCHAR USING COMPRESSION dict_fsst,
-    span_id VARCHAR USING COMPRESSION zstd,
+    span_id UBIGINT,
     service_name VARCHAR USING COMPRESSION dict_fsst,
     start_time TIMESTAMPTZ,
     duration_ms DOUBLE,
@@ -217,9 +224,9 @@ CREATE TABLE store.tool_calls (
 CREATE TABLE store.uncounted (
     group_no UBIGINT NOT NULL,
     trace_id VARCHAR USING COMPRESSION dict_fsst,
-    span_id VARCHAR USING COMPRESSION zstd,
+    span_id UBIGINT,
     reason VARCHAR NOT NULL USING COMPRESSION dict_fsst,
-    counted_span_id VARCHAR USING COMPRESSION zstd,
+    counted_span_id UBIGINT,
     input_tokens BIGINT,
     output_tokens BIGINT,
     explanation VARCHAR NOT NULL USING COMPRESSION zstd
@@ -228,7 +235,7 @@ CREATE TABLE store.uncounted (
 CREATE TABLE store.message_lists (
     group_no UBIGINT NOT NULL,
     trace_id VARCHAR USING COMPRESSION dict_fsst,
-    span_id VARCHAR USING COMPRESSION zstd,
+    span_id UBIGINT,
     conversation_id VARCHAR USING COMPRESSION dict_fsst,
     time TIMESTAMPTZ,
     direction VARCHAR NOT NULL USING COMPRESSION dict_fsst,
@@ -238,7 +245,7 @@ CREATE TABLE store.message_lists (
 CREATE TABLE store.findings (
     group_no UBIGINT NOT NULL,
     trace_id VARCHAR USING COMPRESSION dict_fsst,
-    span_id VARCHAR USING COMPRESSION zstd,
+    span_id UBIGINT,
     service_name VARCHAR USING COMPRESSION dict_fsst,
     rule VARCHAR NOT NULL USING COMPRESSION dict_fsst,
     level VARCHAR NOT NULL USING COMPRESSION dict_fsst,
@@ -250,7 +257,7 @@ CREATE TABLE store.findings (
 CREATE TABLE store.evaluations (
     group_no UBIGINT NOT NULL,
     trace_id VARCHAR USING COMPRESSION dict_fsst,
-    span_id VARCHAR USING COMPRESSION zstd,
+    span_id UBIGINT,
     name VARCHAR USING COMPRESSION dict_fsst,
     score DOUBLE,
     label VARCHAR USING COMPRESSION dict_fsst,

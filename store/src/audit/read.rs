@@ -3,8 +3,8 @@
 use duckdb::{Connection, Params, params};
 use serde_json::json;
 use spanbook_schema::{
-    Error,
-    audit::{ChainCheck, ChainChecker, Decision, DecisionFilter, DecisionPage, Entry, Stub},
+    Error, TraceId,
+    audit::{ChainCheck, ChainChecker, Decision, DecisionFilter, DecisionPage, DecisionRow, Entry, Stub},
     time::Timestamp,
 };
 
@@ -62,7 +62,16 @@ pub(super) fn decisions(connection: &Connection, ids: &[String]) -> Result<Vec<D
     Ok(Decision::assemble(entries(connection, &condition, [&ids])?, stubs(connection, &condition, [&ids])?))
 }
 
-pub(crate) fn page(connection: &Connection, filter: &DecisionFilter) -> Result<DecisionPage> {
+/// Most traces have none, which a much simpler query than that of [`page`] can tell.
+pub(crate) fn decisions_of_trace(connection: &Connection, id: TraceId) -> Result<Vec<DecisionRow>> {
+    let mentions = "SELECT seq FROM store.audit_log WHERE contains(body, ?)";
+    if select::column::<u64>(connection, mentions, [id.to_string()])?.is_empty() {
+        return Ok(Vec::new());
+    }
+    Ok(page(connection, &DecisionFilter::of_trace(id))?.decisions)
+}
+
+pub(super) fn page(connection: &Connection, filter: &DecisionFilter) -> Result<DecisionPage> {
     let sql = "
         WITH events AS (
             SELECT seq, decision_id, body FROM store.audit_log WHERE kind = 'event'

@@ -1,27 +1,25 @@
 //! When to analyse what.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use duckdb::Connection;
 use foldhash::HashSet;
 use spanbook_schema::{
     Seq,
-    analysis::{self, Analysis, Observer, Prices, Unit},
+    analysis::{Analysis, Observer, Unit},
     otlp::Signal,
 };
 
 use super::{
     rebuild::Rebuild,
-    related::{self, Member},
+    related,
     tables::{self, Group},
     units::{self, Members, Units},
 };
 use crate::{
     Core,
     error::Result,
+    inbox::Next,
     raw, state,
     texts::{Interner, sorted},
 };
@@ -86,11 +84,7 @@ impl Analyser {
 
     /// Does a bounded piece of work, and returns how many groups it analysed.
     pub(super) fn step(&mut self, core: &Core, wanted: Seq) -> Result<u64> {
-        let (batches, observed) = core.read_after(&Signal::ALL, self.observed, READ_BYTES)?;
-        batches.iter().for_each(|stored| self.waiting.add(&mut self.observer, stored));
-        self.reads_since_write += usize::from(!batches.is_empty());
-        self.observed = observed;
-
+        self.read_on(core)?;
         let is_asked = wanted > self.analysed_through && self.observed >= wanted;
         let (written_at, written_through) = self.last_write;
         let is_time = self.observed - written_through >= WRITE_EVERY_RECORDS
@@ -105,9 +99,27 @@ impl Analyser {
         }
     }
 
+    fn read_on(&mut self, core: &Core) -> Result<()> {
+        let before = self.observed;
+        match core.tail.take_observed(before) {
+            Next::Observed(requests) => {
+                for request in requests {
+                    self.observed = request.last_seq();
+                    self.waiting.extend(request.signal, request.observations);
+                }
+            }
+            Next::StoredThrough(through) if through > before => {
+                self.observed = read_stored(core, &mut self.observer, (before, through), &mut self.waiting)?;
+            }
+            Next::StoredThrough(_) => {}
+        }
+        self.reads_since_write += usize::from(self.observed > before);
+        Ok(())
+    }
+
     /// Writes the units that look whole, have waited long, or hold a record up to `wanted`.
     fn write_due(&mut self, core: &Core, wanted: Seq) -> Result<u64> {
-        let is_crowded = self.waiting.observations().count() > MOST_WAITING_RECORDS;
+        let is_crowded = self.waiting.len() > MOST_WAITING_RECORDS;
         let now = Instant::now();
         let is_due = |unit: &Unit, members: &mut Members| {
             let looks_whole = members.has_root && members.last_seq + OVERTAKING_RECORDS <= self.observed;
@@ -132,11 +144,7 @@ impl Analyser {
 
     fn rebuild_some(&mut self, core: &Core, mut rebuild: Rebuild) -> Result<u64> {
         let mut units = Units::default();
-        rebuild.done = core.database.read(|connection| {
-            let seqs = raw::next_seqs(connection, &Signal::ALL, (rebuild.done, rebuild.through), READ_BYTES)?;
-            raw::load(connection, &seqs)?.iter().for_each(|stored| units.add(&mut self.observer, stored));
-            Ok(seqs.last().unwrap_or(rebuild.through))
-        })?;
+        rebuild.done = read_stored(core, &mut self.observer, (rebuild.done, rebuild.through), &mut units)?;
         let analyses = self.write(core, units, |connection| rebuild.save(connection))?;
         self.rebuild = Some(rebuild).filter(|rebuild| rebuild.pending() > 0);
         Ok(analyses)
@@ -189,28 +197,37 @@ impl Analyser {
         note_progress: impl FnOnce(&Connection) -> Result<()>,
     ) -> Result<u64> {
         let mut groups = Vec::new();
-        for mut members in related::into_groups(units) {
-            let analysis = analyse(&mut members, &core.prices);
+        for (members, analysis) in units.analyse(&core.prices) {
             // Most data points and plain logs give no rows, and nothing will ever look for them.
             if !matches!(members[0].unit, Unit::Alone(_)) || analysis != Analysis::default() {
                 self.last_group += 1;
                 groups.push(Group { number: self.last_group, members, analysis });
             }
         }
+        // Before the transaction, which must not wait for the writer: a checkpoint may be waiting for both.
+        let mut rows = tables::Rows::new(&groups, &mut self.contents);
+        rows.contents.find_pieces(&core.writer);
         core.database.write(|connection| {
             if !outdated.is_empty() {
                 tables::delete_groups(connection, &crate::select::among("group_no", outdated))?;
             }
-            tables::append(connection, &groups, &mut self.contents)?;
+            rows.append(connection)?;
             note_progress(connection)
         })?;
         Ok(groups.len() as u64)
     }
 }
 
-fn analyse(group: &mut [Member], prices: &Prices) -> Analysis {
-    let mut observations = std::mem::take(&mut group[0].members.observations);
-    group[1..].iter_mut().for_each(|member| observations.append(&mut member.members.observations));
-    catch_unwind(AssertUnwindSafe(|| analysis::analyse(&observations, prices)))
-        .unwrap_or_else(|_| Analysis::failed(group.iter().map(|member| &member.unit)))
+/// Observes the first records within `(after, through]`, and returns how far that went.
+fn read_stored(
+    core: &Core,
+    observer: &mut Observer,
+    (after, through): (Seq, Seq),
+    units: &mut Units,
+) -> Result<Seq> {
+    core.database.read(|connection| {
+        let seqs = raw::next_seqs(connection, &Signal::ALL, (after, through), READ_BYTES)?;
+        raw::load(connection, &seqs)?.iter().for_each(|stored| units.add(observer, stored));
+        Ok(seqs.last().unwrap_or(through))
+    })
 }

@@ -5,6 +5,7 @@
 //! after a crash it reads on from there.
 
 mod analyser;
+pub(crate) mod contents;
 mod rebuild;
 mod related;
 mod removal;
@@ -21,7 +22,7 @@ use tokio::sync::watch;
 use self::{analyser::Analyser, rebuild::Rebuild};
 pub(crate) use self::{
     removal::{records_of_traces, without},
-    units::{group_of_trace, observe},
+    units::group_of_trace,
 };
 use crate::{Core, Store, error::Result, state};
 

@@ -8,7 +8,7 @@ use spanbook_schema::{
     analysis::{self, Prices},
 };
 
-use super::tables;
+use super::{contents, tables};
 use crate::{error::Result, select, state};
 
 #[derive(Debug, Clone, Copy)]
@@ -55,7 +55,7 @@ impl Rebuild {
             return state::set(connection, state::REBUILD, self);
         }
         tables::delete_groups(connection, &format!("group_no <= {}", self.last_old_group))?;
-        connection.execute("DELETE FROM store.contents WHERE id <= ?", [self.last_old_content])?;
+        contents::delete(connection, &format!("id <= {}", self.last_old_content))?;
         state::remove(connection, state::REBUILD)
     }
 }

@@ -1,14 +1,19 @@
-//! Which units must be analysed together, in the store and among those in memory.
+//! Finding the stored units that must be analysed together with those in memory.
 
 use duckdb::Connection;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use spanbook_schema::{
     Seq,
     analysis::{Observation, Observer, Unit},
 };
 
-use super::units::{self, Members, Units};
-use crate::{error::Result, raw, select, texts::sorted};
+use super::units::{self, Units};
+use crate::{
+    error::Result,
+    raw::{self, Seqs},
+    select,
+    texts::sorted,
+};
 
 /// How a group can be found by a record of another unit.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,20 +31,13 @@ fn response_tie(observation: &Observation) -> Option<Tie> {
 }
 
 /// The keys of the conversations that a trace's observations name.
-fn conversation_keys<'a>(unit: &Unit, members: &'a Members) -> impl Iterator<Item = u64> + 'a {
-    let of_trace = if matches!(unit, Unit::Trace(_)) { members.observations.as_slice() } else { &[] };
-    let mut previous = None;
-    let ids = of_trace.iter().filter_map(Observation::conversation_id);
+fn conversation_keys<'a>(
+    unit: &Unit,
+    observations: impl Iterator<Item = &'a Observation>,
+) -> impl Iterator<Item = u64> {
+    let (is_trace, mut previous) = (matches!(unit, Unit::Trace(_)), None);
+    let ids = observations.filter(move |_| is_trace).filter_map(Observation::conversation_id);
     ids.filter(move |id| previous.replace(*id) != Some(id)).map(units::conversation_key)
-}
-
-pub(super) fn ties(unit: &Unit, members: &Members) -> Vec<Tie> {
-    let conversations = conversation_keys(unit, members).map(|key| Tie { key, seconds: None });
-    let mut ties: Vec<Tie> =
-        members.observations.iter().filter_map(response_tie).chain(conversations).collect();
-    ties.sort_unstable();
-    ties.dedup();
-    ties
 }
 
 /// Adds to `units` every stored record that is related to them, and returns the groups that those
@@ -75,7 +73,7 @@ fn stored_relatives(
 ) -> Result<Vec<u64>> {
     let (mut unit_keys, mut conversations, mut responses) = (Vec::new(), Vec::new(), Vec::new());
     for (unit, members) in &units.0 {
-        let keys = conversation_keys(unit, members).chain([units::key(unit)]);
+        let keys = conversation_keys(unit, members.observations.iter()).chain([units::key(unit)]);
         unit_keys.extend(keys.filter(|key| searched.insert(Search::Unit(*key))));
         if matches!(unit, Unit::Conversation(_)) && searched.insert(Search::Conversation(units::key(unit))) {
             conversations.push(units::key(unit));
@@ -128,65 +126,22 @@ fn groups_with_responses(connection: &Connection, mut wanted: Vec<Tie>) -> Resul
     Ok(groups)
 }
 
-/// A unit, ready to be analysed and stored.
+/// A unit, ready to be stored.
 pub(super) struct Member {
     pub(super) unit: Unit,
-    pub(super) members: Members,
+    pub(super) seqs: Seqs,
     pub(super) ties: Vec<Tie>,
+    /// Those of its spans.
+    pub(super) services: Vec<String>,
 }
 
-/// Splits `units` into the groups that are related among themselves, in commit order.
-pub(super) fn into_groups(units: Units) -> Vec<Vec<Member>> {
-    let member = |(unit, members)| Member { ties: ties(&unit, &members), unit, members };
-    let mut all: Vec<Member> = units.0.into_iter().map(member).collect();
-    all.sort_unstable_by_key(|member| member.members.first_seq);
-
-    let mut sets = DisjointSets((0..all.len()).collect());
-    let untraced = all.iter().enumerate().filter(|(_, member)| matches!(member.unit, Unit::Conversation(_)));
-    let untraced: HashMap<u64, usize> =
-        untraced.map(|(index, member)| (units::key(&member.unit), index)).collect();
-    let mut responses = Vec::new();
-    for (index, member) in all.iter().enumerate() {
-        for tie in &member.ties {
-            match (tie.seconds, untraced.get(&tie.key)) {
-                (Some((first, last)), _) => responses.push((tie.key, first, last, index)),
-                (None, Some(logs)) => sets.join(index, *logs),
-                (None, None) => {}
-            }
-        }
-    }
-    responses.sort_unstable();
-    for same_key in responses.chunk_by(|a, b| a.0 == b.0) {
-        let (_, _, mut reach, mut reached_by) = same_key[0];
-        for &(_, first, last, index) in &same_key[1..] {
-            if first <= reach {
-                sets.join(index, reached_by);
-            }
-            if last > reach {
-                (reach, reached_by) = (last, index);
-            }
-        }
-    }
-
-    let mut groups: Vec<Vec<Member>> = all.iter().map(|_| Vec::new()).collect();
-    all.into_iter().enumerate().for_each(|(index, member)| groups[sets.find(index)].push(member));
-    groups.retain(|group| !group.is_empty());
-    groups
-}
-
-struct DisjointSets(Vec<usize>);
-
-impl DisjointSets {
-    fn find(&mut self, mut index: usize) -> usize {
-        while self.0[index] != index {
-            self.0[index] = self.0[self.0[index]];
-            index = self.0[index];
-        }
-        index
-    }
-
-    fn join(&mut self, a: usize, b: usize) {
-        let (a, b) = (self.find(a), self.find(b));
-        self.0[a.max(b)] = a.min(b);
+impl Member {
+    /// `observations` are all of one unit's, and `seqs` its records.
+    pub(super) fn new(observations: &[&Observation], seqs: Seqs) -> Self {
+        let (unit, all) = (observations[0].unit(), || observations.iter().copied());
+        let conversations = conversation_keys(unit, all()).map(|key| Tie { key, seconds: None });
+        let ties = sorted(all().filter_map(response_tie).chain(conversations));
+        let services = sorted(all().filter_map(Observation::span_service));
+        Self { unit: unit.clone(), seqs, ties, services: services.into_iter().map(str::to_owned).collect() }
     }
 }

@@ -4,17 +4,11 @@ use duckdb::Connection;
 use spanbook_schema::{
     analysis::{Analysis, Unit},
     otlp::Signal,
-    rows::{Message, Share, Totals, TraceRow},
+    rows::{MessageList, Share, ToolCall, Totals, TraceRow},
 };
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use super::{related::Member, units};
-use crate::{
-    columns::Columns,
-    error::Result,
-    select,
-    texts::{Interned, Interner},
-};
+use super::{contents::NewContents, related::Member, units};
+use crate::{columns::Columns, error::Result, select, texts::Interner};
 
 /// The tables whose rows belong to a group.
 const TABLES: [&str; 13] = [
@@ -48,13 +42,41 @@ pub(super) fn delete_groups(connection: &Connection, condition: &str) -> Result<
     Ok(TABLES.into_iter().try_for_each(delete)?)
 }
 
-pub(super) fn append(connection: &Connection, groups: &[Group], interner: &mut Interner) -> Result<()> {
-    append_index(connection, groups)?;
-    append_traces(connection, groups)?;
-    append_calls(connection, groups)?;
-    append_with_contents(connection, groups, interner)?;
-    append_judgements(connection, groups)?;
-    append_shares(connection, groups)
+/// The rows of some groups, with their messages and payloads replaced by ids.
+pub(super) struct Rows<'g> {
+    groups: &'g [Group],
+    tools: Vec<(u64, &'g ToolCall, [Option<u64>; 2])>,
+    lists: Vec<(u64, &'g MessageList, Vec<u64>)>,
+    pub(super) contents: NewContents<'g>,
+}
+
+impl<'g> Rows<'g> {
+    /// Goes group by group, so that a tool's result lies beside the message that repeats it and compresses away.
+    pub(super) fn new(groups: &'g [Group], interner: &mut Interner) -> Self {
+        let (mut tools, mut lists, mut contents) = (Vec::new(), Vec::new(), NewContents::default());
+        for Group { number, analysis, .. } in groups {
+            for call in &analysis.tool_calls {
+                let payloads = [&call.arguments, &call.result]
+                    .map(|text| Some(contents.id(interner, text.as_ref()?, None)));
+                tools.push((*number, call, payloads));
+            }
+            for list in &analysis.messages {
+                let ids =
+                    list.messages.iter().map(|message| contents.id(interner, &message.parts, Some(message)));
+                lists.push((*number, list, ids.collect()));
+            }
+        }
+        Self { groups, tools, lists, contents }
+    }
+
+    pub(super) fn append(&self, connection: &Connection) -> Result<()> {
+        append_index(connection, self.groups)?;
+        append_traces(connection, self.groups)?;
+        append_calls(connection, self.groups)?;
+        append_with_contents(connection, self)?;
+        append_judgements(connection, self.groups)?;
+        append_shares(connection, self.groups)
+    }
 }
 
 /// A row with the group that it belongs to.
@@ -74,9 +96,9 @@ fn columns<'r, 'g, T>(rows: &'r [Owned<'g, T>]) -> Columns<'r, Owned<'g, T>> {
 fn append_index(connection: &Connection, groups: &[Group]) -> Result<()> {
     columns(&owned(groups, |group| &group.members))
         .u64(|(_, member)| units::key(&member.unit))
-        .u64_list(|(_, member)| member.members.seqs.of(Signal::Traces))
-        .u64_list(|(_, member)| member.members.seqs.of(Signal::Logs))
-        .u64_list(|(_, member)| member.members.seqs.of(Signal::Metrics))
+        .u64_list(|(_, member)| member.seqs.of(Signal::Traces))
+        .u64_list(|(_, member)| member.seqs.of(Signal::Logs))
+        .u64_list(|(_, member)| member.seqs.of(Signal::Metrics))
         .append(connection, "units")?;
     columns(&owned(groups, |group| group.members.iter().flat_map(|member| &member.ties)))
         .u64(|(_, tie)| tie.key)
@@ -91,10 +113,8 @@ fn append_index(connection: &Connection, groups: &[Group]) -> Result<()> {
 fn append_traces(connection: &Connection, groups: &[Group]) -> Result<()> {
     fn other_services<'g>(group: &'g Group, trace: &'g TraceRow) -> impl Iterator<Item = &'g str> {
         let member = group.members.iter().find(|member| member.unit == Unit::Trace(trace.trace_id));
-        let origins = member.into_iter().flat_map(|member| &member.members.services);
-        origins
-            .filter_map(|origin| origin.service_name())
-            .filter(|name| Some(*name) != trace.service_name.as_deref())
+        let services = member.into_iter().flat_map(|member| &member.services);
+        services.map(String::as_str).filter(|name| Some(*name) != trace.service_name.as_deref())
     }
     columns(&owned(groups, |group| &group.analysis.traces))
         .trace_id(|(_, trace)| trace.trace_id)
@@ -155,42 +175,8 @@ fn append_calls(connection: &Connection, groups: &[Group]) -> Result<()> {
         .append(connection, "uncounted")
 }
 
-/// The new rows of `contents`: a message's parts with the message, or a tool's payload alone.
-struct Contents<'g, 'i> {
-    interner: &'i mut Interner,
-    new: Vec<(u64, &'g str, Option<&'g Message>)>,
-}
-
-impl<'g> Contents<'g, '_> {
-    fn id(&mut self, text: &'g str, message: Option<&'g Message>) -> u64 {
-        let role = |message: &Message| xxh3_64(message.role.as_deref().unwrap_or_default().as_bytes());
-        match self.interner.intern(xxh3_128_with_seed(text.as_bytes(), message.map_or(0, role))) {
-            Interned::Known(id) => id,
-            Interned::New(id) => {
-                self.new.push((id, text, message));
-                id
-            }
-        }
-    }
-}
-
-/// Goes group by group, so that a tool's result lies beside the message that repeats it and compresses away.
-fn append_with_contents(connection: &Connection, groups: &[Group], interner: &mut Interner) -> Result<()> {
-    let mut contents = Contents { interner, new: Vec::new() };
-    let (mut tools, mut lists) = (Vec::new(), Vec::new());
-    for Group { number, analysis, .. } in groups {
-        for call in &analysis.tool_calls {
-            let payloads =
-                [&call.arguments, &call.result].map(|text| Some(contents.id(text.as_ref()?, None)));
-            tools.push((*number, call, payloads));
-        }
-        for list in &analysis.messages {
-            let ids: Vec<u64> =
-                list.messages.iter().map(|message| contents.id(&message.parts, Some(message))).collect();
-            lists.push((*number, list, ids));
-        }
-    }
-    Columns::of(&tools)
+fn append_with_contents(connection: &Connection, rows: &Rows) -> Result<()> {
+    Columns::of(&rows.tools)
         .u64(|(group, ..)| *group)
         .trace_id(|(_, call, _)| call.trace_id)
         .span_id(|(_, call, _)| call.span_id)
@@ -205,7 +191,7 @@ fn append_with_contents(connection: &Connection, groups: &[Group], interner: &mu
         .text(|(_, call, _)| call.conversation_id.as_deref())
         .text(|(_, call, _)| call.run_id.as_deref())
         .append(connection, "tool_calls")?;
-    Columns::of(&lists)
+    Columns::of(&rows.lists)
         .u64(|(group, ..)| *group)
         .trace_id(|(_, list, _)| list.trace_id)
         .span_id(|(_, list, _)| list.span_id)
@@ -214,13 +200,7 @@ fn append_with_contents(connection: &Connection, groups: &[Group], interner: &mu
         .text(|(_, list, _)| list.direction.name())
         .u64_list(|(_, _, ids)| ids)
         .append(connection, "message_lists")?;
-    Columns::of(&contents.new)
-        .u64(|(id, ..)| *id)
-        .text(|(_, text, _)| *text)
-        .bool(|(_, _, message)| message.is_some())
-        .text(|(_, _, message)| message.and_then(|message| message.role.as_deref()))
-        .bool(|(_, _, message)| message.is_some_and(|message| message.has_attachment))
-        .append(connection, "contents")
+    rows.contents.append(connection)
 }
 
 fn append_judgements(connection: &Connection, groups: &[Group]) -> Result<()> {

@@ -2,24 +2,26 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
     time::Instant,
 };
 
-use duckdb::{Connection, types::Value};
+use duckdb::{Connection, Row, types::Value};
 use foldhash::HashMap;
 use spanbook_schema::{
     Seq, TraceId,
-    analysis::{Observation, Observer, Unit},
-    otlp::{Batch, Origin, Signal},
+    analysis::{Analysis, Group, Observation, Observer, Prices, Unit},
+    otlp::Signal,
     outbox::Stored,
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::related::Member;
 use crate::{
     error::{Result, StoreError},
+    observers::observe_stored,
     raw::Seqs,
     select,
+    texts::sorted,
 };
 
 /// The key under which a unit is stored. Units that collide are merely analysed together.
@@ -38,8 +40,6 @@ pub(super) fn conversation_key(id: &str) -> u64 {
 pub(super) struct Members {
     pub(super) observations: Vec<Observation>,
     pub(super) seqs: Seqs,
-    /// One origin for each service among the spans.
-    pub(super) services: Vec<Arc<Origin>>,
     pub(super) has_root: bool,
     pub(super) first_seq: Seq,
     pub(super) last_seq: Seq,
@@ -51,37 +51,52 @@ pub(super) struct Units(pub(super) HashMap<Unit, Members>);
 
 impl Units {
     pub(super) fn add(&mut self, observer: &mut Observer, stored: &Stored) {
-        let (signal, now) = (stored.batch.signal(), Instant::now());
-        observe(observer, stored, |index, observation| {
-            let members = self.insert(signal, observation, now);
-            let Batch::Spans(spans) = &*stored.batch else { return };
-            let origin = &spans[index].origin;
-            let is_same = |known: &Arc<Origin>| {
-                Arc::ptr_eq(known, origin) || known.service_name() == origin.service_name()
-            };
-            if !members.services.iter().any(is_same) {
-                members.services.push(Arc::clone(origin));
-            }
-            members.has_root |= spans[index].parent_span_id().is_none();
-        });
+        self.extend(stored.batch.signal(), observe_stored(observer, stored));
     }
 
-    fn insert(&mut self, signal: Signal, observation: Observation, now: Instant) -> &mut Members {
-        let seq = observation.seq();
-        let members = self.0.entry(observation.unit().clone()).or_insert_with(|| Members {
-            observations: Vec::new(),
-            seqs: Seqs::default(),
-            services: Vec::new(),
-            has_root: false,
-            first_seq: seq,
-            last_seq: seq,
-            since: now,
-        });
-        members.first_seq = members.first_seq.min(seq);
-        members.last_seq = members.last_seq.max(seq);
-        members.seqs.extend(signal, [seq]);
-        members.observations.push(observation);
-        members
+    pub(super) fn extend(&mut self, signal: Signal, observations: impl IntoIterator<Item = Observation>) {
+        let now = Instant::now();
+        for observation in observations {
+            let seq = observation.seq();
+            let members = self.0.entry(observation.unit().clone()).or_insert_with(|| Members {
+                observations: Vec::new(),
+                seqs: Seqs::default(),
+                has_root: false,
+                first_seq: seq,
+                last_seq: seq,
+                since: now,
+            });
+            members.first_seq = members.first_seq.min(seq);
+            members.last_seq = members.last_seq.max(seq);
+            members.has_root |= observation.is_span_without_parent();
+            members.seqs.extend(signal, [seq]);
+            members.observations.push(observation);
+        }
+    }
+
+    /// Each group of related units with its rows, in commit order.
+    pub(super) fn analyse(mut self, prices: &Prices) -> Vec<(Vec<Member>, Analysis)> {
+        let mut observations = Vec::with_capacity(self.len());
+        self.0.values_mut().for_each(|members| observations.append(&mut members.observations));
+        let mut groups = Group::split(&observations);
+        groups.sort_by_cached_key(|group| group.observations().iter().map(|it| it.seq()).min());
+        let mut member = |of_unit: &[&Observation]| {
+            let seqs = self.0.remove(of_unit[0].unit()).map(|members| members.seqs);
+            Member::new(of_unit, seqs.unwrap_or_default())
+        };
+        let analysed = |group: &Group| {
+            let members: Vec<_> =
+                group.observations().chunk_by(|a, b| a.unit() == b.unit()).map(&mut member).collect();
+            let analysis = catch_unwind(AssertUnwindSafe(|| group.analyse(prices)))
+                .unwrap_or_else(|_| Analysis::failed(members.iter().map(|member| &member.unit)));
+            (members, analysis)
+        };
+        groups.iter().map(analysed).collect()
+    }
+
+    /// In records.
+    pub(super) fn len(&self) -> usize {
+        self.0.values().map(|members| members.observations.len()).sum()
     }
 
     pub(super) fn observations(&self) -> impl Iterator<Item = &Observation> {
@@ -89,35 +104,20 @@ impl Units {
     }
 }
 
-/// Observes each record, and hands over the observation with the record's index.
-pub(crate) fn observe(observer: &mut Observer, stored: &Stored, mut take: impl FnMut(usize, Observation)) {
-    for (index, &seq) in stored.seqs.iter().enumerate() {
-        // A fault in a rule must cost one record's analysis, not block every query for good.
-        let observation = catch_unwind(AssertUnwindSafe(|| observer.record(seq, &stored.batch, index)));
-        match observation {
-            Ok(observation) => take(index, observation),
-            Err(_) => tracing::error!("record {seq} is stored, but a bug kept it from being analysed"),
-        }
-    }
-}
-
 /// The groups that hold a unit with one of `keys`.
 pub(super) fn groups_with(connection: &Connection, keys: &[u64]) -> Result<Vec<u64>> {
-    let mut groups = Vec::new();
-    let sql = format!("SELECT group_no FROM store.units WHERE {}", select::among("key", keys));
-    select::for_each(connection, &sql, [], |row| {
-        groups.push(row.get(0)?);
-        Ok(())
-    })?;
-    Ok(groups)
+    let select = "SELECT group_no FROM store.units WHERE";
+    match keys {
+        [only] => select::column(connection, &format!("{select} key = ?"), [only]),
+        _ => select::column(connection, &format!("{select} {}", select::among("key", keys)), []),
+    }
 }
 
 /// The records of `groups`.
 pub(super) fn members_of(connection: &Connection, groups: &[u64]) -> Result<Seqs> {
+    const FEW: usize = 8;
     let mut seqs = Seqs::default();
-    let among = select::among("group_no", groups);
-    let sql = format!("SELECT span_seqs, log_seqs, point_seqs FROM store.units WHERE {among}");
-    select::for_each(connection, &sql, [], |row| {
+    let add = |row: &Row<'_>| {
         for signal in Signal::ALL {
             let Value::List(list) = row.get(signal as usize)? else {
                 return Err(StoreError::damaged("a unit lists no records"));
@@ -128,7 +128,19 @@ pub(super) fn members_of(connection: &Connection, groups: &[u64]) -> Result<Seqs
             );
         }
         Ok(())
-    })?;
+    };
+    let select = "SELECT span_seqs, log_seqs, point_seqs FROM store.units";
+    // These rows are small, so many of them are best found in one scan, however far apart they lie.
+    if groups.len() <= FEW {
+        select::for_each_among(connection, select, "group_no", &sorted(groups.iter().copied()), add)?;
+    } else {
+        select::for_each(
+            connection,
+            &format!("{select} WHERE {}", select::among("group_no", groups)),
+            [],
+            add,
+        )?;
+    }
     Ok(seqs)
 }
 

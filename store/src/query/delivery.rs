@@ -3,7 +3,7 @@
 use duckdb::Connection;
 use foldhash::HashMap;
 use serde::Deserialize;
-use spanbook_schema::{Seq, query::TraceDelivery};
+use spanbook_schema::{Seq, otlp::Signal, query::TraceDelivery};
 
 use crate::{error::Result, select};
 
@@ -25,13 +25,14 @@ struct SetAside {
 }
 
 pub(super) fn of_spans(connection: &Connection, seqs: &[Seq]) -> Result<Vec<TraceDelivery>> {
-    let lanes = "FROM store.lanes WHERE signal = 'traces' ORDER BY upstream";
-    let lanes: Vec<Lane> = select::rows(connection, lanes, [])?;
+    let lanes = "FROM store.lanes WHERE signal = ? ORDER BY upstream";
+    let lanes: Vec<Lane> = select::rows(connection, lanes, [Signal::Traces.name()])?;
     if lanes.is_empty() {
         return Ok(Vec::new());
     }
-    let set_aside = format!("FROM store.set_aside WHERE {}", select::among("seq", seqs));
-    let set_aside: Vec<SetAside> = select::rows(connection, &set_aside, [])?;
+    let set_aside = "FROM store.set_aside WHERE seq BETWEEN ? AND ?";
+    let set_aside: Vec<SetAside> =
+        select::rows(connection, set_aside, [seqs.iter().min(), seqs.iter().max()])?;
     let set_aside: HashMap<_, _> = set_aside.iter().map(|span| ((&span.upstream, span.seq), span)).collect();
     let of_lane = |lane: &Lane| {
         let mut delivery = TraceDelivery { upstream: lane.upstream.clone(), ..TraceDelivery::default() };

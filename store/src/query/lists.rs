@@ -96,7 +96,10 @@ pub(super) fn findings(connection: &Connection) -> Result<Listed<FindingGroup>, 
         return Ok(Listed { total: 0, shown: Vec::new() });
     };
     let places: Vec<String> = groups.iter().map(|group| group.place.to_string()).collect();
-    let sql = format!("SELECT rowid AS place, * FROM store.findings WHERE rowid IN ({})", places.join(", "));
+    let sql = format!(
+        "SELECT rowid AS place, * REPLACE (spanbook_hex(span_id) AS span_id) FROM store.findings WHERE rowid IN ({})",
+        places.join(", ")
+    );
     let examples: Vec<Example> = select::rows(connection, &sql, [])?;
     let mut examples: HashMap<i64, Finding> =
         examples.into_iter().map(|example| (example.place, example.finding)).collect();

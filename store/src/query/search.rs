@@ -102,7 +102,10 @@ const MODEL: &str = r"trace_id IN (
     WHERE model = ? OR regexp_replace(model, '[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$', '') = ?)";
 
 const TEXT: &str = "trace_id IN (
-    WITH found AS MATERIALIZED (SELECT id FROM store.contents WHERE spanbook_matches(text, is_message, ?))
+    WITH found AS MATERIALIZED (
+        SELECT id FROM store.contents WHERE text IS NOT NULL AND spanbook_matches(text, is_message, ?)
+        UNION ALL SELECT id FROM store.contents WHERE piece_id IN (
+            SELECT id FROM store.pieces WHERE spanbook_matches(text, starts_with(text, '[{'), ?)))
     SELECT trace_id FROM (SELECT trace_id, unnest(content_ids) AS id FROM store.message_lists) SEMI JOIN found USING (id)
     UNION ALL SELECT trace_id FROM store.tool_calls SEMI JOIN found ON id = arguments_id
     UNION ALL SELECT trace_id FROM store.tool_calls SEMI JOIN found ON id = result_id
@@ -113,28 +116,34 @@ const TEXT: &str = "trace_id IN (
 
 /// The attribute has this value, or is a list that holds it.
 fn tag(key: &str, value: &str) -> Filter {
-    let pointer = format!("/{}", key.replace('~', "~0").replace('/', "~1"));
-    let has_value = |json: &str| {
+    let is_value = |json: &str| {
         format!(
-            "CASE WHEN json_type({json}, ?) = 'ARRAY' THEN list_contains(json_extract({json}, ?)::VARCHAR[], ?) \
-             ELSE json_extract_string({json}, ?) = ? END"
+            "CASE WHEN starts_with({json}, '[') THEN list_contains({json}::JSON::VARCHAR[], ?) ELSE ({json} ->> '$') = ? END"
         )
     };
-    let has_value_values =
-        [&pointer, &pointer, value, &pointer, value].map(|text| Value::from(text.to_owned()));
-    // A plain search of the stored text spares parsing most rows. A long value is not in its row, but its key is.
-    let is_long = value.len() >= pieces::LONG_BYTES;
-    let mut must_contain = String::new();
-    plain::write_escaped(if is_long { key } else { value }, &mut must_contain);
-    let attributes = if is_long { "spanbook_restore(attributes)" } else { "attributes" };
+    let (mut key_line, mut must_contain) = (String::new(), String::new());
+    plain::write_text(key, &mut key_line);
+    // A plain search of the stored text spares looking into most rows. But a long value is not in its row.
+    let line = "split_part(attribute_values, chr(10), line)";
+    let of_span = if value.len() < pieces::LONG_BYTES {
+        plain::write_escaped(value, &mut must_contain);
+        line.to_owned()
+    } else {
+        format!("spanbook_restore({line})::VARCHAR")
+    };
     let condition = format!(
         "trace_id IN (
-            SELECT trace_id FROM store.raw_spans WHERE CASE WHEN contains(attributes, ?) THEN {} END
+            SELECT trace_id FROM store.raw_spans
+            JOIN (SELECT id AS shape_id, list_position(string_split(text, chr(10)), ?) AS line FROM store.shapes)
+                USING (shape_id)
+            WHERE line IS NOT NULL AND contains(attribute_values, ?) AND {}
             UNION ALL
-            SELECT trace_id FROM store.raw_spans WHERE origin_id IN (SELECT id FROM store.origins WHERE {}))",
-        has_value(attributes),
-        has_value("text"),
+            SELECT trace_id FROM store.raw_spans WHERE origin_id IN (
+                SELECT id FROM (SELECT id, (text -> ?)::VARCHAR AS found FROM store.origins) WHERE {}))",
+        is_value(&of_span),
+        is_value("found"),
     );
-    let values = [must_contain.into()].into_iter().chain(has_value_values.clone()).chain(has_value_values);
-    Filter { condition, values: values.collect() }
+    let pointer = format!("/{}", key.replace('~', "~0").replace('/', "~1"));
+    let values = [&key_line, &must_contain, value, value, &pointer, value, value];
+    Filter { condition, values: values.map(|text| Value::from(text.to_owned())).into() }
 }

@@ -6,14 +6,13 @@ use foldhash::HashSet;
 use spanbook_schema::{
     Seq, TraceId,
     analysis::{self, Observer, Prices},
-    audit::DecisionFilter,
     otlp::{Batch, Encoding},
     outbox::Stored,
     query::{Trace, TraceRef},
     rows::{LogRow, SpanRow},
 };
 
-use crate::{audit, derived, error::StoreError, raw, sandbox::Failure, select};
+use crate::{audit, derived, error::StoreError, observers::observe_stored, raw, sandbox::Failure, select};
 
 fn resolve(connection: &Connection, id: &TraceRef) -> Result<TraceId, Failure> {
     if let Some(whole) = id.whole() {
@@ -37,7 +36,7 @@ pub(super) fn analysed(
     let group = raw::load(connection, &derived::group_of_trace(connection, id)?)?;
     let (mut observer, mut observations) = (Observer::default(), Vec::new());
     for stored in &group {
-        derived::observe(&mut observer, stored, |_, observation| observations.push(observation));
+        observations.extend(observe_stored(&mut observer, stored));
     }
     let analysis = analysis::analyse(&observations, prices);
     let superseded: HashSet<Seq> = analysis.superseded.iter().copied().collect();
@@ -62,7 +61,7 @@ pub(super) fn analysed(
     }
     let mut trace = Trace::assemble(id, analysis, spans, logs).ok_or_else(|| reference.not_found())?;
     trace.deliveries = super::delivery::of_spans(connection, &span_seqs)?;
-    trace.decisions = audit::page(connection, &DecisionFilter::of_trace(id))?.decisions;
+    trace.decisions = audit::decisions_of_trace(connection, id)?;
     Ok(trace)
 }
 

@@ -3,11 +3,12 @@
 //! Plain JSON says nearly every attribute exactly. The few that it cannot (bytes, NaN, a repeated key,
 //! no value at all) are also kept as protobuf, with their positions, in the row's `rest`.
 
+use foldhash::HashMap;
 use prost::Message;
 use serde_json::{Map, Value as Json};
 use spanbook_schema::otlp::{AnyValue, KeyValue, Value, plain};
 
-use super::pieces::Pieces;
+use super::{NewTexts, Shaped, pieces::Pieces};
 use crate::error::{Result, StoreError};
 
 /// What a row's other columns cannot say.
@@ -44,21 +45,42 @@ impl Rest {
         T::decode(self.record.as_slice()).map_err(StoreError::damaged)
     }
 
-    /// Appends `attributes` as a JSON object, and keeps those that it does not say exactly.
-    pub(super) fn write_list<'a>(
+    /// The record's own attributes.
+    pub(super) fn write_own<'a>(&mut self, attributes: &'a [KeyValue], texts: &mut NewTexts<'a>) -> Shaped {
+        let known = texts.shapes.known(attributes);
+        let repeated = if known.is_some() { HashMap::default() } else { plain::repeated_keys(attributes) };
+        self.keep_exceptions(0, attributes, &repeated);
+        let shown = plain::shown(attributes, &repeated);
+        let shape_id = known.unwrap_or_else(|| texts.shapes.id(shown.clone()));
+        let mut values = String::with_capacity(attributes.len() * 20);
+        for attribute in shown {
+            write_value(attribute.value.as_ref(), &mut texts.pieces, &mut values);
+            values.push('\n');
+        }
+        Shaped { shape_id, values }
+    }
+
+    /// Appends the attributes of the event with this number, as a JSON object.
+    pub(super) fn write_of_event<'a>(
         &mut self,
-        list: u32,
+        number: u32,
         attributes: &'a [KeyValue],
         pieces: &mut Pieces<'a>,
         out: &mut String,
     ) {
         let repeated = plain::repeated_keys(attributes);
+        self.keep_exceptions(number, attributes, &repeated);
+        plain::write_object(attributes, &repeated, &mut |text, out| pieces.write_text(text, out), out);
+    }
+
+    fn keep_exceptions(&mut self, list: u32, attributes: &[KeyValue], repeated: &HashMap<&str, usize>) {
         for (position, attribute) in (0..).zip(attributes) {
-            if !is_exact_pair(attribute) || repeated.contains_key(attribute.key.as_str()) {
+            if !is_exact_pair(attribute)
+                || (!repeated.is_empty() && repeated.contains_key(attribute.key.as_str()))
+            {
                 self.exceptions.push(Exception { list, position, attribute: attribute.clone() });
             }
         }
-        plain::write_object(attributes, &repeated, &mut |text, out| pieces.write_text(text, out), out);
     }
 
     pub(super) fn read_list(&self, list: u32, mut object: Map<String, Json>) -> Vec<KeyValue> {

@@ -6,6 +6,8 @@ mod logs;
 pub(crate) mod pieces;
 mod points;
 mod read;
+mod shapes;
+mod shared;
 mod spans;
 mod write;
 
@@ -16,13 +18,14 @@ use spanbook_schema::{
     time::Timestamp,
 };
 
-use self::pieces::Pieces;
+use self::shared::{FetchedTexts, NewTexts};
 pub use self::write::Incoming;
 pub(crate) use self::{
     read::{Seqs, load, next_seqs, stored_among},
+    shared::{Shaped, TextIds},
     write::{Committed, RawWriter},
 };
-use crate::{columns::Columns, error::Result, texts::Texts};
+use crate::{columns::Columns, error::Result};
 
 /// The table of a signal, and the column by which its duplicates are looked for.
 pub(crate) fn table(signal: Signal) -> (&'static str, &'static str) {
@@ -39,7 +42,7 @@ trait Item: Sized {
     const SIGNAL: Signal;
     /// What [`Item::from_row`] reads.
     const COLUMNS: &str;
-    /// A row as read, before its pieces are fetched.
+    /// A row as read, before its shared texts are fetched.
     type Partial;
 
     fn message(&self) -> &impl Message;
@@ -51,12 +54,13 @@ trait Item: Sized {
 
     fn batch(records: Vec<Record<Self>>) -> Batch;
 
-    fn append<'a>(connection: &Connection, rows: &[NewRow<'a, Self>], pieces: &mut Pieces<'a>) -> Result<()>;
+    fn append<'a>(connection: &Connection, rows: &[NewRow<'a, Self>], texts: &mut NewTexts<'a>)
+    -> Result<()>;
 
-    /// Also notes the pieces that the row refers to.
-    fn from_row(row: &Row<'_>, piece_ids: &mut Vec<u64>) -> Result<Self::Partial>;
+    /// Also notes the texts that the row refers to.
+    fn from_row(row: &Row<'_>, ids: &mut TextIds) -> Result<Self::Partial>;
 
-    fn restore(partial: Self::Partial, pieces: &Texts) -> Result<Self>;
+    fn restore(partial: Self::Partial, texts: &FetchedTexts) -> Result<Self>;
 }
 
 /// A record with the columns that every raw table starts with.
@@ -79,10 +83,6 @@ fn common_columns<'r, R, T: 'r>(rows: &'r [R], new: impl Fn(&'r R) -> &'r NewRow
         .u64(|row| new(row).origin_id)
         .text(|row| new(row).service_name)
         .text(|row| new(row).record.origin.scope_name())
-}
-
-fn parse_json<T: serde::de::DeserializeOwned>(stored: &str, texts: &Texts) -> Result<T> {
-    serde_json::from_str(&pieces::restore(stored, texts)?).map_err(crate::StoreError::damaged)
 }
 
 fn not_empty(text: &str) -> Option<&str> {

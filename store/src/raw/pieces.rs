@@ -23,6 +23,7 @@ use crate::{
 pub(crate) const LONG_BYTES: usize = 200;
 const MIN_MESSAGE_BYTES: usize = 48;
 const MIN_PARAGRAPH_BYTES: usize = 1024;
+const PARTS_KEY: &str = "\"parts\":";
 const MARK: &str = "\"\\/";
 
 /// Collects the new pieces of one transaction.
@@ -44,7 +45,7 @@ impl<'a> Pieces<'a> {
         }
         out.push_str(MARK);
         for piece in cut(text) {
-            let id = match self.interner.intern(xxh3_128(piece.as_bytes())) {
+            let id = match self.interner.intern(hash(piece)) {
                 Interned::Known(id) => id,
                 Interned::New(id) => {
                     self.new.push((id, piece));
@@ -69,21 +70,40 @@ impl<'a> Pieces<'a> {
     }
 }
 
-/// Cuts after each object of a JSON list, and in prose at an empty line.
+pub(crate) fn hash(piece: &str) -> u128 {
+    xxh3_128(piece.as_bytes())
+}
+
+/// Cuts after each object of a JSON list, and in prose at an empty line. A message's parts in compact JSON
+/// become a piece of their own, since that is the very text that `contents` wants.
 fn cut(mut text: &str) -> impl Iterator<Item = &str> {
+    let mut is_in_parts = false;
     std::iter::from_fn(move || {
         let bytes = text.as_bytes();
-        let is_cut = |at: &usize| match &bytes[*at..] {
-            [b'}', b']'] => true,
-            [b'}', b',', rest @ ..] => *at >= MIN_MESSAGE_BYTES && rest.trim_ascii_start().starts_with(b"{"),
-            [b'\n', b'\n', ..] => *at >= MIN_PARAGRAPH_BYTES,
-            _ => false,
-        };
-        let end = memchr::memchr2_iter(b'}', b'\n', bytes).find(is_cut).map_or(bytes.len(), |at| at + 1);
+        let end = if is_in_parts { end_of_parts(bytes) } else { end_of_piece(bytes) };
         let piece;
-        (piece, text) = text.split_at(end);
+        (piece, text) = text.split_at(end.unwrap_or(bytes.len()));
+        is_in_parts = piece.ends_with(PARTS_KEY) && text.starts_with("[{");
         (!piece.is_empty()).then_some(piece)
     })
+}
+
+fn end_of_piece(bytes: &[u8]) -> Option<usize> {
+    memchr::memchr3_iter(b'}', b'\n', b'[', bytes).find_map(|at| match &bytes[at..] {
+        [b'[', b'{', ..] => bytes[..at].ends_with(PARTS_KEY.as_bytes()).then_some(at),
+        [b'}', b']'] => Some(at + 1),
+        [b'}', b',', rest @ ..] => {
+            (at >= MIN_MESSAGE_BYTES && rest.trim_ascii_start().starts_with(b"{")).then_some(at + 1)
+        }
+        [b'\n', b'\n', ..] => (at >= MIN_PARAGRAPH_BYTES).then_some(at + 1),
+        _ => None,
+    })
+}
+
+fn end_of_parts(bytes: &[u8]) -> Option<usize> {
+    let ends_parts =
+        |at: &usize| matches!(&bytes[at - 1..], [b'}', b']', b'}', ..] | [b'}', b']', b',', b'"', ..]);
+    memchr::memchr_iter(b']', bytes).find(ends_parts).map(|at| at + 1)
 }
 
 /// Each reference in `json`: where its mark starts, and its list of ids.
@@ -124,8 +144,8 @@ mod tests {
         let history = |length| format!("[{}]", (0..length).map(message).collect::<Vec<_>>().join(", "));
         let (short, long) = (history(3), history(5));
         let (short_pieces, long_pieces): (Vec<_>, Vec<_>) = (cut(&short).collect(), cut(&long).collect());
-        assert_eq!(short_pieces[..3], long_pieces[..3]);
-        assert_eq!(short_pieces[3..], ["]"]);
+        assert_eq!(short_pieces[..6], long_pieces[..6]);
+        assert_eq!(short_pieces[5..], [r#"[{"type":"text","content":"question 2"}]"#, "}", "]"]);
         assert_eq!(long_pieces.concat(), long);
     }
 }

@@ -9,11 +9,8 @@ use spanbook_schema::{
     time::{self, Timestamp},
 };
 
-use super::{Item, NewRow, common_columns, not_empty, pieces::Pieces};
-use crate::{
-    error::{Result, StoreError},
-    texts::Texts,
-};
+use super::{FetchedTexts, Item, NewRow, NewTexts, TextIds, common_columns, not_empty};
+use crate::error::{Result, StoreError};
 
 struct Encoded<'r, 'a> {
     new: &'r NewRow<'a, Point>,
@@ -57,7 +54,7 @@ impl Item for Point {
         Batch::Points(records)
     }
 
-    fn append<'a>(connection: &Connection, rows: &[NewRow<'a, Self>], _: &mut Pieces<'a>) -> Result<()> {
+    fn append<'a>(connection: &Connection, rows: &[NewRow<'a, Self>], _: &mut NewTexts<'a>) -> Result<()> {
         let rows: Vec<Encoded<'_, '_>> = rows.iter().map(encode).collect();
         common_columns(&rows, |row| row.new)
             .time(|row| Self::time(row.new.record))
@@ -77,11 +74,11 @@ impl Item for Point {
             .append(connection, "raw_points")
     }
 
-    fn from_row(row: &Row<'_>, _: &mut Vec<u64>) -> Result<Metric> {
+    fn from_row(row: &Row<'_>, _: &mut TextIds) -> Result<Metric> {
         Metric::decode(row.get::<_, Vec<u8>>(0)?.as_slice()).map_err(StoreError::damaged)
     }
 
-    fn restore(metric: Metric, _: &Texts) -> Result<Self> {
+    fn restore(metric: Metric, _: &FetchedTexts) -> Result<Self> {
         Self::split(metric).pop().ok_or_else(|| StoreError::damaged("a stored metric has no data point"))
     }
 }

@@ -11,11 +11,11 @@ use spanbook_schema::{
     outbox::Stored,
 };
 
-use super::{Item, table};
+use super::{Item, TextIds, table};
 use crate::{
     error::{Result, StoreError},
     select,
-    texts::{Texts, sorted},
+    texts::sorted,
 };
 
 /// Sequence numbers of records, by the table that they lie in.
@@ -105,7 +105,7 @@ pub(crate) fn load(connection: &Connection, seqs: &Seqs) -> Result<Vec<Stored>> 
 }
 
 fn load_of<T: Item>(connection: &Connection, seqs: &Seqs) -> Result<Stored> {
-    let (mut rows, mut piece_ids) = (Vec::new(), Vec::new());
+    let (mut rows, mut text_ids) = (Vec::new(), TextIds::default());
     let select = format!("SELECT {}, digest, seq, origin_id FROM {}", T::COLUMNS, table(T::SIGNAL).0);
     select::for_each_among(connection, &select, "seq", &sorted(seqs.of(T::SIGNAL).iter().copied()), |row| {
         let last = row.as_ref().column_count() - 1;
@@ -113,12 +113,12 @@ fn load_of<T: Item>(connection: &Connection, seqs: &Seqs) -> Result<Stored> {
             row.get::<_, Seq>(last - 1)?,
             row.get::<_, u64>(last)?,
             row.get::<_, u64>(last - 2)?,
-            T::from_row(row, &mut piece_ids)?,
+            T::from_row(row, &mut text_ids)?,
         ));
         Ok(())
     })?;
     rows.sort_unstable_by_key(|(seq, ..)| *seq);
-    let pieces = Texts::fetch(connection, "pieces", piece_ids)?;
+    let texts = text_ids.fetch(connection)?;
     let origins = load_origins(connection, rows.iter().map(|(_, origin_id, ..)| *origin_id))?;
 
     let (mut seqs, mut records) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len()));
@@ -127,7 +127,7 @@ fn load_of<T: Item>(connection: &Connection, seqs: &Seqs) -> Result<Stored> {
         let origin =
             origins.get(&origin_id).ok_or_else(|| StoreError::damaged("a record's resource is missing"))?;
         seqs.push(seq);
-        records.push(Record { origin: Arc::clone(origin), item: T::restore(partial, &pieces)? });
+        records.push(Record { origin: Arc::clone(origin), item: T::restore(partial, &texts)? });
     }
     Ok(Stored { seqs, digests, batch: Arc::new(T::batch(records)) })
 }

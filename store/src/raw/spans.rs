@@ -13,27 +13,25 @@ use spanbook_schema::{
     time::{self, Timestamp},
 };
 
-use super::{Item, NewRow, attributes::Rest, common_columns, not_empty, parse_json, pieces, pieces::Pieces};
-use crate::{
-    error::{Result, StoreError},
-    texts::Texts,
+use super::{
+    FetchedTexts, Item, NewRow, NewTexts, Shaped, TextIds, attributes::Rest, common_columns, not_empty,
 };
+use crate::error::{Result, StoreError};
 
 struct Encoded<'r, 'a> {
     new: &'r NewRow<'a, Span>,
     span: &'a Span,
-    attributes: String,
+    attributes: Shaped,
     events: Option<String>,
     links: Option<String>,
     oldest_piece: Option<u64>,
     rest: Option<Vec<u8>>,
 }
 
-fn encode<'r, 'a>(new: &'r NewRow<'a, Span>, pieces: &mut Pieces<'a>) -> Encoded<'r, 'a> {
+fn encode<'r, 'a>(new: &'r NewRow<'a, Span>, texts: &mut NewTexts<'a>) -> Encoded<'r, 'a> {
     let span = &new.record.item;
     let mut rest = Rest::default();
-    let mut attributes = String::with_capacity(span.attributes.len() * 48);
-    rest.write_list(0, &span.attributes, pieces, &mut attributes);
+    let attributes = rest.write_own(&span.attributes, texts);
 
     let mut events = String::new();
     for (number, event) in (1..).zip(&span.events) {
@@ -43,7 +41,7 @@ fn encode<'r, 'a>(new: &'r NewRow<'a, Span>, pieces: &mut Pieces<'a>) -> Encoded
             ",\"time\":{},\"attributes\":",
             json!(time::from_nanos(event.time_unix_nano))
         ));
-        rest.write_list(number, &event.attributes, pieces, &mut events);
+        rest.write_of_event(number, &event.attributes, &mut texts.pieces, &mut events);
         events.push('}');
     }
 
@@ -70,14 +68,14 @@ fn encode<'r, 'a>(new: &'r NewRow<'a, Span>, pieces: &mut Pieces<'a>) -> Encoded
         attributes,
         events: (!events.is_empty()).then(|| events + "]"),
         links: (!links.is_empty()).then(|| json!(links).to_string()),
-        oldest_piece: pieces.take_oldest_used(),
+        oldest_piece: texts.pieces.take_oldest_used(),
         rest: rest.into_column(),
     }
 }
 
 pub(super) struct Partial {
     span: Span,
-    attributes: String,
+    attributes: Shaped,
     events: Option<String>,
     rest: Rest,
 }
@@ -85,7 +83,7 @@ pub(super) struct Partial {
 impl Item for Span {
     const SIGNAL: Signal = Signal::Traces;
     const COLUMNS: &str = "rest, trace_id, span_id, parent_span_id, name, kind, epoch_us(start_time), \
-        start_nanos, epoch_us(end_time), end_nanos, status_code, status_message, attributes, events";
+        start_nanos, epoch_us(end_time), end_nanos, status_code, status_message, shape_id, attribute_values, events";
     type Partial = Partial;
 
     fn message(&self) -> &impl Message {
@@ -104,8 +102,12 @@ impl Item for Span {
         Batch::Spans(records)
     }
 
-    fn append<'a>(connection: &Connection, rows: &[NewRow<'a, Self>], pieces: &mut Pieces<'a>) -> Result<()> {
-        let rows: Vec<Encoded<'_, '_>> = rows.iter().map(|new| encode(new, pieces)).collect();
+    fn append<'a>(
+        connection: &Connection,
+        rows: &[NewRow<'a, Self>],
+        texts: &mut NewTexts<'a>,
+    ) -> Result<()> {
+        let rows: Vec<Encoded<'_, '_>> = rows.iter().map(|new| encode(new, texts)).collect();
         let left_over = |nanos: u64| (nanos % 1000) as i32;
         common_columns(&rows, |row| row.new)
             .trace_id(|row| row.new.record.trace_id())
@@ -120,7 +122,8 @@ impl Item for Span {
             .i32(|row| row.span.status.as_ref().map(|status| status.code))
             .text(|row| row.span.status.as_ref().and_then(|status| not_empty(&status.message)))
             .text(|row| row.new.record.operation())
-            .text(|row| row.attributes.as_str())
+            .u64(|row| row.attributes.shape_id)
+            .text(|row| row.attributes.values.as_str())
             .text(|row| row.events.as_deref())
             .text(|row| row.links.as_deref())
             .u64(|row| row.oldest_piece)
@@ -128,8 +131,8 @@ impl Item for Span {
             .append(connection, "raw_spans")
     }
 
-    fn from_row(row: &Row<'_>, piece_ids: &mut Vec<u64>) -> Result<Partial> {
-        let id = |hex: String| const_hex::decode(hex).map_err(StoreError::damaged);
+    fn from_row(row: &Row<'_>, ids: &mut TextIds) -> Result<Partial> {
+        let span_id = |id: u64| id.to_be_bytes().to_vec();
         let nanos = |at: usize| -> Result<u64> {
             Ok(row.get::<_, Option<u64>>(at)?.unwrap_or(0) * 1000 + row.get::<_, u64>(at + 1)?)
         };
@@ -137,9 +140,9 @@ impl Item for Span {
         let unlisted: Self = rest.record()?;
         let message = row.get::<_, Option<String>>(11)?.unwrap_or_default();
         let span = Self {
-            trace_id: id(row.get(1)?)?,
-            span_id: id(row.get(2)?)?,
-            parent_span_id: row.get::<_, Option<String>>(3)?.map_or(Ok(unlisted.parent_span_id), id)?,
+            trace_id: const_hex::decode(row.get::<_, String>(1)?).map_err(StoreError::damaged)?,
+            span_id: span_id(row.get(2)?),
+            parent_span_id: row.get::<_, Option<u64>>(3)?.map_or(unlisted.parent_span_id, span_id),
             name: row.get(4)?,
             kind: row.get(5)?,
             start_time_unix_nano: nanos(6)?,
@@ -147,19 +150,23 @@ impl Item for Span {
             status: row.get::<_, Option<i32>>(10)?.map(|code| Status { code, message }),
             ..unlisted
         };
-        let (attributes, events): (String, Option<String>) = (row.get(12)?, row.get(13)?);
-        piece_ids
-            .extend([&attributes].into_iter().chain(&events).flat_map(|json| pieces::referenced_by(json)));
+        let attributes = Shaped { shape_id: row.get(12)?, values: row.get(13)? };
+        let events: Option<String> = row.get(14)?;
+        ids.note_attributes(&attributes);
+        ids.note_json(events.as_deref());
         Ok(Partial { span, attributes, events, rest })
     }
 
-    fn restore(Partial { mut span, attributes, events, rest }: Partial, pieces: &Texts) -> Result<Self> {
+    fn restore(
+        Partial { mut span, attributes, events, rest }: Partial,
+        texts: &FetchedTexts,
+    ) -> Result<Self> {
         #[derive(Deserialize)]
         struct Shown {
             attributes: Attributes,
         }
-        span.attributes = rest.read_list(0, parse_json(&attributes, pieces)?);
-        let shown: Vec<Shown> = events.map_or(Ok(Vec::new()), |events| parse_json(&events, pieces))?;
+        span.attributes = rest.read_list(0, texts.attributes(&attributes)?);
+        let shown: Vec<Shown> = events.map_or(Ok(Vec::new()), |events| texts.parse(&events))?;
         for ((number, event), shown) in (1..).zip(&mut span.events).zip(shown) {
             event.attributes = rest.read_list(number, shown.attributes);
         }

@@ -7,6 +7,7 @@ use prost::Message;
 use serde_json::Value as Json;
 use spanbook_schema::{
     Seq,
+    analysis::Observation,
     otlp::{Batch, LogRecord, Origin, Point, Signal, Span, plain},
     outbox::Stored,
     time::Timestamp,
@@ -14,14 +15,16 @@ use spanbook_schema::{
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
-    Item, NewRow,
+    Item, NewRow, NewTexts,
     duplicates::{self, Identity, Seen},
     pieces::Pieces,
+    shapes::Shapes,
     table,
 };
 use crate::{
     columns::Columns,
     error::Result,
+    observers::Observers,
     select, state,
     texts::{Interned, Interner},
 };
@@ -30,17 +33,17 @@ use crate::{
 pub struct Incoming {
     batch: Batch,
     identities: Vec<(Identity, u32)>,
+    observations: Option<Vec<Observation>>,
 }
 
 impl Incoming {
-    /// Hashes every record, so call it off the async threads.
-    pub fn new(batch: Batch) -> Self {
+    pub(crate) fn new(batch: Batch, observers: &Observers) -> Self {
         let identities = match &batch {
             Batch::Spans(records) => duplicates::identify(records),
             Batch::Logs(records) => duplicates::identify(records),
             Batch::Points(records) => duplicates::identify(records),
         };
-        Self { batch, identities }
+        Self { identities, observations: observers.observe(&batch), batch }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -57,11 +60,26 @@ impl Incoming {
             items.retain(|_| keep.next() == Some(&true));
         }
         let keep: Vec<bool> = self.identities.iter().map(|(identity, _)| is_new(*identity)).collect();
+        if !keep.contains(&false) {
+            return;
+        }
         sift(&mut self.identities, &keep);
+        self.observations.iter_mut().for_each(|observations| sift(observations, &keep));
         match &mut self.batch {
             Batch::Spans(records) => sift(records, &keep),
             Batch::Logs(records) => sift(records, &keep),
             Batch::Points(records) => sift(records, &keep),
+        }
+    }
+
+    fn committed_as(mut self, seqs: Vec<Seq>) -> Committed {
+        let unnumbered = self.observations.iter_mut().flatten();
+        unnumbered.zip(&seqs).for_each(|(observation, seq)| observation.set_seq(*seq));
+        let digests = self.identities.iter().map(|(identity, _)| identity.digest).collect();
+        Committed {
+            bytes: self.bytes(),
+            observations: self.observations,
+            stored: Stored { seqs, digests, batch: Arc::new(self.batch) },
         }
     }
 }
@@ -69,6 +87,7 @@ impl Incoming {
 /// The records of one request that were new.
 pub(crate) struct Committed {
     pub(crate) stored: Stored,
+    pub(crate) observations: Option<Vec<Observation>>,
     pub(crate) bytes: usize,
 }
 
@@ -78,6 +97,7 @@ pub(crate) struct RawWriter {
     /// By signal.
     seen: Vec<Seen>,
     pieces: Interner,
+    shapes: Interner,
     origins: Interner,
 }
 
@@ -87,6 +107,7 @@ impl RawWriter {
             last_seq: Self::last_seqs(connection)?.into_iter().max().unwrap_or(0),
             seen: Signal::ALL.iter().map(|signal| Seen::load(connection, *signal)).collect::<Result<_>>()?,
             pieces: Interner::load(connection, "pieces")?,
+            shapes: Interner::load(connection, "shapes")?,
             origins: Interner::load(connection, "origins")?,
         })
     }
@@ -120,15 +141,12 @@ impl RawWriter {
         self.append_rows::<Span>(connection, &numbered, now)?;
         self.append_rows::<LogRecord>(connection, &numbered, now)?;
         self.append_rows::<Point>(connection, &numbered, now)?;
-        let committed = |(seqs, request): (_, Incoming)| Committed {
-            bytes: request.bytes(),
-            stored: Stored {
-                seqs,
-                digests: request.identities.iter().map(|(identity, _)| identity.digest).collect(),
-                batch: Arc::new(request.batch),
-            },
-        };
-        Ok(numbered.into_iter().map(committed).collect())
+        Ok(numbered.into_iter().map(|(seqs, request)| request.committed_as(seqs)).collect())
+    }
+
+    /// The id of a remembered piece, by its [`super::pieces::hash`].
+    pub(crate) fn piece_id(&self, hash: u128) -> Option<u64> {
+        self.pieces.get(hash)
     }
 
     fn drop_duplicates(
@@ -178,9 +196,11 @@ impl RawWriter {
         if rows.is_empty() {
             return Ok(());
         }
-        let mut pieces = Pieces::new(&mut self.pieces);
-        T::append(connection, &rows, &mut pieces)?;
-        pieces.append(connection)?;
+        let mut texts =
+            NewTexts { pieces: Pieces::new(&mut self.pieces), shapes: Shapes::new(&mut self.shapes) };
+        T::append(connection, &rows, &mut texts)?;
+        texts.pieces.append(connection)?;
+        texts.shapes.append(connection)?;
         Columns::of(&new_origins)
             .u64(|(id, _, _)| *id)
             .text(|(_, resource, _)| resource.as_str())

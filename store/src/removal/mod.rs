@@ -23,6 +23,7 @@ use parking_lot::Mutex;
 use spanbook_schema::{Seq, otlp::Signal};
 
 pub use self::retention::Expiry;
+pub(crate) use self::sweep::ask_for_sweep;
 use crate::{Core, error::Result, raw, state};
 
 #[derive(Default)]

@@ -59,8 +59,8 @@ pub(super) fn candidates(connection: &Connection, subject: Subject, ids: &[Strin
         let may_be_long =
             ids.iter().any(|id| json!(id).to_string().len() + 5 * non_ascii_bytes(id) >= pieces::LONG_BYTES);
         for (signal, columns) in [
-            (Signal::Traces, "attributes, events, links"),
-            (Signal::Logs, "attributes"),
+            (Signal::Traces, "attribute_values, events, links"),
+            (Signal::Logs, "attribute_values"),
             (Signal::Metrics, "attributes, exemplars"),
         ] {
             let in_pieces =

@@ -13,6 +13,7 @@ use super::{choice::Whole, sweep};
 use crate::{
     Core, derived,
     error::{Result, StoreError},
+    observers::observe_stored,
     raw::{self, RawWriter, Seqs},
     select, state,
 };
@@ -51,7 +52,7 @@ pub(super) fn delete(core: &Core, wholes: &[Whole], also: impl Fn(&Connection) -
         let last_seq: Seq = RawWriter::last_seqs(connection)?.into_iter().max().unwrap_or(0);
         state::set(connection, state::SEQ_FLOOR, last_seq)?;
         state::set(connection, state::HOLDS_DELETED_BYTES, true)?;
-        sweep::ask_for(connection, newest_piece)?;
+        sweep::ask_for_sweep(connection, newest_piece)?;
         for signal in Signal::ALL.into_iter().filter(|signal| !seqs.of(*signal).is_empty()) {
             let among = select::among("seq", seqs.of(signal));
             for table in [raw::table(signal).0, "store.set_aside"] {
@@ -83,7 +84,8 @@ fn units_of(connection: &Connection, wholes: &[Whole]) -> Result<Vec<Unit>> {
     let mut observer = Observer::default();
     for part in untraced_logs.parts(1024) {
         for stored in raw::load(connection, &part)? {
-            derived::observe(&mut observer, &stored, |_, observation| units.push(observation.unit().clone()));
+            units
+                .extend(observe_stored(&mut observer, &stored).map(|observation| observation.unit().clone()));
         }
     }
     Ok(units)

@@ -14,6 +14,7 @@ use spanbook_schema::otlp::Signal;
 
 use crate::{
     Core,
+    derived::contents,
     error::{Result, StoreError},
     raw::{self, Seqs, pieces},
     select, state,
@@ -22,7 +23,7 @@ use crate::{
 
 /// The columns that can refer to pieces.
 const WITH_PIECES: [(Signal, &str); 2] =
-    [(Signal::Traces, "attributes, events"), (Signal::Logs, "attributes, body")];
+    [(Signal::Traces, "attribute_values, events"), (Signal::Logs, "attribute_values, body")];
 const IDS_AT_ONCE: usize = 32_768;
 
 /// The highest piece that any of the records refers to, or 0.
@@ -37,32 +38,38 @@ pub(super) fn newest_piece(connection: &Connection, seqs: &Seqs) -> Result<u64> 
 }
 
 /// Notes that a sweep is due, so that one happens after a crash too.
-pub(super) fn ask_for(connection: &Connection, newest_piece: u64) -> Result<()> {
+pub(crate) fn ask_for_sweep(connection: &Connection, newest_piece: u64) -> Result<()> {
     let earlier = state::get(connection, state::UNSWEPT_THROUGH)?.unwrap_or(0);
     state::set(connection, state::UNSWEPT_THROUGH, newest_piece.max(earlier))
 }
 
 pub(super) fn run_if_due(core: &Core) -> Result<()> {
-    let due = core.database.read(|connection| state::get(connection, state::UNSWEPT_THROUGH))?;
-    let Some(last_piece): Option<u64> = due else { return Ok(()) };
-    let [_, last_origin, last_content] = core.database.write(Interner::note_floors)?;
+    let due = || core.database.read(|connection| state::get::<u64>(connection, state::UNSWEPT_THROUGH));
+    if due()?.is_none() {
+        return Ok(());
+    }
+    let [last_shape, last_origin, last_content] = core.database.write(Interner::note_floors)?;
     core.drop_cached_records();
     core.derived.forget_contents(core)?;
     // A query fetches texts outside its snapshot, so those that still see the deleted rows must end first.
     core.database.wait_for_readers();
 
-    let of_pieces = WITH_PIECES.map(|(signal, columns)| {
-        format!("SELECT {columns} FROM {} WHERE oldest_piece <= {last_piece}", raw::table(signal).0)
-    });
-    let of_origins =
-        Signal::ALL.map(|signal| format!("SELECT DISTINCT origin_id FROM {}", raw::table(signal).0));
     let of_contents = [
         "SELECT unnest(content_ids) FROM store.message_lists".to_owned(),
         "SELECT arguments_id, result_id FROM store.tool_calls".to_owned(),
     ];
-    sweep(core, "pieces", last_piece, &of_pieces)?;
-    sweep(core, "origins", last_origin, &of_origins)?;
+    // First, since these hold on to pieces.
     sweep(core, "contents", last_content, &of_contents)?;
+
+    let last_piece = due()?.unwrap_or(0);
+    let mut of_pieces = vec!["SELECT piece_id FROM store.contents".to_owned()];
+    of_pieces.extend(WITH_PIECES.map(|(signal, columns)| {
+        format!("SELECT {columns} FROM {} WHERE oldest_piece <= {last_piece}", raw::table(signal).0)
+    }));
+    let distinct = |column: &str, signal| format!("SELECT DISTINCT {column} FROM {}", raw::table(signal).0);
+    sweep(core, "pieces", last_piece, &of_pieces)?;
+    sweep(core, "shapes", last_shape, &WITH_PIECES.map(|(signal, _)| distinct("shape_id", signal)))?;
+    sweep(core, "origins", last_origin, &Signal::ALL.map(|signal| distinct("origin_id", signal)))?;
     core.database.write(|connection| state::remove(connection, state::UNSWEPT_THROUGH))
 }
 
@@ -82,8 +89,10 @@ fn sweep(core: &Core, table: &str, last: u64, references: &[String]) -> Result<(
     let mut ids = unused.ids().peekable();
     while ids.peek().is_some() {
         let among = select::among("id", &texts::sorted(ids.by_ref().take(IDS_AT_ONCE)));
-        let delete = format!("DELETE FROM store.{table} WHERE {among}");
-        core.database.write(|connection| Ok(connection.execute_batch(&delete)?))?;
+        core.database.write(|connection| match table {
+            "contents" => contents::delete(connection, &among),
+            _ => Ok(connection.execute_batch(&format!("DELETE FROM store.{table} WHERE {among}"))?),
+        })?;
     }
     Ok(())
 }
@@ -143,5 +152,6 @@ impl Core {
         let mut writer = self.writer.lock();
         *writer = None;
         self.tail.release_memory();
+        self.observers.release_memory();
     }
 }

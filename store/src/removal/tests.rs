@@ -15,7 +15,7 @@ use spanbook_schema::{
 use tempfile::TempDir;
 
 use super::Expiry;
-use crate::{Incoming, Limits, Options, Store, select};
+use crate::{Limits, Options, Store, select};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -34,7 +34,7 @@ impl Fixture {
 
     async fn append(&self, signal: Signal, request: Value) {
         let request = Request::decode(signal, Encoding::Json, request.to_string().as_bytes()).unwrap();
-        self.store.append(Incoming::new(Batch::from_request(request).0)).await.unwrap();
+        self.store.append(self.store.prepare(Batch::from_request(request).0)).await.unwrap();
     }
 
     /// Spans by trace and id. Their own times lie in 1970, which must not matter.

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use crate::{Core, Limits, Store, error::StoreError, select};
 
-const WATCH_EVERY: Duration = Duration::from_millis(20);
+const WATCH_EVERY: Duration = Duration::from_millis(40);
 
 /// Why a query gave no answer: for a reason of its own, or the store's.
 pub(crate) enum Failure {
@@ -52,6 +52,7 @@ impl Store {
         tokio::task::spawn_blocking(move || {
             let mut refusal = None;
             let outcome = core.database.read(|connection| {
+                core.database.use_all_cores(connection)?;
                 watch(connection, &limits, || reply.is_closed(), || work(&core, connection)).map_err(
                     |failure| match failure {
                         Failure::Store(error) => error,
