@@ -10,10 +10,14 @@ use spanbook_schema::{
     analysis::{Price, Prices},
     audit::Thresholds,
     redact::{RedactConfig, Redactor},
+    removal::Keep,
 };
 use toml::{Table, Value};
 
-use crate::files;
+use crate::{
+    files,
+    fleet::{Part, QueryConfig},
+};
 
 #[derive(Default)]
 pub(crate) struct Config {
@@ -21,6 +25,8 @@ pub(crate) struct Config {
     pub(crate) limits: LimitsConfig,
     pub(crate) tokens: Vec<TokenConfig>,
     pub(crate) upstreams: Vec<UpstreamConfig>,
+    pub(crate) query: QueryConfig,
+    pub(crate) part: Part,
     pub(crate) redact: RedactConfig,
     pub(crate) retention: RetentionConfig,
     pub(crate) prices: Prices,
@@ -48,19 +54,31 @@ impl Config {
         })
     }
 
+    /// A store whose records only pass through on their way to ClickHouse is not analysed.
+    pub(crate) fn is_analysed(&self) -> bool {
+        match self.part {
+            Part::Alone => true,
+            Part::Collector => self.retention.keep == Keep::All,
+            Part::ReadingNode => false,
+        }
+    }
+
     fn parse(text: &str, reader: Reader) -> Result<Self, Vec<String>> {
         // The parser's own report quotes the line, which may hold a secret.
         let table: Table = text.parse().map_err(|error: toml::de::Error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             vec![format!("line {}: {}", before.matches('\n').count() + 1, error.message())]
         })?;
+        let part = Part::of(&table);
         let mut file = Tables { table, known: Vec::new(), problems: Vec::new(), reader };
         let prices = Prices::new(file.list::<Price>("price"));
-        let config = Self {
+        let mut config = Self {
             server: file.one("server"),
             limits: file.one("limits"),
             tokens: file.for_the_server("token").list("token"),
             upstreams: file.for_the_server("upstream").list("upstream"),
+            query: file.for_the_server("query").one("query"),
+            part,
             redact: file.one("redact"),
             retention: file.one("retention"),
             prices: file.check(prices).unwrap_or_default(),
@@ -70,7 +88,13 @@ impl Config {
         file.problems.extend(config.server.problems());
         file.problems.extend(config.limits.problems());
         file.problems.extend(TokenConfig::problems(&config.tokens));
+        file.problems.extend(config.query.join(&mut config.upstreams).err().into_iter().flatten());
         file.problems.extend(spanbook_exporters::validate(&config.upstreams));
+        if part == Part::ReadingNode && config.retention.max_size.is_some() {
+            let problem =
+                "retention.max_size: cannot bound ClickHouse, so a reading node takes only max_age and keep";
+            file.problems.push(problem.to_owned());
+        }
         file.check(Redactor::new(&config.redact));
         file.check(config.retention.validate());
         file.check(config.mcp.validate());

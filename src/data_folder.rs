@@ -11,7 +11,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use spanbook_collector::Collector;
+use spanbook_collector::{Collector, Role};
 use spanbook_schema::{Error, redact::Redactor};
 use spanbook_store::{Options, Store, StoreError};
 
@@ -106,7 +106,13 @@ impl DataFolder {
         self.create()?;
         self.make_private();
         let (prices, limits) = (config.prices.clone(), config.limits.of_store());
-        Store::open(Options { folder: self.path.clone(), prices, limits, lock_wait })
+        Store::open(Options {
+            folder: self.path.clone(),
+            prices,
+            limits,
+            lock_wait,
+            is_analysed: config.is_analysed(),
+        })
     }
 
     /// A folder that belongs to everyone, as the sticky bit says of /tmp, is not ours to close.
@@ -149,6 +155,6 @@ impl DataFolder {
 }
 
 /// The collector over an open store, for the server and for commands that find none running.
-pub(crate) fn collector(store: Store, config: &Config) -> Result<Arc<Collector>, Error> {
-    Ok(Collector::new(Arc::new(store), Redactor::new(&config.redact)?, &config.limits, config.audit))
+pub(crate) fn collector(store: Store, config: &Config, role: Role) -> Result<Arc<Collector>, Error> {
+    Ok(Collector::new(Arc::new(store), Redactor::new(&config.redact)?, &config.limits, config.audit, role))
 }

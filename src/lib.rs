@@ -8,12 +8,13 @@ mod config;
 mod data_folder;
 mod demo;
 mod files;
+mod fleet;
 mod ports;
 mod terminal;
 
 use std::{io::IsTerminal, process::ExitCode, time::Duration};
 
-use spanbook_schema::{Error, ErrorCode};
+use spanbook_schema::{Error, ErrorCode, query::Query};
 use tracing_subscriber::EnvFilter;
 
 /// The exit status when the check said no: violations, not releasable, not found.
@@ -39,6 +40,12 @@ pub fn run() -> ExitCode {
         terminal::report(&error);
         ExitCode::from(if error.code == ErrorCode::NotFound { NO } else { FAILED })
     })
+}
+
+/// How commands reach the server at `url`, for the tests that every [`Query`] must pass.
+#[doc(hidden)]
+pub fn remote(url: &str) -> impl Query + use<> {
+    client::Client::Remote { url: url.to_owned(), token: None }
 }
 
 /// Standard output is for results, and for MCP.

@@ -1,1 +1,32 @@
 //! The only crate that knows ClickHouse.
+//!
+//! Any number of collectors insert raw records through an [`exporter`], and then list them in the inbox.
+//! One [`Reader`] analyses what the inbox lists, and answers questions. Nothing here needs a transaction:
+//! every insert replaces by key, so whatever was cut short is simply done again.
+
+mod block;
+mod connection;
+mod derived;
+mod exporter;
+mod inbox;
+mod layout;
+mod notes;
+mod query;
+mod raw;
+mod reader;
+mod removal;
+mod sql;
+
+pub use self::{
+    exporter::exporter,
+    notes::directory,
+    reader::{Reader, ReaderOptions},
+};
+
+type Result<T, E = spanbook_schema::Error> = std::result::Result<T, E>;
+
+/// Runs `work` off the async threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    let failed = |error| spanbook_schema::Error::unavailable(format!("a bug stopped the work: {error}"));
+    tokio::task::spawn_blocking(work).await.map_err(failed)
+}

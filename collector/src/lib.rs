@@ -5,6 +5,7 @@ mod answers;
 pub mod api;
 mod config;
 mod counters;
+mod fleet;
 mod ingest;
 mod lifecycle;
 mod listener;
@@ -14,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 
 use axum::{Extension, Router};
 use parking_lot::Mutex;
-use spanbook_exporters::{Route, Secret, UpstreamConfig};
+use spanbook_exporters::{Route, Secret, Supply, UpstreamConfig};
 use spanbook_schema::{
     audit::{AuditLog, Thresholds},
     outbox::Outbox,
@@ -24,17 +25,19 @@ use spanbook_schema::{
 };
 use spanbook_store::{AuditStore, Store};
 
-use crate::ingest::Ingest;
 pub use crate::{
     access::{Caller, Gate, Scope, TokenConfig},
     config::{LimitsConfig, ServerConfig},
+    fleet::Role,
     lifecycle::RetentionConfig,
     listener::{Listener, Reach, Tls},
 };
+use crate::{fleet::Fleet, ingest::Ingest};
 
 /// What every route shares.
 pub struct Collector {
     store: Arc<Store>,
+    fleet: Arc<Fleet>,
     query: Arc<dyn Query>,
     audit: Arc<dyn AuditLog>,
     ingest: Ingest,
@@ -43,7 +46,7 @@ pub struct Collector {
     /// Taken out of the access log whatever `[redact]` says.
     own_secrets: OnceLock<Vec<Secret>>,
     pending: api::PendingCount,
-    upstreams: OnceLock<Vec<UpstreamConfig>>,
+    upstreams: OnceLock<(Vec<UpstreamConfig>, Supply)>,
 }
 
 impl Collector {
@@ -52,9 +55,11 @@ impl Collector {
         redactor: Redactor,
         limits: &LimitsConfig,
         thresholds: Thresholds,
+        role: Role,
     ) -> Arc<Self> {
-        let audit: Arc<dyn AuditLog> =
-            Arc::new(AuditStore::new(Arc::clone(&store), redactor.clone(), thresholds));
+        let own_audit = Arc::new(AuditStore::new(Arc::clone(&store), redactor.clone(), thresholds));
+        let fleet = Fleet::new(role, Arc::clone(&store), own_audit);
+        let audit = fleet.audit();
         Arc::new(Self {
             ingest: Ingest::new(Arc::clone(&store), Arc::clone(&audit), redactor, limits),
             audit,
@@ -63,7 +68,8 @@ impl Collector {
             own_secrets: OnceLock::new(),
             pending: api::PendingCount::default(),
             upstreams: OnceLock::new(),
-            query: Arc::clone(&store) as _,
+            query: Arc::clone(&fleet) as _,
+            fleet,
             store,
         })
     }
@@ -85,8 +91,8 @@ impl Collector {
     }
 
     /// Names the upstreams that this server forwards to, so that the API can probe them. Call it once.
-    pub fn set_upstreams(&self, upstreams: &[UpstreamConfig]) {
-        self.upstreams.get_or_init(|| upstreams.to_vec());
+    pub fn set_upstreams(&self, upstreams: &[UpstreamConfig], supply: Supply) {
+        self.upstreams.get_or_init(|| (upstreams.to_vec(), supply));
     }
 
     /// Names the tokens, so that a query that quotes one does not put it in the access log. Call it once.

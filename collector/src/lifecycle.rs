@@ -6,13 +6,13 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use chrono::Utc;
+use chrono::{TimeDelta, Utc};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use spanbook_schema::{
     Error,
     access::{Access, Action},
-    removal::{Forget, Forgotten, Keep, Removed, Retention, RetentionStatus},
+    removal::{Forget, Forgotten, Keep, Names, Removed, Retention, RetentionStatus},
 };
 use tokio::time::{Instant, sleep};
 
@@ -23,7 +23,7 @@ const TICK: Duration = Duration::from_secs(1);
 /// A store with a few rows in each table takes about this much.
 const LEAST_MAX_SIZE: ByteSize = ByteSize::mb(2);
 
-/// The `[retention]` table. It concerns the collector's own store.
+/// The `[retention]` table. It concerns the server's own store, and on a reading node `max_age` the warehouse too.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RetentionConfig {
@@ -54,21 +54,47 @@ impl RetentionConfig {
 
     /// After each removal, shared text is stored once more, so removals are no more frequent than needed.
     fn expiry_interval(&self) -> Duration {
-        let longest = Duration::from_secs(if self.keep == Keep::Undelivered { 5 } else { 600 });
-        self.max_age.map_or(longest, |age| (age / 100).clamp(TICK, longest))
+        let for_age = self.age_interval();
+        if self.keep == Keep::Undelivered { for_age.min(Duration::from_secs(5)) } else { for_age }
+    }
+
+    fn age_interval(&self) -> Duration {
+        const LONGEST: Duration = Duration::from_secs(600);
+        self.max_age.map_or(LONGEST, |age| (age / 100).clamp(TICK, LONGEST))
     }
 }
 
 impl Collector {
     pub(crate) async fn forget(&self, caller: &Caller, request: Forget) -> Result<Forgotten, Error> {
         if request.dry_run {
-            return self.store.forget(request).await;
+            return self.forget_everywhere(request).await;
         }
         let what = describe(&request);
-        let forgotten = self.logged(caller, Action::Delete, &what, self.store.forget(request)).await?;
+        let forgotten = self.logged(caller, Action::Delete, &what, self.forget_everywhere(request)).await?;
         // Without the ids, which a log would keep.
         tracing::info!("forgot {} records on request", forgotten.removed.records());
         Ok(forgotten)
+    }
+
+    async fn forget_everywhere(&self, request: Forget) -> Result<Forgotten, Error> {
+        request.validate()?;
+        let Some(warehouse) = self.fleet.warehouse().await? else {
+            return self.store.forget(request, Names::default()).await;
+        };
+        let (mut forgotten, names) = warehouse.forget(&request).await?;
+        // What the own store holds was counted in the warehouse.
+        let own = self.store.forget(request, Names { upstream: self.fleet.upstream(), ..names }).await?;
+        forgotten.is_erased &= own.is_erased;
+        forgotten.audit_references = own.audit_references;
+        forgotten.remains.extend(own.remains);
+        Ok(forgotten)
+    }
+
+    async fn expire_in_the_warehouse(&self, max_age: Option<Duration>) -> Result<Removed, Error> {
+        let cutoff = max_age.and_then(|age| Utc::now().checked_sub_signed(TimeDelta::from_std(age).ok()?));
+        let Some(cutoff) = cutoff else { return Ok(Removed::default()) };
+        let Some(warehouse) = self.fleet.warehouse().await? else { return Ok(Removed::default()) };
+        warehouse.expire(cutoff).await
     }
 
     fn log_retention(&self, key: &str, started: Instant, removed: Removed) {
@@ -92,7 +118,7 @@ impl Collector {
             keep: retention.keep,
             ..RetentionStatus::default()
         };
-        let mut next_expiry = Instant::now();
+        let (mut next_expiry, mut next_in_the_warehouse) = (Instant::now(), Instant::now());
         loop {
             *self.retention.lock() = Some(status.clone());
             sleep(TICK).await;
@@ -109,6 +135,12 @@ impl Collector {
                     let (started, removed) = (Instant::now(), self.store.trim(max_bytes).await?);
                     self.log_retention("max_size", started, removed);
                     status.removed.add(removed);
+                }
+                if started >= next_in_the_warehouse {
+                    let removed = self.expire_in_the_warehouse(retention.max_age).await?;
+                    self.log_retention("max_age in the warehouse", started, removed);
+                    status.removed.add(removed);
+                    next_in_the_warehouse = Instant::now() + config.age_interval();
                 }
                 Ok::<_, Error>(())
             };

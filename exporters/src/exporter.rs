@@ -1,8 +1,10 @@
 //! What a destination has to do, and how it says what went wrong.
 
-use std::{pin::Pin, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
-use crate::Records;
+use spanbook_schema::Error;
+
+use crate::{Records, UpstreamConfig};
 
 pub type Export<'a> = Pin<Box<dyn Future<Output = Result<Accepted, ExportError>> + Send + 'a>>;
 
@@ -15,7 +17,15 @@ pub trait Exporter: Send + Sync {
     fn batch_bytes(&self) -> usize {
         2_000_000
     }
+
+    /// Without a backlog, requests are at least this far apart, so that they carry more.
+    fn linger(&self) -> Duration {
+        Duration::from_millis(50)
+    }
 }
+
+/// How a protocol from another crate joins in: it makes an upstream's exporter, or leaves that to this crate.
+pub type Supply = fn(&UpstreamConfig) -> Result<Option<Arc<dyn Exporter>>, Error>;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Accepted {
@@ -54,7 +64,7 @@ impl Fault {
 pub struct ExportError {
     pub fault: Fault,
     pub message: String,
-    pub hint: Option<&'static str>,
+    pub hint: Option<String>,
     /// How long the upstream asked to be left alone.
     pub retry_after: Option<Duration>,
 }
@@ -65,8 +75,8 @@ impl ExportError {
     }
 
     #[must_use]
-    pub fn with_hint(mut self, hint: &'static str) -> Self {
-        self.hint = Some(hint);
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
         self
     }
 }

@@ -27,17 +27,8 @@ pub struct Forwarder {
 
 impl Forwarder {
     /// Once this returns, every lane is open: whatever is committed from now on will be forwarded.
+    /// `supply` is asked first for each upstream's exporter, like a [`Supply`](crate::Supply).
     pub async fn start(
-        upstreams: &[UpstreamConfig],
-        outbox: Arc<dyn Outbox>,
-        route: Route,
-    ) -> Result<Self, Error> {
-        Self::start_with(upstreams, outbox, route, |_| Ok(None)).await
-    }
-
-    /// Like [`Forwarder::start`], but `supply` is asked first for each upstream's exporter. That is how
-    /// a protocol from another crate joins in.
-    pub async fn start_with(
         upstreams: &[UpstreamConfig],
         outbox: Arc<dyn Outbox>,
         route: Route,
@@ -95,7 +86,7 @@ fn built_in(config: &UpstreamConfig, route: &Route) -> Result<Arc<dyn Exporter>,
             OtlpExporter::new(config, Some(route.clone())).map(|exporter| Arc::new(exporter) as _)
         }
         Protocol::File => FileExporter::new(config).map(|exporter| Arc::new(exporter) as _),
-        Protocol::ClickHouse => Err("this build has no exporter for the protocol clickhouse".into()),
+        Protocol::ClickHouse => Err("no exporter was supplied for the protocol clickhouse".into()),
     };
     exporter.map_err(|problem| Error::bad_request(format!("upstream {}: {problem}", config.name())))
 }

@@ -79,8 +79,9 @@ impl Scrubber {
         }
         for mut url in config.urls_with_secrets() {
             if config.protocol() == Protocol::ClickHouse {
-                // Its path is the name of a database, which errors have to show.
+                // Errors have to show the database, which is its path, and which the user is often named after.
                 url.set_path("");
+                let _ = url.set_username("");
             }
             scrubber.add_url(&url);
         }
@@ -103,7 +104,7 @@ impl Scrubber {
     /// The failure, then the way out.
     pub(crate) fn describe(&self, error: &ExportError) -> String {
         let message = self.scrub(&error.message);
-        error.hint.map(|hint| format!("{message} ({hint})")).unwrap_or(message)
+        error.hint.as_ref().map(|hint| format!("{message} ({hint})")).unwrap_or(message)
     }
 
     fn add_header(&mut self, value: &str) {

@@ -1,7 +1,7 @@
 //! The model of spanbook and every rule about it.
 //!
 //! This crate does no I/O and knows no async runtime and no database. The traits in [`query`],
-//! [`outbox`] and [`audit`] are how the other crates reach each other.
+//! [`outbox`], [`audit`] and [`fleet`] are how the other crates reach each other.
 
 pub mod access;
 pub mod analysis;
@@ -10,6 +10,7 @@ pub mod content;
 pub mod conventions;
 pub mod diagnosis;
 mod error;
+pub mod fleet;
 mod ids;
 pub mod otlp;
 pub mod outbox;

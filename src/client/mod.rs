@@ -76,7 +76,8 @@ impl Client {
                 tokio::task::spawn_blocking(move || (place.open_store(&settings, Duration::ZERO), turn));
             match opening.await.map_err(|error| Error::unavailable(error.to_string()))? {
                 (Ok(store), turn) => {
-                    return Ok(Session::in_process(data_folder::collector(store, config)?, turn).await);
+                    let collector = data_folder::collector(store, config, config.part.without_a_server())?;
+                    return Ok(Session::in_process(collector, turn).await);
                 }
                 (Err(StoreError::Locked { .. }), _) if Instant::now() < deadline => {}
                 (Err(error), _) => return Err(error.into()),

@@ -4,9 +4,12 @@ use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use spanbook_dashboards::Dashboards;
 use spanbook_exporters::{Forwarder, UpstreamConfig};
-use spanbook_schema::Error;
+use spanbook_schema::{Error, outbox::Outbox};
 use spanbook_store::{Store, StoreError};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinHandle,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::Outcome;
@@ -17,6 +20,7 @@ use crate::{
     config::{Config, Reader},
     data_folder::{self, DataFolder, LOCK_WAIT, ServerNote},
     demo::Demo,
+    fleet::{self, Part},
     ports::Ports,
     terminal::{self, BOLD},
 };
@@ -59,11 +63,16 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let Some(store) = stop.run_until_cancelled(open_store(&folder, &config)).await else {
         return Ok(ExitCode::SUCCESS);
     };
-    let collector = data_folder::collector(store?, &config)?;
+    let store = store?;
+    let (role, reader) = fleet::role(&config, store.store_id(), &ports.note())?;
+    let collector = data_folder::collector(store, &config, role)?;
     let store = Arc::clone(collector.store());
     store.release_lanes().await?;
-    let forwarder = Forwarder::start(&config.upstreams, Arc::clone(&store) as _, collector.route()).await?;
-    collector.set_upstreams(&config.upstreams);
+    let supply = spanbook_clickhouse::exporter;
+    let forwarder =
+        Forwarder::start(&config.upstreams, Arc::clone(&store) as _, collector.route(), supply).await?;
+    collector.set_upstreams(&config.upstreams, supply);
+    let analysis = reader.map(|reader| tokio::spawn(reader.keep_analysing()));
     let call_log = Arc::new(ServerLog(Arc::clone(&collector)));
     let mcp = spanbook_mcp_server::Server::new(collector.query(), collector.audit(), call_log, &config.mcp);
     let is_demo = demo.is_some();
@@ -83,6 +92,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let others = mcp.router().merge(ui.router());
     tokio::join!(ports.serve(&collector, others, &config, &stop), retention, withdraw);
 
+    analysis.iter().for_each(JoinHandle::abort);
     forwarder.drain(UPSTREAM_DRAIN).await;
     tokio::task::block_in_place(|| store.close());
     tracing::info!("stopped; all that was acknowledged is stored");
@@ -145,6 +155,9 @@ fn banner(note: &ServerNote, folder: &DataFolder, config: &Config) -> String {
     if !config.upstreams.is_empty() {
         let names: Vec<String> = config.upstreams.iter().map(UpstreamConfig::name).collect();
         lines.push(format!("  Upstreams  {}", names.join(", ")));
+    }
+    if config.part == Part::ReadingNode {
+        lines.push("  Answers    from ClickHouse; the audit log is kept here".to_owned());
     }
     lines.push(if note.demo {
         "This is a demo: its data is made up, and all of it is removed when the server stops.".to_owned()

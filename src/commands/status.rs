@@ -47,6 +47,12 @@ fn write(status: &Status, output: &mut Output) -> Result<(), Error> {
     output
         .line(format_args!("{BOLD}spanbook {}{BOLD:#}: {state}; the store takes {size}\n", status.version))?;
     signals(status).write(output)?;
+    if let Some(lag_ms) = status.analysis.lag_ms {
+        let (dialect, pending, lag) = (&status.sql_dialect, status.analysis.pending, lag_ms as f64 / 1000.0);
+        output.line(format_args!(
+            "\nReading from {dialect}: {pending} records wait for analysis, a lag of {lag:.1} s"
+        ))?;
+    }
     if !status.upstreams.is_empty() {
         let mut table = Table::new(["upstream", "pending", "delivered", "rejected", "last success"]);
         for it in &status.upstreams {

@@ -83,6 +83,8 @@ pub struct Options {
     pub limits: Limits,
     /// How long to wait for another process to release the file.
     pub lock_wait: Duration,
+    /// False for a buffer whose records are analysed elsewhere. Its derived views are empty.
+    pub is_analysed: bool,
 }
 
 /// What the threads and the queries share.
@@ -90,6 +92,7 @@ struct Core {
     database: Database,
     store_id: String,
     prices: Prices,
+    is_analysed: bool,
     tail: Tail,
     /// Held for each commit. `None` makes the writer load its state from the tables.
     writer: Mutex<Option<RawWriter>>,
@@ -115,12 +118,18 @@ impl Store {
         let database = Database::open(&options.folder, options.limits, options.lock_wait)?;
         let (store_id, last_seqs, derived) = database.write(|connection| {
             let store_id = state::get(connection, state::STORE_ID)?.unwrap_or_default();
-            Ok((store_id, RawWriter::last_seqs(connection)?, Derived::open(connection, &options.prices)?))
+            let derived = if options.is_analysed {
+                Derived::open(connection, &options.prices)?
+            } else {
+                Derived::unused(connection)?
+            };
+            Ok((store_id, RawWriter::last_seqs(connection)?, derived))
         })?;
         let core = Arc::new(Core {
             database,
             store_id,
             prices: options.prices,
+            is_analysed: options.is_analysed,
             tail: Tail::new(last_seqs),
             writer: Mutex::new(None),
             audit_writer: Mutex::new(()),
@@ -138,7 +147,10 @@ impl Store {
         let (queue, jobs) = mpsc::channel();
         let threads = vec![
             spawn("writer", Box::new(move |core| writer::run(core, &jobs)))?,
-            spawn("analyser", Box::new(derived::run))?,
+            spawn(
+                "analyser",
+                Box::new(if options.is_analysed { derived::run } else { derived::unused::run }),
+            )?,
             spawn("housekeeper", Box::new(housekeeper::run))?,
         ];
         Ok(Self { core, queue, threads: Mutex::new(threads) })
@@ -162,6 +174,10 @@ impl Store {
             tracing::error!("the newest of the access log is lost: {error}");
         }
         self.core.database.close();
+    }
+
+    pub fn is_analysed(&self) -> bool {
+        self.core.is_analysed
     }
 
     /// False while the store is recovering from a fault, such as a full disk.

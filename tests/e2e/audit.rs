@@ -39,7 +39,7 @@ fn support(decision: &str) -> Value {
 }
 
 /// Complete, and planned for `r1`.
-fn history(decision: &str, result: &str) -> Value {
+pub(crate) fn history(decision: &str, result: &str) -> Value {
     json!([plan(decision, "r1"), finish(decision, result), support(decision)])
 }
 

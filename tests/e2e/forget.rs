@@ -15,7 +15,7 @@ use crate::support::{
 };
 
 /// A trace whose call resends a long system prompt, and asks `question`.
-fn turn(trace: u64, ids: Value, question: &str) -> Value {
+pub(crate) fn turn(trace: u64, ids: Value, question: &str) -> Value {
     let message =
         |role, text: String| json!({ "role": role, "parts": [{ "type": "text", "content": text }] });
     let messages = json!([message("system", "Be kind. ".repeat(40)), message("user", question.repeat(30))]);
@@ -23,19 +23,19 @@ fn turn(trace: u64, ids: Value, question: &str) -> Value {
     traces([span(trace, 1, 0, "agent.run", ids), chat(trace, 2, 1, call)])
 }
 
-fn log(text: &str, pairs: Value) -> Value {
+pub(crate) fn log(text: &str, pairs: Value) -> Value {
     json!({ "timeUnixNano": START, "body": { "stringValue": text }, "attributes": attributes(pairs) })
 }
 
-fn gauge(name: &str, pairs: Value) -> Value {
+pub(crate) fn gauge(name: &str, pairs: Value) -> Value {
     json!({ "name": name, "gauge": { "dataPoints": [{ "asInt": 1, "attributes": attributes(pairs) }] } })
 }
 
-async fn forget(folder: &Folder, arguments: &[&str]) -> Value {
+pub(crate) async fn forget(folder: &Folder, arguments: &[&str]) -> Value {
     folder.run(&[&["forget", "--json"], arguments].concat()).await.ok().json()
 }
 
-fn counts(forgotten: &Value) -> Value {
+pub(crate) fn counts(forgotten: &Value) -> Value {
     ["traces", "spans", "log_records", "data_points"].map(|key| forgotten["removed"][key].clone()).into()
 }
 

@@ -77,7 +77,7 @@ pub(super) async fn health(collector: Shared) -> Reply<Health> {
     let total = |count: fn(&IngestCounts) -> u64| ingest.iter().map(count).sum();
     let accepted = total(|counts| counts.accepted);
     let (refused, redacted) = (total(|counts| counts.refused_requests), total(|counts| counts.redacted));
-    let forwards = collector.upstreams.get().is_some_and(|upstreams| !upstreams.is_empty());
+    let forwards = collector.upstreams.get().is_some_and(|(upstreams, _)| !upstreams.is_empty());
     let pending = if forwards { collector.pending.get(&collector, accepted).await } else { Some(0) };
     Ok(Json(Health { status: "ok", accepted, refused, redacted, pending }))
 }
@@ -123,6 +123,9 @@ impl Page {
     fn of_store(&mut self, status: &Status) {
         self.one("store_size_bytes", "The store's size on disk.", status.size_bytes);
         self.one("analysis_pending_records", "Records that are not analysed yet.", status.analysis.pending);
+        if let Some(lag_ms) = status.analysis.lag_ms {
+            self.one("analysis_lag_seconds", "How long the oldest of them has waited.", lag_ms / 1000);
+        }
         let stored = status.signals.iter().map(|signal| (signal.signal.name(), signal.stored));
         self.each("stored_records", "Records in the store.", "signal", stored);
         let mut by_upstream = |name, help, count: fn(&Delivery) -> u64| {

@@ -34,12 +34,14 @@ pub(super) async fn export(collector: Shared, JsonBody(request): JsonBody<Export
 }
 
 pub(super) async fn probe_upstream(collector: Shared, Path(name): Path<String>) -> Reply<Diagnosis> {
-    let upstream = collector.upstreams.get().into_iter().flatten().find(|upstream| upstream.name() == name);
-    let upstream = upstream.ok_or_else(|| {
+    let found = collector.upstreams.get().and_then(|(upstreams, supply)| {
+        Some((upstreams.iter().find(|upstream| upstream.name() == name)?, *supply))
+    });
+    let (upstream, supply) = found.ok_or_else(|| {
         Error::not_found(format!("this server forwards to no upstream named {name:?}"))
             .with_hint("the `deliveries` view lists them")
     })?;
-    Ok(Json(probe::diagnose(upstream).await))
+    Ok(Json(probe::diagnose(upstream, supply).await))
 }
 
 pub(super) async fn replay_upstream(collector: Shared, Path(name): Path<String>) -> Reply<RecordCount> {

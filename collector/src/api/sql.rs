@@ -34,7 +34,12 @@ pub(super) async fn parquet(
     caller: Extension<Caller>,
     JsonBody(request): JsonBody<ParquetRequest>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let written = collector.store.sql_to_parquet(request.query.clone());
+    let written = async {
+        match collector.fleet.warehouse_for(&request.query).await? {
+            Some(warehouse) => warehouse.sql_to_parquet(request.query.clone()).await,
+            None => collector.store.sql_to_parquet(request.query.clone()).await,
+        }
+    };
     let file =
         tokio::fs::File::from_std(collector.logged(&caller, Action::Sql, &request.query, written).await?);
     let body = Body::from_stream(ReaderStream::with_capacity(file, 256 << 10));

@@ -37,6 +37,7 @@ pub(crate) async fn page(ui: Shared, parameters: Parameters, headers: HeaderMap)
         None => None,
     };
     let took = format_duration(started.elapsed().as_secs_f64() * 1000.0);
+    let dialect = ui.query.status().await.map(|status| status.dialect()).unwrap_or_default();
     let text = query.unwrap_or("SELECT * FROM traces ORDER BY start_time DESC LIMIT 20");
     let content = html! {
         header.heading { h1 { "SQL" } }
@@ -47,7 +48,7 @@ pub(crate) async fn page(ui: Shared, parameters: Parameters, headers: HeaderMap)
                         autocapitalize="off" aria-label="One read-only statement" { (text) }
                     .controls {
                         button.primary { "Run" }
-                        span.muted.grow { span.wide { kbd { "Ctrl" } " " kbd { "Enter" } " · one read-only statement · times are UTC" } }
+                        span.muted.grow { span.wide { kbd { "Ctrl" } " " kbd { "Enter" } " · one read-only " (dialect) " statement · times are UTC" } }
                         button formaction="/sql.csv" { "Download CSV" }
                     }
                 }
@@ -58,7 +59,7 @@ pub(crate) async fn page(ui: Shared, parameters: Parameters, headers: HeaderMap)
                 }
                 details.card.examples open[answer.is_none()] {
                     summary { h2 { "Examples" } }
-                    ul.items { @for recipe in COOKBOOK { li { a href=(links::sql(recipe.sql.trim())) { (recipe.question) } } } }
+                    ul.items { @for recipe in COOKBOOK { li { a href=(links::sql(&recipe.sql(dialect))) { (recipe.question) } } } }
                 }
             }
             (schema())

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use maud::{Markup, html};
-use spanbook_schema::query::{Delivery, IngestCounts, Status, inventory};
+use spanbook_schema::{
+    diagnosis::format_duration,
+    query::{Delivery, IngestCounts, Status, inventory},
+};
 
 use crate::{
     Shared,
@@ -29,6 +32,7 @@ pub(crate) async fn page(ui: Shared) -> Outcome {
             @if let Some(server) = &status.server { (fact("Running since", format::time(Some(server.started)))) }
             (fact("On disk", ByteSize(status.size_bytes).display().si().to_string()))
             (fact("Waiting for analysis", counted(status.analysis.pending, "record")))
+            @if let Some(lag) = status.analysis.lag_ms { (fact("Lag", format_duration(lag as f64))) }
         }
         @for warning in status.warnings() { p.notice.warning { (parts::prose(&warning)) } }
         h2.title { "Signals " small { "all but the stored are counted since the server started" } }

@@ -56,11 +56,18 @@ fn check_endpoints(config: &UpstreamConfig, report: &mut impl FnMut(&str, &str))
                 }
                 parsed => parsed.err(),
             },
+            Protocol::ClickHouse => clickhouse_problem(endpoint),
             protocol => address::parse_url(endpoint, protocol).err(),
         };
         if let Some(problem) = problem {
             report(key, &problem);
         }
+    }
+    for problem in config.nodes.iter().filter_map(|node| clickhouse_problem(node.expose())) {
+        report("nodes", &problem);
+    }
+    if !config.nodes.is_empty() && config.cluster.is_none() {
+        report("cluster", "is missing; `nodes` lists the servers of a cluster");
     }
     if config.endpoints().next().is_none() {
         return report(
@@ -75,6 +82,19 @@ fn check_endpoints(config: &UpstreamConfig, report: &mut impl FnMut(&str, &str))
         if config.endpoint.is_none() && config.own_endpoint(signal).is_none() {
             report("signals", &format!("{signal} have nowhere to go; set endpoint or {signal}_endpoint"));
         }
+    }
+}
+
+fn clickhouse_problem(endpoint: &str) -> Option<String> {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-');
+    match address::parse_url(endpoint, Protocol::ClickHouse) {
+        Ok(url) if url.query().is_some() => {
+            Some("takes no query; write http://user:password@host:8123/database".into())
+        }
+        Ok(url) if !url.path().trim_matches('/').chars().all(is_plain) => {
+            Some("its path must be the name of a database: letters, digits, _ and -".into())
+        }
+        parsed => parsed.err(),
     }
 }
 

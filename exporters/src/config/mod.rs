@@ -67,7 +67,7 @@ pub enum Protocol {
     HttpJson,
     Grpc,
     File,
-    /// Its exporter lives elsewhere: see [`Forwarder::start_with`](crate::Forwarder::start_with).
+    /// Its exporter lives elsewhere: see [`Supply`](crate::Supply).
     ClickHouse,
 }
 
@@ -149,6 +149,16 @@ impl UpstreamConfig {
         Signal::ALL.into_iter().filter(is_wanted).collect()
     }
 
+    /// Whether both are ClickHouse upstreams with the same server and database, whoever logs in.
+    pub fn is_same_database(&self, other: &Self) -> bool {
+        let place = |config: &Self| {
+            let url =
+                config.url(Signal::Traces).ok().filter(|_| config.protocol() == Protocol::ClickHouse)?;
+            Some((host_and_port(&url), url.path().trim_matches('/').to_owned()))
+        };
+        place(self).is_some() && place(self) == place(other)
+    }
+
     pub fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(Duration::from_secs(30))
     }
@@ -158,6 +168,9 @@ impl UpstreamConfig {
         let Some(&signal) = self.signals().first() else { return String::new() };
         match self.protocol() {
             Protocol::File => self.path(signal).map(|path| path.display().to_string()),
+            Protocol::ClickHouse => {
+                self.url(signal).map(|url| url.origin().ascii_serialization() + url.path())
+            }
             _ => self.url(signal).map(|url| masked_url(&url)),
         }
         .unwrap_or_default()
@@ -188,7 +201,9 @@ impl UpstreamConfig {
     pub(crate) fn urls_with_secrets(&self) -> Vec<Url> {
         let urls = self.signals().into_iter().filter_map(|signal| self.url(signal).ok());
         let with_proxy = |url: Url| [self.proxy_for(&url).map(|proxy| proxy.url), Some(url)];
-        urls.flat_map(with_proxy).flatten().collect()
+        let nodes =
+            self.nodes.iter().filter_map(|node| address::parse_url(node.expose(), self.protocol()).ok());
+        urls.flat_map(with_proxy).flatten().chain(nodes).collect()
     }
 }
 

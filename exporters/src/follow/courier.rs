@@ -80,6 +80,10 @@ impl Courier {
         self.state().batch_bytes
     }
 
+    pub(super) fn linger(&self) -> Duration {
+        self.exporter.linger()
+    }
+
     /// Sends until the upstream either takes the records or blames them. Those that the store has deleted
     /// by the time of an attempt are left out of it.
     pub(super) async fn send(&self, records: &Records) -> Result<Answer, Ended> {

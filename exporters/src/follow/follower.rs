@@ -11,8 +11,6 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{Backoff, Courier, Ended, courier::Answer, ledger::merge};
 use crate::Records;
 
-/// Without a backlog, requests are at least this far apart, so that they carry more.
-const LINGER: Duration = Duration::from_millis(50);
 /// While draining, an outbox that is silent for this long has nothing more.
 const DRAIN_SILENCE: Duration = Duration::from_millis(250);
 /// How often new records may cut a wait short. Past that the upstream is likely broken, and left in peace.
@@ -56,7 +54,7 @@ impl<'a> Follower<'a> {
             }
             self.courier.ledger.record(progress);
             if is_small {
-                draining.run_until_cancelled(sleep_until(started + LINGER)).await;
+                draining.run_until_cancelled(sleep_until(started + self.courier.linger())).await;
             }
         }
     }
@@ -100,7 +98,7 @@ impl<'a> Follower<'a> {
             if looks >= EAGER_LOOKS {
                 courier.unless_draining(sleep_until(retry_at)).await?;
             }
-            let patience = retry_at.duration_since(Instant::now()).max(LINGER);
+            let patience = retry_at.duration_since(Instant::now()).max(courier.linger());
             if let Ok(read) = courier.unless_draining(timeout(patience, self.read(looked_through))).await? {
                 let later;
                 (later, looked_through) = read?;

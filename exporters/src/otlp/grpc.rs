@@ -155,7 +155,12 @@ fn refusal(status: &Status) -> ExportError {
         _ => (Fault::Unavailable, None),
     };
     let message = reply::with_words(&format!("gRPC {:?}", status.code()), status.message());
-    ExportError { fault, message, hint, retry_after: retry_info.and_then(|info| info.retry_delay) }
+    ExportError {
+        fault,
+        message,
+        hint: hint.map(str::to_owned),
+        retry_after: retry_info.and_then(|info| info.retry_delay),
+    }
 }
 
 /// A gateway or an OTLP/HTTP port answered. Without a gRPC status even a 200 is no delivery.

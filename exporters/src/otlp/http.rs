@@ -125,7 +125,7 @@ pub(super) fn refusal(status: StatusCode, headers: &HeaderMap, words: &str) -> E
     ExportError {
         fault,
         message,
-        hint,
+        hint: hint.map(str::to_owned),
         retry_after: retry_after.and_then(|text| delay(text, SystemTime::now())),
     }
 }

@@ -17,7 +17,7 @@ use spanbook_schema::{
 };
 
 use crate::{
-    Accepted, Compression, ExportError, Exporter, Fault, Protocol, Records, Scrubber, UpstreamConfig,
+    Accepted, Compression, ExportError, Exporter, Fault, Protocol, Records, Scrubber, Supply, UpstreamConfig,
     file::FileExporter, otlp::OtlpExporter,
 };
 
@@ -70,19 +70,20 @@ pub struct Diagnosis {
 }
 
 /// Sends only to the configured hosts and ports, and nothing that is stored.
-pub async fn diagnose(config: &UpstreamConfig) -> Diagnosis {
+pub async fn diagnose(config: &UpstreamConfig, supply: Supply) -> Diagnosis {
     let config = UpstreamConfig { timeout: config.timeout.or(Some(DEFAULT_TIMEOUT)), ..config.clone() };
     let signal = config.signals().first().copied().unwrap_or(Signal::Traces);
     let probe = Probe { scrubber: Scrubber::new(&config), config, signal };
-    let (trace_id, checks) = match probe.config.protocol() {
-        Protocol::ClickHouse => {
-            (None, vec![Check::new("test_trace", Outcome::Skipped, "only OTLP and files are probed")])
+    let trace_id = random_trace_id();
+    let checks = match supply(&probe.config) {
+        Ok(None) => probe.run(trace_id).await,
+        // Such an exporter reads its upstream's replies, so no gateway's 200 passes for a success.
+        Ok(Some(exporter)) => {
+            vec![probe.test_trace(&exporter.export(test_records(signal, trace_id)).await, trace_id)]
         }
-        _ => {
-            let trace_id = random_trace_id();
-            ((signal == Signal::Traces).then_some(trace_id), probe.run(trace_id).await)
-        }
+        Err(error) => vec![probe.test_trace(&Err(misconfigured(error.message)), trace_id)],
     };
+    let trace_id = (signal == Signal::Traces).then_some(trace_id);
     let Probe { config, .. } = probe;
     let (name, protocol, endpoint) =
         (config.name(), config.protocol().name().to_owned(), config.shown_endpoint());
@@ -258,8 +259,8 @@ impl Probe {
     }
 }
 
-fn fix(error: &ExportError) -> &'static str {
-    error.hint.unwrap_or(match error.fault {
+fn fix(error: &ExportError) -> &str {
+    error.hint.as_deref().unwrap_or(match error.fault {
         Fault::Unreachable => "check the host and port, and that the upstream runs",
         Fault::Invalid | Fault::TooLarge => r#"try another `protocol`, or compression = "none""#,
         _ => "the upstream itself is failing; records wait in the store until it recovers",

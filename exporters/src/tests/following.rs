@@ -56,8 +56,7 @@ impl Setup {
         let upstream = Arc::new(Scripted { rule: Mutex::new(Box::new(rule)), taken, requests });
         let configs = [config(json!({"protocol": "clickhouse", "endpoint": "http://unused.invalid"}))];
         let supply = |_: &_| Ok(Some(Arc::clone(&upstream) as _));
-        let forwarder =
-            Forwarder::start_with(&configs, outbox.clone(), Route::new("me"), supply).await.unwrap();
+        let forwarder = Forwarder::start(&configs, outbox.clone(), Route::new("me"), supply).await.unwrap();
         Self { outbox, upstream, forwarder }
     }
 

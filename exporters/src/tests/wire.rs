@@ -43,7 +43,8 @@ async fn outcome(scheme: &str, response: fn(&Parts) -> Response) -> Result<Accep
 async fn forward(table: Value, spans: u64) -> (Arc<MemoryOutbox>, Forwarder) {
     let outbox = Arc::new(MemoryOutbox::default());
     outbox.commit(spans);
-    let forwarder = Forwarder::start(&[config(table)], outbox.clone(), Route::new("me")).await.unwrap();
+    let forwarder =
+        Forwarder::start(&[config(table)], outbox.clone(), Route::new("me"), |_| Ok(None)).await.unwrap();
     (outbox, forwarder)
 }
 

@@ -6,7 +6,7 @@ use spanbook_schema::{
     Error,
     query::{
         Query, Sql, inventory,
-        manual::{COOKBOOK, RULES, View},
+        manual::{COOKBOOK, View},
     },
 };
 
@@ -31,7 +31,7 @@ pub(super) struct Input {
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Output {
     dialect: String,
-    rules: &'static [&'static str],
+    rules: Vec<&'static str>,
     views: Vec<Description>,
     examples: Vec<Example>,
     services: Clipped<Vec<String>>,
@@ -64,7 +64,7 @@ struct Column {
 #[derive(Serialize, JsonSchema)]
 struct Example {
     question: &'static str,
-    sql: &'static str,
+    sql: String,
 }
 
 impl Tool for DescribeSchema {
@@ -81,10 +81,11 @@ impl Tool for DescribeSchema {
             Some(view) => vec![in_full(query, view).await?],
             None => View::all().map(in_brief).collect(),
         };
+        let dialect = query.status().await?.dialect();
         let recipes = COOKBOOK.iter().filter(|recipe| wanted.is_none_or(|view| recipe.reads(view.name)));
         let examples = recipes
             .take(OVERVIEW_EXAMPLES)
-            .map(|recipe| Example { question: recipe.question, sql: recipe.sql });
+            .map(|recipe| Example { question: recipe.question, sql: recipe.sql(dialect) });
         let examples = examples.collect();
 
         let services = inventory::services(query, MOST_VALUES + 1).await?;
@@ -98,9 +99,8 @@ impl Tool for DescribeSchema {
             values.truncate(MOST_VALUES);
             Clipped::new(&values, 80)
         });
-        let dialect = query.status().await?.sql_dialect;
-        let mut answer =
-            Answer::new(Output { dialect, rules: RULES, views, examples, services, models, tools });
+        let (dialect, rules) = (dialect.to_string(), dialect.rules());
+        let mut answer = Answer::new(Output { dialect, rules, views, examples, services, models, tools });
         if wanted.is_none() {
             answer.note("Pass view for its columns' types and meanings.");
         }

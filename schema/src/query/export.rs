@@ -18,6 +18,10 @@ pub struct Export {
 }
 
 impl Export {
+    /// Of protobuf. A line of this size, as JSON, is one that any collector takes.
+    pub const PAGE_BYTES: usize = 1 << 20;
+    pub const PAGE_TRACES: usize = 50;
+
     pub fn signals(&self) -> &[Signal] {
         if self.signals.is_empty() { &Signal::ALL } else { &self.signals }
     }

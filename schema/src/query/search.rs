@@ -152,6 +152,16 @@ impl Search {
         self.limit.unwrap_or(Self::DEFAULT_LIMIT).clamp(1, Self::MAX_LIMIT)
     }
 
+    /// Makes the page from the traces in order, of which a store gives one more than fits if it has more.
+    pub fn page_of(&self, mut traces: Vec<TraceRow>, now: Timestamp) -> SearchPage {
+        let (order, has_more) = (self.order_by.unwrap_or_default(), traces.len() > self.page_size());
+        traces.truncate(self.page_size());
+        let position =
+            |last: &TraceRow| Position { order, key: order.key(last), trace_id: last.trace_id, now };
+        let next_cursor = traces.last().filter(|_| has_more).map(|last| position(last).to_cursor());
+        SearchPage { traces, next_cursor, why_empty: None }
+    }
+
     pub fn position(&self) -> Result<Option<Position>, Error> {
         let Some(cursor) = self.cursor.as_deref().filter(|cursor| !cursor.is_empty()) else {
             return Ok(None);

@@ -46,6 +46,15 @@ pub struct SqlResult {
 }
 
 impl SqlResult {
+    /// For a result that was cut after `rows`, by the `limit` or by its size.
+    pub fn truncation_hint(rows: usize, limit: usize) -> String {
+        let way =
+            if rows >= limit && limit < Sql::MAX_LIMIT { "raise the limit" } else { "select fewer columns" };
+        format!(
+            "only the first {rows} rows are given: {way}, page with ORDER BY and OFFSET {rows}, or ask for Parquet"
+        )
+    }
+
     /// RFC 4180, with NULL as an empty field. Text that a spreadsheet would run as a formula gets an
     /// apostrophe in front.
     pub fn to_csv(&self) -> String {

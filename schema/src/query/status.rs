@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::manual::Dialect;
 use crate::{otlp::Signal, removal::RetentionStatus, time::Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,6 +21,10 @@ pub struct Status {
 }
 
 impl Status {
+    pub fn dialect(&self) -> Dialect {
+        Dialect::from_name(&self.sql_dialect).unwrap_or_default()
+    }
+
     /// What an operator should look at, each with the way out.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
@@ -114,6 +119,9 @@ pub struct AnalysisStatus {
     pub version: u32,
     /// Records that are stored but not analysed yet. The next query waits for them.
     pub pending: u64,
+    /// How long the oldest of them has waited. Only a reading node measures it.
+    #[serde(default)]
+    pub lag_ms: Option<u64>,
     /// Records still to be analysed again after new rules or prices. Their old rows are served meanwhile.
     pub rebuild_pending: Option<u64>,
     /// Times that a trace, or a group of related ones, was analysed since the store was opened.

@@ -52,6 +52,16 @@ pub struct Forgotten {
     pub remains: Vec<String>,
 }
 
+/// What records that were forgotten in a warehouse are called in a server's own store, audit log and access log.
+#[derive(Debug, Clone, Default)]
+pub struct Names {
+    /// What the server calls the warehouse.
+    pub upstream: Option<String>,
+    pub trace_ids: Vec<TraceId>,
+    pub conversation_ids: Vec<String>,
+    pub run_ids: Vec<String>,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Removed {
     pub traces: u64,

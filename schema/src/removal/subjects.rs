@@ -53,6 +53,14 @@ impl Subject {
         }
     }
 
+    /// The longest part of an id that neither JSON nor a regular expression would escape. Stored text that
+    /// lacks it cannot hold the id.
+    pub fn unescaped_part(id: &str) -> &str {
+        let parts =
+            id.split(|letter: char| !letter.is_ascii_alphanumeric() && !matches!(letter, '-' | '_' | '@'));
+        parts.max_by_key(|part| part.len()).unwrap_or_default()
+    }
+
     /// The ids of this kind on the batch's record `index`, its events, links or exemplars, and its origin.
     pub fn ids_on(self, batch: &Batch, index: usize) -> Vec<Cow<'_, str>> {
         let mut lists: Vec<&[KeyValue]> = Vec::new();

@@ -59,7 +59,9 @@ pub(super) async fn run(global: &Global, args: Args) -> super::Outcome {
 
     let probes: Vec<_> = upstreams
         .into_iter()
-        .map(|upstream| tokio::spawn(async move { probe::diagnose(&upstream).await }))
+        .map(|upstream| {
+            tokio::spawn(async move { probe::diagnose(&upstream, spanbook_clickhouse::exporter).await })
+        })
         .collect();
     let mut diagnoses = Vec::new();
     for probe in probes {

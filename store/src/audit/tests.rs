@@ -20,7 +20,13 @@ const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 
 fn open(folder: &Path) -> AuditStore {
     let (prices, limits) = (Prices::default(), Limits::default());
-    let store = Store::open(Options { folder: folder.to_owned(), prices, limits, lock_wait: Duration::ZERO });
+    let store = Store::open(Options {
+        folder: folder.to_owned(),
+        prices,
+        limits,
+        lock_wait: Duration::ZERO,
+        is_analysed: true,
+    });
     let redactor = Redactor::new(&RedactConfig::default()).unwrap();
     AuditStore::new(Arc::new(store.unwrap()), redactor, Thresholds::default())
 }

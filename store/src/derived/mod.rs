@@ -10,6 +10,7 @@ mod related;
 mod removal;
 mod tables;
 mod units;
+pub(crate) mod unused;
 
 use std::time::{Duration, Instant};
 

@@ -12,10 +12,6 @@ use spanbook_schema::{
 use super::{search, trace};
 use crate::{Core, raw, sandbox::Failure};
 
-/// Of protobuf. A line of this size, as JSON, is one that any collector takes.
-const PAGE_BYTES: usize = 1 << 20;
-const PAGE_TRACES: usize = 50;
-
 pub(super) fn page(core: &Core, connection: &Connection, request: &Export) -> Result<ExportPage, Failure> {
     let (mut batches, next_cursor) = match &request.search {
         Some(search) => of_search(connection, search, request.cursor.clone())?,
@@ -32,7 +28,8 @@ pub(super) fn page(core: &Core, connection: &Connection, request: &Export) -> Re
 type Batches = (Vec<Batch>, Option<String>);
 
 fn of_search(connection: &Connection, search: &Search, cursor: Option<String>) -> Result<Batches, Failure> {
-    let found = search::page(connection, &Search { cursor, limit: Some(PAGE_TRACES), ..search.clone() })?;
+    let found =
+        search::page(connection, &Search { cursor, limit: Some(Export::PAGE_TRACES), ..search.clone() })?;
     let ids: Vec<_> = found.traces.iter().map(|trace| trace.trace_id).collect();
     Ok((trace::records(connection, &ids)?, found.next_cursor))
 }
@@ -49,7 +46,7 @@ fn of_all(core: &Core, connection: &Connection, request: &Export) -> Result<Batc
         }
         None => (0, core.tail.last_seq()),
     };
-    let seqs = raw::next_seqs(connection, request.signals(), (after, through), PAGE_BYTES)?;
+    let seqs = raw::next_seqs(connection, request.signals(), (after, through), Export::PAGE_BYTES)?;
     let batches = raw::load(connection, &seqs)?.into_iter().map(|stored| Arc::unwrap_or_clone(stored.batch));
     Ok((
         batches.collect(),

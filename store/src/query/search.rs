@@ -6,7 +6,6 @@ use spanbook_schema::{
     Error,
     otlp::plain,
     query::{Order, Position, Search, SearchPage, TraceStatus},
-    rows::TraceRow,
     time::Timestamp,
 };
 
@@ -43,12 +42,7 @@ pub(super) fn page(connection: &Connection, search: &Search) -> Result<SearchPag
         search.page_size() + 1
     );
     let values = filters.into_iter().flat_map(|filter| filter.values);
-    let mut traces: Vec<TraceRow> = select::rows(connection, &sql, params_from_iter(values))?;
-    let has_more = traces.len() > search.page_size();
-    traces.truncate(search.page_size());
-    let position = |last: &TraceRow| Position { order, key: order.key(last), trace_id: last.trace_id, now };
-    let next_cursor = traces.last().filter(|_| has_more).map(|last| position(last).to_cursor());
-    Ok(SearchPage { traces, next_cursor, why_empty: None })
+    Ok(search.page_of(select::rows(connection, &sql, params_from_iter(values))?, now))
 }
 
 /// The same number as [`Order::key`].

@@ -26,6 +26,7 @@ pub(super) fn read(core: &Core) -> Result<Status> {
             analysis: AnalysisStatus {
                 version: analysis::VERSION,
                 pending: core.tail.last_seq().saturating_sub(progress.analysed_through),
+                lag_ms: None,
                 rebuild_pending: progress.rebuild_pending,
                 analyses: progress.analyses,
                 last_error: progress.last_error,

@@ -8,7 +8,7 @@ use serde_json::json;
 use spanbook_schema::{
     Error, TraceId,
     otlp::Signal,
-    removal::{Forget, Forgotten, Subject},
+    removal::{Forget, Forgotten, Names, Subject},
 };
 
 use super::{
@@ -28,15 +28,18 @@ const IN_LIST: &str = r#"IN (SELECT unnest(from_json($1::VARCHAR, '["VARCHAR"]')
 
 impl Store {
     /// Removes all that was acknowledged before the call and matches, and then erases it from the files.
-    pub async fn forget(&self, request: Forget) -> Result<Forgotten, Error> {
+    /// `elsewhere` is what the same request removed from a warehouse.
+    pub async fn forget(&self, mut request: Forget, elsewhere: Names) -> Result<Forgotten, Error> {
         request.validate()?;
+        request.trace_ids.extend(&elsewhere.trace_ids);
+        request.conversation_ids.extend_from_slice(&elsewhere.conversation_ids);
         self.catch_up().await?;
         self.commit_access_log().await?;
-        self.blocking(move |core| forget(core, &request)).await
+        self.blocking(move |core| forget(core, &request, &elsewhere)).await
     }
 }
 
-fn forget(core: &Core, request: &Forget) -> Result<Forgotten> {
+fn forget(core: &Core, request: &Forget, elsewhere: &Names) -> Result<Forgotten> {
     let _turn = core.removals.turn.lock();
     let (wholes, conversations, mut forgotten) = core.database.read(|connection| {
         let wholes = choose(connection, request)?;
@@ -46,7 +49,9 @@ fn forget(core: &Core, request: &Forget) -> Result<Forgotten> {
         let runs =
             format!("SELECT DISTINCT run_id FROM store.run_shares WHERE {}", choice::in_traces(&traces));
         let mut names: HashSet<String> = select::column(connection, &runs, [])?.into_iter().collect();
-        names.extend(request.conversation_ids.iter().chain(&request.user_ids).cloned());
+        names.extend(
+            request.conversation_ids.iter().chain(&request.user_ids).chain(&elsewhere.run_ids).cloned(),
+        );
         let forgotten = Forgotten {
             removed: Needs::load(connection)?.count(&wholes),
             audit_references: audit_references::find(connection, &traces, &names)?,
@@ -57,8 +62,10 @@ fn forget(core: &Core, request: &Forget) -> Result<Forgotten> {
     if request.dry_run {
         return Ok(forgotten);
     }
-    if !wholes.is_empty() {
-        let traces = wholes.iter().filter_map(|whole| Some(whole[0].trace_id?.to_string()));
+    if !wholes.is_empty() || !elsewhere.trace_ids.is_empty() {
+        let traces =
+            wholes.iter().filter_map(|whole| whole[0].trace_id).chain(elsewhere.trace_ids.iter().copied());
+        let traces = traces.map(|id| id.to_string());
         let ids: Vec<String> =
             traces.chain(request.conversation_ids.iter().chain(&request.user_ids).cloned()).collect();
         core.database.write(|connection| accesses::strike_out(connection, &ids))?;
@@ -71,8 +78,8 @@ fn forget(core: &Core, request: &Forget) -> Result<Forgotten> {
             "SELECT DISTINCT conversation_id FROM store.conversation_shares WHERE conversation_id {IN_LIST} ORDER BY 1"
         );
         forgotten.remaining_conversations = select::column(connection, &remaining, [json!(conversations).to_string()])?;
-        let upstreams = "SELECT DISTINCT upstream FROM store.lanes WHERE cursor > start ORDER BY 1";
-        Ok((super::holds_deleted_bytes(connection)?, select::column::<String>(connection, upstreams, [])?))
+        let upstreams = "SELECT DISTINCT upstream FROM store.lanes WHERE cursor > start AND upstream IS DISTINCT FROM ? ORDER BY 1";
+        Ok((super::holds_deleted_bytes(connection)?, select::column::<String>(connection, upstreams, [&elsewhere.upstream])?))
     })?;
     let not_erased = match (holds_deleted_bytes, request.quick) {
         (false, _) => None,

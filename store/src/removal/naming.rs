@@ -54,7 +54,7 @@ pub(super) fn candidates(connection: &Connection, subject: Subject, ids: &[Strin
     let mut seqs = Seqs::default();
     for ids in ids.chunks(IDS_PER_SCAN) {
         let on_origin = select::among("origin_id", &origins_naming(connection, subject, ids)?);
-        let pattern: Vec<&str> = ids.iter().map(|id| plain_part(id)).collect();
+        let pattern: Vec<&str> = ids.iter().map(|id| Subject::unescaped_part(id)).collect();
         // A long value is not in its row, and escapes can make one six times as long.
         let may_be_long =
             ids.iter().any(|id| json!(id).to_string().len() + 5 * non_ascii_bytes(id) >= pieces::LONG_BYTES);
@@ -77,13 +77,6 @@ pub(super) fn candidates(connection: &Connection, subject: Subject, ids: &[Strin
 
 fn non_ascii_bytes(id: &str) -> usize {
     id.bytes().filter(|byte| !byte.is_ascii()).count()
-}
-
-/// The longest part of an id that neither JSON nor a regular expression would escape.
-fn plain_part(id: &str) -> &str {
-    let parts =
-        id.split(|letter: char| !letter.is_ascii_alphanumeric() && !matches!(letter, '-' | '_' | '@'));
-    parts.max_by_key(|part| part.len()).unwrap_or_default()
 }
 
 fn origins_naming(connection: &Connection, subject: Subject, ids: &[String]) -> Result<Vec<u64>> {

@@ -153,7 +153,7 @@ fn remove(core: &Core, reach: Reach, through: Seq, enough_bytes: u64, removed: &
     while after < through && bytes < enough_bytes {
         let (needs, mut wholes, end) = core.database.read(|connection| {
             let needs = Needs::load(connection)?;
-            let (wholes, end) = next_wholes(connection, &needs, reach, (after, through))?;
+            let (wholes, end) = next_wholes(core, connection, &needs, reach, (after, through))?;
             Ok((needs, wholes, end))
         })?;
         after = end;
@@ -180,6 +180,7 @@ fn remove(core: &Core, reach: Reach, through: Seq, enough_bytes: u64, removed: &
 
 /// The removable wholes that end among the next records within `(after, through]`, and where those end.
 fn next_wholes(
+    core: &Core,
     connection: &Connection,
     needs: &Needs,
     reach: Reach,
@@ -195,7 +196,10 @@ fn next_wholes(
     entries.sort_unstable_by_key(|entry| entry.seq);
     entries.truncate(step::RECORDS);
     let end = entries.get(step::RECORDS - 1).map_or(through, |last| last.seq);
-    choice::complete(connection, &mut entries)?;
+    // A buffer shows no traces, so it need not keep them whole.
+    if core.is_analysed {
+        choice::complete(connection, &mut entries)?;
+    }
     let mut wholes = choice::into_wholes(entries);
     // A trace that ends later is met again there.
     wholes.retain(|whole| {

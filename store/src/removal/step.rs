@@ -42,9 +42,10 @@ pub(super) fn delete(core: &Core, wholes: &[Whole], also: impl Fn(&Connection) -
     if core.tail.is_closed() {
         return Err(StoreError::Closed);
     }
+    let analysed = if core.is_analysed { wholes } else { &[] };
     let (units, newest_piece) = core
         .database
-        .read(|connection| Ok((units_of(connection, wholes)?, sweep::newest_piece(connection, &seqs)?)))?;
+        .read(|connection| Ok((units_of(connection, analysed)?, sweep::newest_piece(connection, &seqs)?)))?;
     // Before the commit, so that from then on no follower trusts what it holds in memory.
     core.removals.deleted_through.fetch_max(last, Ordering::SeqCst);
     let delete_raw = |connection: &Connection| {
@@ -60,14 +61,21 @@ pub(super) fn delete(core: &Core, wholes: &[Whole], also: impl Fn(&Connection) -
         }
         also(connection)
     };
+    let attempt = || {
+        if core.is_analysed {
+            derived::without(core, &units, &seqs, delete_raw)
+        } else {
+            core.database.write(delete_raw)
+        }
+    };
     // An upstream's progress may be saved at the same moment, and change the same rows of `set_aside`.
     for _ in 1..ATTEMPTS {
-        match derived::without(core, &units, &seqs, delete_raw) {
+        match attempt() {
             Err(error) if error.is_conflict() => {}
             outcome => return outcome,
         }
     }
-    derived::without(core, &units, &seqs, delete_raw)
+    attempt()
 }
 
 /// The units in which the records were analysed. That of a log record with no trace depends on its content.

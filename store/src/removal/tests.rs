@@ -28,7 +28,13 @@ impl Fixture {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let (prices, limits) = (Prices::default(), Limits::default());
-        let options = Options { folder: folder.path().to_owned(), prices, limits, lock_wait: Duration::ZERO };
+        let options = Options {
+            folder: folder.path().to_owned(),
+            prices,
+            limits,
+            lock_wait: Duration::ZERO,
+            is_analysed: true,
+        };
         Self { store: Store::open(options).unwrap(), _folder: folder }
     }
 
@@ -169,7 +175,7 @@ async fn forget_lists_the_audit_entries_that_name_a_trace_and_leaves_them() {
             .unwrap();
     }
     let request = Forget { trace_ids: vec![gone.parse().unwrap()], ..Forget::default() };
-    let references = fixture.store.forget(request).await.unwrap().audit_references;
+    let references = fixture.store.forget(request, Default::default()).await.unwrap().audit_references;
     let references: Vec<_> = references.iter().map(|it| (it.seq, it.refers_to.as_str())).collect();
     assert_eq!(references, [(1, gone.as_str()), (3, gone.as_str())]);
     fixture.expire(moment().await).await;

@@ -65,7 +65,7 @@ fn collect(connection: &Connection, sql: &str, limit: usize) -> Result<SqlResult
     while let Some(chunk) = statement.step()? {
         for index in 0..chunk.len() {
             if rows.len() >= limit || bytes > MAX_RESULT_BYTES {
-                let hint = truncation_hint(rows.len(), limit);
+                let hint = SqlResult::truncation_hint(rows.len(), limit);
                 return Ok(SqlResult { columns, rows, truncated: true, hint: Some(hint) });
             }
             let mut row = Vec::with_capacity(columns.len());
@@ -100,14 +100,6 @@ fn size_in_memory(value: &Json) -> usize {
         _ => 0,
     };
     size_of::<Json>() + inside
-}
-
-fn truncation_hint(rows: usize, limit: usize) -> String {
-    let way =
-        if rows >= limit && limit < Sql::MAX_LIMIT { "raise the limit" } else { "select fewer columns" };
-    format!(
-        "only the first {rows} rows are given: {way}, page with ORDER BY and OFFSET {rows}, or ask for Parquet"
-    )
 }
 
 /// DuckDB's errors are the query's own, except those that say that the store cannot work.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt::Write, fs, path::Path};
 
 use serde_json::{Value, json};
-use spanbook_schema::query::manual::{COOKBOOK, RULES, View};
+use spanbook_schema::query::manual::{COOKBOOK, Dialect, View};
 
 use super::{
     client::{Era, Mcp},
@@ -26,11 +26,11 @@ async fn every_view_and_column_is_described_and_the_page_is_current() {
     assert_eq!(View::all().map(|view| view.name).collect::<BTreeSet<_>>(), real);
 
     let mut page = "\n## Rules\n\n".to_owned();
-    RULES.iter().for_each(|rule| writeln!(page, "- {rule}").unwrap());
+    Dialect::DuckDb.rules().iter().for_each(|rule| writeln!(page, "- {rule}").unwrap());
     page += "\n## Cookbook\n";
-    COOKBOOK
-        .iter()
-        .for_each(|recipe| writeln!(page, "\n{}\n\n```sql\n{}\n```", recipe.question, recipe.sql).unwrap());
+    COOKBOOK.iter().for_each(|recipe| {
+        writeln!(page, "\n{}\n\n```sql\n{}\n```", recipe.question, recipe.sql(Dialect::DuckDb)).unwrap()
+    });
     page += "\n## Views\n";
     let mcp = Mcp::over_http(&server, Era::Stateless).await;
     for view in View::all() {
@@ -65,6 +65,6 @@ async fn every_recipe_finds_something() {
     let server = planted::server().await;
     server.send(&otlp::logs([json!({ "severityNumber": 17, "body": { "stringValue": "disk full" } })])).await;
     for recipe in COOKBOOK {
-        assert_ne!(server.sql(recipe.sql).await, json!([]), "{}", recipe.question);
+        assert_ne!(server.sql(&recipe.sql(Dialect::DuckDb)).await, json!([]), "{}", recipe.question);
     }
 }

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub(crate) mod backend;
+pub(crate) mod clickhouse;
 pub(crate) mod corpus;
 pub(crate) mod grpc;
 pub(crate) mod load;

@@ -1,11 +1,28 @@
-//! Example queries, in DuckDB's dialect.
+//! Example queries.
+
+use super::Dialect;
+
+/// Where ClickHouse needs other words than DuckDB.
+const IN_CLICKHOUSE: &[(&str, &str)] = &[
+    ("count_if(", "countIf("),
+    ("quantile_cont(duration_ms, 0.95)", "quantileExactInclusive(0.95)(duration_ms)"),
+    ("(attributes->>'gen_ai.provider.name')", "JSONExtractString(attributes, 'gen_ai.provider.name')"),
+    ("count(cost_usd)", "count(llm_calls.cost_usd)"),
+    ("left(text", "leftUTF8(text"),
+];
 
 pub struct Recipe {
     pub question: &'static str,
-    pub sql: &'static str,
+    /// In DuckDB's dialect.
+    sql: &'static str,
 }
 
 impl Recipe {
+    pub fn sql(&self, dialect: Dialect) -> String {
+        let changes = IN_CLICKHOUSE.iter().filter(|_| dialect == Dialect::ClickHouse);
+        changes.fold(self.sql.to_owned(), |sql, (from, to)| sql.replace(from, to))
+    }
+
     pub fn reads(&self, view: &str) -> bool {
         let words: Vec<&str> = self.sql.split_whitespace().collect();
         words.windows(2).any(|pair| matches!(pair[0], "FROM" | "JOIN") && pair[1] == view)

@@ -7,6 +7,8 @@ mod telemetry;
 
 pub use cookbook::{COOKBOOK, Recipe};
 
+use crate::rows::named_enum;
+
 /// A column's name and meaning.
 type Column = (&'static str, &'static str);
 
@@ -18,9 +20,28 @@ pub struct View {
     columns: &'static [&'static [Column]],
 }
 
+/// What a view's rows are made from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Records,
+    Analysis,
+    Audit,
+    /// What one server did.
+    Server,
+}
+
 impl View {
     pub fn all() -> impl Iterator<Item = &'static Self> {
         telemetry::VIEWS.iter().chain(audit::VIEWS)
+    }
+
+    pub fn origin(&self) -> Origin {
+        match self.name {
+            "spans" | "logs" | "metrics" => Origin::Records,
+            "deliveries" | "access_log" => Origin::Server,
+            name if audit::VIEWS.iter().any(|view| view.name == name) => Origin::Audit,
+            _ => Origin::Analysis,
+        }
     }
 
     pub fn columns(&self) -> impl Iterator<Item = Column> {
@@ -32,12 +53,38 @@ impl View {
     }
 }
 
-/// What holds for every view.
-pub const RULES: &[&str] = &[
+named_enum! {
+    /// Whose SQL the views speak.
+    #[derive(Default)]
+    Dialect {
+        #[default]
+        DuckDb = "DuckDB",
+        ClickHouse = "ClickHouse",
+    }
+}
+
+impl Dialect {
+    /// What holds for every view.
+    pub fn rules(self) -> Vec<&'static str> {
+        let own: &[&str] = match self {
+            Self::DuckDb => {
+                &["Read JSON as `(attributes->>'gen_ai.request.model')`, in brackets when it is compared."]
+            }
+            Self::ClickHouse => &[
+                "JSON columns are strings: read them as `JSONExtractString(attributes, 'gen_ai.request.model')`.",
+                "An alias hides the column of the same name in the whole query, so give sums new names.",
+                "`deliveries`, `access_log` and the audit's views are in the server's own DuckDB. Query them in \
+                 that dialect, and never together with the others.",
+            ],
+        };
+        [RULES, own].concat()
+    }
+}
+
+const RULES: &[&str] = &[
     "Times are UTC, and `start_time > now() - INTERVAL 1 DAY` works. Ids are lower-case hex.",
     "NULL means unknown, never zero.",
     "Sum tokens and cost over `llm_calls`, `traces`, `runs` or `conversations`. Spans report one call several times.",
     "`input_tokens` includes cached tokens, and `output_tokens` includes reasoning tokens.",
-    "Read JSON as `(attributes->>'gen_ai.request.model')`, in brackets when it is compared.",
     "Calls and messages that only log records carried may have no `trace_id`; group them by `conversation_id`.",
 ];

@@ -1,0 +1,253 @@
+//! Statements to ClickHouse, each in bounded time, and its failures as errors that are fit to show.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use clickhouse::{Client, RowOwned, RowRead, error::Error as ClientError, query::Query};
+use hyper_util::rt::TokioExecutor;
+use percent_encoding::percent_decode_str;
+use serde::de::DeserializeOwned;
+use spanbook_exporters::{Compression, Scrubber, Secret, UpstreamConfig};
+use spanbook_schema::{Error, ErrorCode};
+use url::{Host, Url};
+
+use crate::{Result, block::Block};
+
+const DEFAULT_DATABASE: &str = "spanbook";
+/// Of what is compressed at once, on an async thread.
+const CHUNK_BYTES: usize = 1 << 20;
+
+const SETTINGS: &[(&str, &str)] = &[
+    // An insert returns once every shard has its rows.
+    ("async_insert", "0"),
+    ("distributed_foreground_insert", "1"),
+    // An answer never silently lacks a shard, and a subquery covers them all.
+    ("skip_unavailable_shards", "0"),
+    ("distributed_product_mode", "global"),
+    ("max_query_size", "1000000000"),
+    ("session_timezone", "UTC"),
+    ("date_time_output_format", "iso"),
+    ("output_format_json_quote_64bit_integers", "0"),
+];
+
+#[derive(Clone)]
+pub(crate) struct Connection {
+    client: Client,
+    timeout: Duration,
+    /// The host and port.
+    pub(crate) address: String,
+    pub(crate) database: String,
+    pub(crate) cluster: Option<String>,
+    /// The cluster's servers, where they are named one by one.
+    nodes: Vec<Self>,
+    scrubber: Arc<Scrubber>,
+    /// Whether the tables were found in order, and nothing has failed since.
+    pub(crate) is_checked: Arc<AtomicBool>,
+}
+
+impl Connection {
+    /// Sends nothing yet.
+    pub(crate) fn new(config: &UpstreamConfig) -> Result<Self> {
+        let endpoint = config.endpoint.as_ref().ok_or_else(|| Error::bad_request("no endpoint is set"))?;
+        let mut connection = Self::to_server(config, endpoint)?;
+        for node in &config.nodes {
+            let node = Self::to_server(config, node)?;
+            if node.database != connection.database {
+                let problem = format!("the node {} names another database than the endpoint", node.address);
+                return Err(Error::bad_request(problem).with_hint("give each the same path"));
+            }
+            connection.nodes.push(node);
+        }
+        Ok(connection)
+    }
+
+    fn to_server(config: &UpstreamConfig, url: &Secret) -> Result<Self> {
+        let url = Url::parse(url.expose().trim())
+            .map_err(|error| Error::bad_request(format!("ClickHouse's address is not a URL: {error}")))?;
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let database = Some(url.path().trim_matches('/')).filter(|path| !path.is_empty());
+        let database = database.unwrap_or(DEFAULT_DATABASE).to_owned();
+        let mut client =
+            client_for(&url)?.with_url(url.origin().ascii_serialization()).with_database(&database);
+        if !url.username().is_empty() {
+            client = client.with_user(decoded(url.username()));
+        }
+        if let Some(password) = url.password() {
+            client = client.with_password(decoded(password));
+        }
+        if config.compression == Compression::None || is_loopback(&url) {
+            client = client.with_compression(clickhouse::Compression::None);
+        }
+        for (name, value) in &config.headers {
+            client = client.with_header(name, value.expose().trim());
+        }
+        let port = url.port_or_known_default().unwrap_or_default();
+        let connection = Self {
+            client,
+            timeout: config.timeout(),
+            address: format!("{}:{port}", url.host_str().unwrap_or_default()),
+            database,
+            cluster: config.cluster.clone(),
+            nodes: Vec::new(),
+            scrubber: Arc::new(Scrubber::new(config)),
+            is_checked: Arc::default(),
+        };
+        Ok(connection.with_settings(SETTINGS))
+    }
+
+    pub(crate) fn with_settings(mut self, settings: &[(&str, &str)]) -> Self {
+        for (name, value) in settings {
+            self.client.set_setting(*name, *value);
+        }
+        self
+    }
+
+    pub(crate) fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// For statements that must work while the database does not exist.
+    pub(crate) fn outside_the_database(&self) -> Self {
+        Self { client: self.client.clone().with_database("system"), ..self.clone() }
+    }
+
+    /// Where a change to tables is sent, and the clause that it needs there, so that it reaches every shard.
+    pub(crate) fn servers(&self) -> (&[Self], String) {
+        match &self.cluster {
+            Some(_) if !self.nodes.is_empty() => (&self.nodes, String::new()),
+            Some(cluster) => {
+                (std::slice::from_ref(self), format!("ON CLUSTER {}", crate::sql::text(cluster)))
+            }
+            None => (std::slice::from_ref(self), String::new()),
+        }
+    }
+
+    pub(crate) fn query(&self, sql: &str) -> Query {
+        self.client.query_raw(sql)
+    }
+
+    pub(crate) async fn execute(&self, sql: &str) -> Result<()> {
+        self.call(self.query(sql).execute()).await
+    }
+
+    /// Reads rows whose types are exactly those of `T`. This is the fast way.
+    pub(crate) async fn fetch<T: RowOwned + RowRead>(&self, sql: &str) -> Result<Vec<T>> {
+        self.call(self.query(sql).fetch_all()).await
+    }
+
+    /// The only value of a query that always gives one row.
+    pub(crate) async fn value<T: RowOwned + RowRead>(&self, sql: &str) -> Result<T> {
+        self.call(self.query(sql).fetch_one()).await
+    }
+
+    /// Reads each row into a type whose fields are named like the columns.
+    pub(crate) async fn rows<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {
+        let lines = self.call(async { self.query(sql).fetch_bytes("JSONEachRow")?.collect().await }).await?;
+        let rows = serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<_, _>>();
+        rows.map_err(|error| self.unavailable(&format!("gave an unexpected row: {error}")))
+    }
+
+    pub(crate) async fn insert(&self, table: &str, block: Block) -> Result<()> {
+        if block.rows == 0 {
+            return Ok(());
+        }
+        let sql = format!("INSERT INTO {table} (`{}`) FORMAT Native", block.names.join("`, `"));
+        let mut insert = self.client.insert_formatted_with(sql);
+        self.call(async {
+            for mut bytes in block.into_bytes() {
+                while !bytes.is_empty() {
+                    insert.send(bytes.split_to(bytes.len().min(CHUNK_BYTES))).await?;
+                }
+            }
+            insert.end().await
+        })
+        .await
+    }
+
+    pub(crate) async fn call<T>(&self, request: impl Future<Output = Result<T, ClientError>>) -> Result<T> {
+        self.call_or(request, |words| self.unavailable(&format!("failed: {words}"))).await
+    }
+
+    /// `refused` makes the error for ClickHouse's words, unless it is down or a limit was reached.
+    pub(crate) async fn call_or<T>(
+        &self,
+        request: impl Future<Output = Result<T, ClientError>>,
+        refused: impl FnOnce(&str) -> Error,
+    ) -> Result<T> {
+        let outcome = tokio::time::timeout(self.timeout, request).await;
+        outcome.unwrap_or(Err(ClientError::TimedOut)).map_err(|error| {
+            let error = self.explain(&error, refused);
+            self.is_checked.fetch_and(error.code != ErrorCode::Unavailable, Ordering::Relaxed);
+            error
+        })
+    }
+
+    fn explain(&self, error: &ClientError, refused: impl FnOnce(&str) -> Error) -> Error {
+        let down = |cause: &str| {
+            self.unavailable(&format!("is unavailable: {cause}"))
+                .with_hint("check that it runs, and that this is its HTTP port")
+        };
+        let ClientError::BadResponse(reply) = error else {
+            let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+            return down(&causes.last().map(ToString::to_string).unwrap_or_default());
+        };
+        let Some((name, words)) = exception(reply) else { return down(reply) };
+        match name {
+            "TIMEOUT_EXCEEDED" | "TOO_SLOW" => Error::new(ErrorCode::TimedOut, self.scrubber.scrub(words))
+                .with_hint("narrow the query by start_time, or raise limits.query_time"),
+            "MEMORY_LIMIT_EXCEEDED" => Error::new(ErrorCode::OutOfMemory, self.scrubber.scrub(words))
+                .with_hint("select fewer rows or columns, or raise limits.query_memory"),
+            "AUTHENTICATION_FAILED" | "REQUIRED_PASSWORD" => {
+                self.unavailable("refuses the login").with_hint("check the user and the password in its URL")
+            }
+            "ALL_CONNECTION_TRIES_FAILED"
+            | "NETWORK_ERROR"
+            | "SOCKET_TIMEOUT"
+            | "ATTEMPT_TO_READ_AFTER_EOF"
+            | "TOO_MANY_SIMULTANEOUS_QUERIES" => down(words),
+            "NO_ELEMENTS_IN_CONFIG" | "NO_ZOOKEEPER" => self
+                .unavailable(&format!("cannot run ON CLUSTER: {words}"))
+                .with_hint("without a Keeper, list the URL of each server in `nodes`"),
+            _ => refused(words),
+        }
+    }
+
+    pub(crate) fn unavailable(&self, what: &str) -> Error {
+        Error::unavailable(format!("ClickHouse at {} {}", self.address, self.scrubber.scrub(what)))
+    }
+}
+
+/// The name and the words in `Code: 60. DB::Exception: Unknown table. (UNKNOWN_TABLE) (version 26.1)`.
+fn exception(reply: &str) -> Option<(&str, &str)> {
+    let (_, words) = reply.split_once("Code: ")?.1.split_once("Exception: ")?;
+    let words = words.rsplit_once(" (version ").map_or(words, |(before, _)| before);
+    let (words, name) = words.rsplit_once(" (").unwrap_or((words, ""));
+    Some((name.trim_end_matches(')'), words))
+}
+
+fn client_for(url: &Url) -> Result<Client> {
+    if url.scheme() == "http" {
+        // Under the 3 s for which old servers keep a connection.
+        let idle = Duration::from_secs(2);
+        let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+        return Ok(Client::with_http_client(builder.pool_idle_timeout(idle).build_http()));
+    }
+    // The client panics where the system has no certificates.
+    std::panic::catch_unwind(Client::default).map_err(|_| {
+        Error::bad_request("there are no certificates to check ClickHouse's against")
+            .with_hint("install the system's, or name a PEM file in SSL_CERT_FILE")
+    })
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}

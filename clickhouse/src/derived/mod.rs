@@ -1,0 +1,120 @@
+//! The derived tables: a cache of [`spanbook_schema::analysis`] over the raw ones.
+
+mod gathering;
+mod rows;
+mod ties;
+mod words;
+
+use chrono::Utc;
+use spanbook_schema::{
+    analysis::{self, Prices},
+    otlp::Signal,
+};
+
+pub(crate) use self::gathering::{Gathering, UnitKey, unit_key};
+use crate::{
+    Result, blocking,
+    connection::Connection,
+    inbox::{self, Entry, Listing, Reason},
+    notes::{self, Claim},
+    raw,
+};
+
+/// The note that holds the version of the rules and the prices.
+const RULES: &str = "rules";
+/// A round takes entries until it has this many records, or bytes of them.
+const ROUND_RECORDS: u64 = 40_000;
+const ROUND_BYTES: u64 = 64 << 20;
+
+pub(crate) struct Analyser {
+    connection: Connection,
+    prices: Prices,
+    pub(crate) claim: Claim,
+    /// That of the last row written. `None` until the tables were looked at, and after a failure.
+    last_version: Option<u64>,
+}
+
+pub(crate) struct Round {
+    pub(crate) groups: u64,
+    pub(crate) has_more: bool,
+}
+
+impl Analyser {
+    pub(crate) fn new(connection: Connection, prices: Prices, claim: Claim) -> Self {
+        Self { connection, prices, claim, last_version: None }
+    }
+
+    /// Analyses the oldest entries of the inbox. If it fails or is dropped, they stay open.
+    pub(crate) async fn round(&mut self) -> Result<Round> {
+        let known_version = self.last_version.take();
+        self.connection.prepare().await?;
+        self.claim.hold(&self.connection).await?;
+        let last_version = match known_version {
+            Some(version) => version,
+            None => self.start().await?,
+        };
+        let mut entries = inbox::open(&self.connection, Reason::Change).await?;
+        if within_a_round(&entries) == entries.len() {
+            entries.extend(inbox::open(&self.connection, Reason::Rebuild).await?);
+        }
+        let (taken, left) = entries.split_at(within_a_round(&entries));
+        // By the clock too, so that an insert which outlived a killed predecessor replaces nothing newer.
+        let first_version = (last_version + 1).max(Utc::now().timestamp_micros().unsigned_abs());
+        let groups = if taken.is_empty() { 0 } else { self.analyse(taken, first_version).await? };
+        self.last_version = Some(first_version + groups);
+        Ok(Round { groups, has_more: !left.is_empty() })
+    }
+
+    async fn analyse(&mut self, entries: &[Entry], first_version: u64) -> Result<u64> {
+        let connection = &self.connection;
+        let gathering = Gathering::around(connection, inbox::keys(connection, entries).await?).await?;
+        let prices = self.prices.clone();
+        let (groups, ties, units) = blocking(move || {
+            let groups = gathering.analyse(&prices);
+            (groups.len() as u64, ties::block(&groups), rows::block(&groups, first_version))
+        })
+        .await?;
+        self.claim.hold(connection).await?;
+        // A tie that leads nowhere does no harm, but a unit that cannot be found would.
+        connection.insert("ties", ties).await?;
+        connection.insert("units", units).await?;
+        inbox::close(connection, entries).await?;
+        Ok(groups)
+    }
+
+    /// Lists every record again if the rules or the prices have changed. Returns the last version.
+    async fn start(&mut self) -> Result<u64> {
+        let rules = format!("{} {}", analysis::VERSION, self.prices.fingerprint());
+        let previous = notes::get(&self.connection, RULES).await?;
+        if previous.as_ref() != Some(&rules) {
+            for signal in Signal::ALL.into_iter().filter(|_| previous.is_some()) {
+                self.list_again(signal).await?;
+            }
+            notes::set(&self.connection, RULES, &rules).await?;
+        }
+        self.connection.value("SELECT max(version) FROM units").await
+    }
+
+    async fn list_again(&mut self, signal: Signal) -> Result<()> {
+        let mut after = None;
+        loop {
+            self.claim.hold(&self.connection).await?;
+            let keys =
+                raw::keys_after(&self.connection, signal, after, "true", ROUND_RECORDS as usize).await?;
+            let Some((last, _)) = keys.last() else { return Ok(()) };
+            after = Some(*last);
+            inbox::add(&self.connection, &Listing::from_iter(keys), Reason::Rebuild).await?;
+        }
+    }
+}
+
+/// How many of `entries` one round takes.
+fn within_a_round(entries: &[Entry]) -> usize {
+    let (mut records, mut bytes) = (0, 0);
+    let fills_it = |entry: &Entry| {
+        records += entry.count;
+        bytes += entry.bytes;
+        records >= ROUND_RECORDS || bytes >= ROUND_BYTES
+    };
+    entries.iter().position(fills_it).map_or(entries.len(), |last| last + 1)
+}

@@ -1,0 +1,230 @@
+//! Creating the tables and views that are missing. What exists is checked, and never changed.
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use serde::Deserialize;
+use spanbook_schema::Error;
+
+use crate::{Result, connection::Connection, sql};
+
+/// The comment of each table and view is `spanbook` and this.
+pub(crate) const FORMAT_VERSION: u32 = 1;
+
+const TABLES: &str = include_str!("../sql/tables.sql");
+const VIEWS: &str = include_str!("../sql/views.sql");
+
+/// A collector deletes what it has delivered, so an insert must be on disk when it returns, and one file
+/// for each part keeps that cheap. Replaced parts then need not linger, which `forget` would wait for.
+const TABLE_SETTINGS: &str = "fsync_after_insert = 1, fsync_part_directory = 1, \
+    min_rows_to_fsync_after_merge = 1, min_bytes_for_wide_part = 134217728, old_parts_lifetime = 2, \
+    cleanup_delay_period = 2, max_cleanup_delay_period = 5, cleanup_delay_period_random_add = 1";
+
+/// Removing rows rewrites parts, which can take long.
+const REMOVAL_TIME: Duration = Duration::from_secs(3600);
+
+/// Equal rows must meet on one shard, to replace each other.
+fn sharding_key(table: &str) -> &'static str {
+    match table {
+        "raw_spans" => "cityHash64(trace_id)",
+        "raw_logs" => "coalesce(cityHash64(trace_id), digest)",
+        "raw_points" => "digest",
+        "inbox" => "cityHash64(id)",
+        _ => "cityHash64(key)",
+    }
+}
+
+/// A table or view as it should be.
+struct Wanted {
+    name: String,
+    engine: &'static str,
+    /// Each as `name Type`. A view's follow from its tables.
+    columns: Vec<String>,
+    /// What follows the name in its `CREATE` statement.
+    definition: String,
+}
+
+#[derive(Deserialize)]
+struct Found {
+    name: String,
+    engine: String,
+    comment: String,
+    columns: Vec<String>,
+}
+
+impl Connection {
+    /// Once this returns, every table and view exists and has the right shape.
+    pub(crate) async fn prepare(&self) -> Result<()> {
+        if self.is_checked.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let (wanted, (servers, on_cluster)) = (self.wanted(), self.servers());
+        let mut missing = Vec::new();
+        // Everything is checked before anything is made.
+        for server in servers {
+            missing.push(server.missing(&wanted).await?);
+        }
+        for (server, _) in servers.iter().zip(&missing).filter(|(_, missing)| missing.len() == wanted.len()) {
+            server.create_database(&on_cluster).await?;
+        }
+        // A view can only be made once every shard has its tables.
+        for (kind, is_view) in [("TABLE", false), ("VIEW", true)] {
+            for (server, missing) in servers.iter().zip(&missing) {
+                for Wanted { name, definition, .. } in
+                    missing.iter().filter(|it| (it.engine == "View") == is_view)
+                {
+                    let comment = format!("COMMENT 'spanbook {FORMAT_VERSION}'");
+                    let create =
+                        format!("CREATE {kind} IF NOT EXISTS {name} {on_cluster} {definition} {comment}");
+                    server.execute(&create).await?;
+                }
+            }
+        }
+        // Another server with other settings may have made some of them first.
+        for (server, _) in servers.iter().zip(&missing).filter(|(_, missing)| !missing.is_empty()) {
+            server.missing(&wanted).await?;
+        }
+        self.is_checked.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Hides the rows from every query, on every shard.
+    pub(crate) async fn delete(&self, table: &str, condition: &str) -> Result<()> {
+        self.on_each_shard(table, |table| format!("DELETE FROM {table} WHERE {condition}")).await
+    }
+
+    /// Rewrites the parts that have deleted rows.
+    pub(crate) async fn purge(&self, table: &str) -> Result<()> {
+        self.on_each_shard(table, |table| format!("ALTER TABLE {table} APPLY DELETED MASK")).await
+    }
+
+    /// The rows of `system.parts` for these tables, to follow a `FROM` and precede an `AND`.
+    pub(crate) fn parts(&self) -> String {
+        let of_cluster = |cluster| format!("clusterAllReplicas({}, system.parts)", sql::text(cluster));
+        let parts = self.cluster.as_deref().map_or("system.parts".to_owned(), of_cluster);
+        let tables = sql::texts(statements(TABLES).map(|(name, _)| self.stored_name(name)));
+        format!("{parts} WHERE database = {} AND has({tables}, table)", sql::text(&self.database))
+    }
+
+    async fn on_each_shard(&self, table: &str, statement: impl Fn(&str) -> String) -> Result<()> {
+        let (servers, on_cluster) = self.servers();
+        let statement = statement(&format!("{} {on_cluster}", self.stored_name(table)));
+        for server in servers {
+            let patient = server.clone().with_timeout(REMOVAL_TIME).with_settings(&[("mutations_sync", "2")]);
+            patient.execute(&statement).await?;
+        }
+        Ok(())
+    }
+
+    /// On a cluster, the plain name is that of the Distributed table.
+    fn stored_name(&self, table: &str) -> String {
+        if self.cluster.is_some() { format!("{table}_shard") } else { table.to_owned() }
+    }
+
+    fn wanted(&self) -> Vec<Wanted> {
+        let mut wanted = Vec::new();
+        for (name, definition) in statements(TABLES) {
+            let (stored, columns) = (self.stored_name(name), columns(definition));
+            wanted.push(Wanted {
+                name: stored.clone(),
+                engine: "ReplacingMergeTree",
+                columns: columns.clone(),
+                definition: format!("{definition}, {TABLE_SETTINGS}"),
+            });
+            if let Some(cluster) = &self.cluster {
+                let [cluster, database] = [cluster, &self.database].map(|name| sql::text(name));
+                let engine = format!("Distributed({cluster}, {database}, {stored}, {})", sharding_key(name));
+                let definition = format!("AS {stored} ENGINE = {engine}");
+                wanted.push(Wanted { name: name.to_owned(), engine: "Distributed", columns, definition });
+            }
+        }
+        wanted.extend(statements(VIEWS).map(|(name, definition)| Wanted {
+            name: name.to_owned(),
+            engine: "View",
+            columns: Vec::new(),
+            // In brackets, or the comment would be read as an alias.
+            definition: format!("AS ({})", definition.trim_start_matches("AS")),
+        }));
+        wanted
+    }
+
+    async fn missing<'w>(&self, wanted: &'w [Wanted]) -> Result<Vec<&'w Wanted>> {
+        let database = sql::text(&self.database);
+        let found = format!(
+            "SELECT name, engine, comment, columns FROM system.tables
+             LEFT JOIN (
+                SELECT table AS owner, groupArray(concat(name, ' ', type)) AS columns
+                FROM system.columns WHERE database = {database} GROUP BY table
+             ) AS described ON name = owner
+             WHERE database = {database}"
+        );
+        let found: Vec<Found> = self.outside_the_database().rows(&found).await?;
+        let mut missing = Vec::new();
+        for wanted in wanted {
+            match found.iter().find(|found| found.name == wanted.name) {
+                Some(found) => {
+                    found.check(wanted).map_err(|(problem, hint)| self.wrong_shape(found, &problem, hint))?
+                }
+                None => missing.push(wanted),
+            }
+        }
+        Ok(missing)
+    }
+
+    fn wrong_shape(&self, found: &Found, problem: &str, hint: &str) -> Error {
+        let table = format!("{}.{}", self.database, found.name);
+        self.unavailable(&format!(
+            "has a table of the wrong shape, which is left as it is: {table} {problem}"
+        ))
+        .with_hint(hint)
+    }
+
+    /// A user who was given a database need not be allowed to create one.
+    async fn create_database(&self, on_cluster: &str) -> Result<()> {
+        let (outside, database) = (self.outside_the_database(), &self.database);
+        if on_cluster.is_empty() && outside.value::<u8>(&format!("EXISTS DATABASE `{database}`")).await? == 1
+        {
+            return Ok(());
+        }
+        outside.execute(&format!("CREATE DATABASE IF NOT EXISTS `{database}` {on_cluster}")).await
+    }
+}
+
+impl Found {
+    /// The error is what is wrong, and the way out.
+    fn check(&self, wanted: &Wanted) -> Result<(), (String, &'static str)> {
+        const MOVE: &str = "give spanbook a database of its own, or rename that table";
+        match self.comment.strip_prefix("spanbook ").and_then(|version| version.parse::<u32>().ok()) {
+            None => return Err(("was not made by spanbook".to_owned(), MOVE)),
+            Some(FORMAT_VERSION) => {}
+            Some(other) => {
+                return Err((format!("has format {other}, not {FORMAT_VERSION}"), "upgrade spanbook"));
+            }
+        }
+        // Replicated databases and ClickHouse Cloud put a word in front of the engine's name.
+        if !self.engine.ends_with(wanted.engine) {
+            let problem = format!("has the engine {}, not {}", self.engine, wanted.engine);
+            return Err((problem, "give every server the same `cluster`, or none of them one"));
+        }
+        match wanted.columns.iter().find(|column| !self.columns.contains(column)) {
+            Some(column) => Err((format!("lacks the column {column}"), "restore the column")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The name and the rest of each `CREATE` statement in a file.
+fn statements(file: &str) -> impl Iterator<Item = (&str, &str)> {
+    file.split("\nCREATE ").skip(1).filter_map(|statement| {
+        let (_kind, rest) = statement.split_once(";\n")?.0.split_once(' ')?;
+        rest.split_once(' ')
+    })
+}
+
+fn columns(definition: &str) -> Vec<String> {
+    let lines = definition.lines().filter_map(|line| line.strip_prefix("    "));
+    let column = |line: &str| {
+        let end = [" DEFAULT", " CODEC"].iter().find_map(|word| line.find(word)).unwrap_or(line.len());
+        line[..end].trim_end_matches(',').replace('`', "")
+    };
+    lines.filter(|line| !line.starts_with("INDEX")).map(column).collect()
+}

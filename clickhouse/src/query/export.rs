@@ -1,0 +1,81 @@
+//! Records back out as OTLP/JSON.
+
+use spanbook_schema::{
+    Error,
+    otlp::{Batch, Encoding, Signal},
+    outbox::Stored,
+    query::{Export, ExportPage, Search},
+};
+
+use super::{search, trace};
+use crate::{
+    Result, blocking,
+    connection::Connection,
+    raw::{self, RecordKey},
+};
+
+const PAGE_RECORDS: usize = 4096;
+
+pub(super) async fn page(connection: &Connection, request: &Export) -> Result<ExportPage> {
+    let (mut records, next_cursor) = match &request.search {
+        Some(search) => {
+            let page =
+                Search { cursor: request.cursor.clone(), limit: Some(Export::PAGE_TRACES), ..search.clone() };
+            let found = search::page(connection, &page).await?;
+            let ids: Vec<_> = found.traces.iter().map(|trace| trace.trace_id).collect();
+            (trace::records(connection, &ids).await?, found.next_cursor)
+        }
+        None => of_all(connection, request).await?,
+    };
+    records.retain(|stored| request.signals().contains(&stored.batch.signal()));
+    blocking(move || ExportPage {
+        lines: records.iter().map(|stored| json_line(&stored.batch)).collect(),
+        records: records.iter().map(|stored| stored.batch.len() as u64).sum(),
+        next_cursor,
+    })
+    .await
+}
+
+pub(super) fn json_line(batch: &Batch) -> String {
+    String::from_utf8_lossy(&batch.encode(Encoding::Json)).into_owned()
+}
+
+/// One signal after the other, by the records' own times. The cursor also holds the last arrival to
+/// export, so that the export ends even while records arrive.
+async fn of_all(connection: &Connection, request: &Export) -> Result<(Vec<Stored>, Option<String>)> {
+    let (through, after) = match &request.cursor {
+        Some(cursor) => {
+            parse(cursor).ok_or_else(|| Error::bad_request("the cursor does not belong to this export"))?
+        }
+        None => {
+            let latest =
+                Signal::ALL.map(|signal| format!("SELECT max(arrival) AS at FROM {}", raw::table(signal)));
+            (connection.value(&format!("SELECT max(at) FROM ({})", latest.join(" UNION ALL "))).await?, None)
+        }
+    };
+    let is_left =
+        |signal: &Signal| request.signals().contains(signal) && after.is_none_or(|key| key.signal <= *signal);
+    for signal in Signal::ALL.into_iter().filter(is_left) {
+        let (after, arrived) = (after.filter(|key| key.signal == signal), format!("arrival <= {through}"));
+        let (mut keys, mut page_bytes) = (Vec::new(), 0);
+        for (key, bytes) in raw::keys_after(connection, signal, after, &arrived, PAGE_RECORDS).await? {
+            page_bytes += bytes as usize;
+            if page_bytes > Export::PAGE_BYTES && !keys.is_empty() {
+                break;
+            }
+            keys.push(key);
+        }
+        if let Some(RecordKey { time, digest, .. }) = keys.last() {
+            let cursor = format!("{through}-{signal}-{time}-{digest}");
+            return Ok((raw::load(connection, keys).await?, Some(cursor)));
+        }
+    }
+    Ok((Vec::new(), None))
+}
+
+fn parse(cursor: &str) -> Option<(u64, Option<RecordKey>)> {
+    let [through, signal, time, digest] = cursor.split('-').collect::<Vec<_>>()[..] else { return None };
+    let after =
+        RecordKey { signal: signal.parse().ok()?, time: time.parse().ok()?, digest: digest.parse().ok()? };
+    Some((through.parse().ok()?, Some(after)))
+}

@@ -1,0 +1,78 @@
+//! The raw tables: every record as it was received.
+
+mod read;
+mod write;
+
+use spanbook_schema::otlp::{Batch, Signal};
+
+pub(crate) use self::{
+    read::{Loader, keys, keys_after, load},
+    write::block,
+};
+use crate::{block::Block, sql};
+
+pub(crate) fn table(signal: Signal) -> &'static str {
+    match signal {
+        Signal::Traces => "raw_spans",
+        Signal::Logs => "raw_logs",
+        Signal::Metrics => "raw_points",
+    }
+}
+
+/// What a record is known by, whichever collector it came through.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct RecordKey {
+    pub(crate) signal: Signal,
+    pub(crate) time: u64,
+    pub(crate) digest: u64,
+}
+
+impl RecordKey {
+    pub(crate) fn of(batch: &Batch, index: usize, digest: u64) -> Self {
+        let time = match batch {
+            // Spans are sent when they end, so by this time each insert lies near the end of the table.
+            Batch::Spans(spans) => spans[index].item.end_time_unix_nano,
+            Batch::Logs(logs) => logs[index].time_unix_nano(),
+            Batch::Points(points) => points[index].item.time_unix_nano(),
+        };
+        Self { signal: batch.signal(), time, digest }
+    }
+}
+
+/// The columns `records.*` of a row, as [`KeyList::COLUMNS`] selects them.
+#[derive(serde::Deserialize)]
+pub(crate) struct KeyList(Vec<(u8, u64, u64)>);
+
+impl KeyList {
+    pub(crate) const COLUMNS: &str = "arrayZip(records.signal, records.time, records.digest) AS keys";
+
+    pub(crate) fn write<'k>(block: &mut Block, rows: impl IntoIterator<Item = &'k [RecordKey]>) {
+        block
+            .nested("records", rows)
+            .add("signal", |key| key.signal as u8)
+            .add("time", |key| key.time)
+            .add("digest", |key| key.digest);
+    }
+
+    pub(crate) fn into_keys(self) -> impl Iterator<Item = RecordKey> {
+        self.0.into_iter().filter_map(|(signal, time, digest)| {
+            Some(RecordKey { signal: *Signal::ALL.get(usize::from(signal))?, time, digest })
+        })
+    }
+}
+
+/// Conditions that together select the records with `keys`, each for the table of one signal.
+pub(crate) fn conditions(mut keys: Vec<RecordKey>) -> Vec<(Signal, String)> {
+    const KEYS_AT_ONCE: usize = 100_000;
+    keys.sort_unstable();
+    keys.dedup();
+    let condition = |keys: &[RecordKey]| {
+        let times = sql::numbers(keys.iter().map(|key| key.time));
+        let digests = sql::numbers(keys.iter().map(|key| key.digest));
+        (keys[0].signal, format!("(time, digest) IN (SELECT arrayJoin(arrayZip({times}, {digests})))"))
+    };
+    keys.chunk_by(|a, b| a.signal == b.signal)
+        .flat_map(|keys| keys.chunks(KEYS_AT_ONCE))
+        .map(condition)
+        .collect()
+}

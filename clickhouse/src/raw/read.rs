@@ -1,0 +1,158 @@
+//! Records back out of the raw tables. A record's `Seq` here is its arrival, in nanoseconds.
+
+use std::sync::Arc;
+
+use clickhouse::{Row, query::RowCursor};
+use foldhash::HashMap;
+use prost::{DecodeError, Message};
+use serde::Deserialize;
+use spanbook_schema::{
+    otlp::{Batch, LogRecord, Metric, Origin, Point, Record, Signal, Span},
+    outbox::Stored,
+};
+
+use super::{RecordKey, conditions, table};
+use crate::{Result, blocking, connection::Connection};
+
+/// Of protobuf, in one part.
+const PART_BYTES: usize = 2 << 20;
+
+#[derive(Row, Deserialize)]
+struct Encoded {
+    digest: u64,
+    arrival: u64,
+    #[serde(with = "serde_bytes")]
+    origin: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    record: Vec<u8>,
+}
+
+/// Reads records in parts of bounded size. One that is not stored is left out.
+pub(crate) struct Loader<'c> {
+    connection: &'c Connection,
+    conditions: std::vec::IntoIter<(Signal, String)>,
+    reading: Option<(Signal, RowCursor<Encoded>)>,
+}
+
+/// Records of one signal, not decoded yet.
+pub(crate) struct Part {
+    signal: Signal,
+    rows: Vec<Encoded>,
+}
+
+impl<'c> Loader<'c> {
+    pub(crate) fn new(connection: &'c Connection, keys: Vec<RecordKey>) -> Self {
+        Self { connection, conditions: conditions(keys).into_iter(), reading: None }
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Option<Part>> {
+        let connection = self.connection;
+        connection
+            .call(async {
+                let (signal, mut cursor) = match self.reading.take() {
+                    Some(reading) => reading,
+                    None => {
+                        let Some((signal, condition)) = self.conditions.next() else { return Ok(None) };
+                        let table = table(signal);
+                        let sql = format!(
+                            "SELECT digest, arrival, origin, record FROM {table} FINAL WHERE {condition}"
+                        );
+                        (signal, connection.query(&sql).fetch::<Encoded>()?)
+                    }
+                };
+                let (mut rows, mut bytes) = (Vec::new(), 0);
+                while let Some(row) = cursor.next().await? {
+                    bytes += row.origin.len() + row.record.len();
+                    rows.push(row);
+                    if bytes >= PART_BYTES {
+                        self.reading = Some((signal, cursor));
+                        break;
+                    }
+                }
+                Ok(Some(Part { signal, rows }))
+            })
+            .await
+    }
+}
+
+impl Part {
+    /// In their order of arrival. This blocks.
+    pub(crate) fn decode(mut self) -> Stored {
+        self.rows.sort_unstable_by_key(|row| row.arrival);
+        let (mut seqs, mut digests) = (Vec::new(), Vec::new());
+        let mut note = |row: &Encoded| {
+            seqs.push(row.arrival);
+            digests.push(row.digest);
+        };
+        let batch = match self.signal {
+            Signal::Traces => Batch::Spans(self.records(&mut note, |bytes| Span::decode(bytes).map(Some))),
+            Signal::Logs => Batch::Logs(self.records(&mut note, |bytes| LogRecord::decode(bytes).map(Some))),
+            Signal::Metrics => {
+                Batch::Points(self.records(&mut note, |bytes| Ok(Point::split(Metric::decode(bytes)?).pop())))
+            }
+        };
+        Stored { seqs, digests, batch: Arc::new(batch) }
+    }
+
+    /// A damaged row must cost its own record, and not hold up all the others for good.
+    fn records<T>(
+        &self,
+        note: &mut impl FnMut(&Encoded),
+        decode: fn(&[u8]) -> Result<Option<T>, DecodeError>,
+    ) -> Vec<Record<T>> {
+        let mut origins: HashMap<&[u8], Option<Arc<Origin>>> = HashMap::default();
+        let mut records = Vec::with_capacity(self.rows.len());
+        for row in &self.rows {
+            let origin =
+                origins.entry(&row.origin).or_insert_with(|| Origin::decode(&*row.origin).ok().map(Arc::new));
+            if let (Some(origin), Ok(Some(item))) = (origin, decode(&row.record)) {
+                records.push(Record { origin: Arc::clone(origin), item });
+                note(row);
+            } else {
+                let table = table(self.signal);
+                tracing::error!(
+                    "the row of {table} with the digest {} is damaged, and is left out",
+                    row.digest
+                );
+            }
+        }
+        records
+    }
+}
+
+/// All of the records at once, with one batch for each signal that has any.
+pub(crate) async fn load(connection: &Connection, keys: Vec<RecordKey>) -> Result<Vec<Stored>> {
+    let (mut loader, mut parts) = (Loader::new(connection, keys), Vec::<Part>::new());
+    while let Some(mut part) = loader.next().await? {
+        match parts.last_mut() {
+            Some(last) if last.signal == part.signal => last.rows.append(&mut part.rows),
+            _ => parts.push(part),
+        }
+    }
+    blocking(|| parts.into_iter().filter(|part| !part.rows.is_empty()).map(Part::decode).collect()).await
+}
+
+/// The key and the size of each record of `signal` that `rest` selects, which follows a `WHERE`.
+pub(crate) async fn keys(
+    connection: &Connection,
+    signal: Signal,
+    rest: &str,
+) -> Result<Vec<(RecordKey, u32)>> {
+    let sql = format!("SELECT time, digest, bytes FROM {} FINAL WHERE {rest}", table(signal));
+    let rows: Vec<(u64, u64, u32)> = connection.fetch(&sql).await?;
+    Ok(rows.into_iter().map(|(time, digest, bytes)| (RecordKey { signal, time, digest }, bytes)).collect())
+}
+
+/// The next `most` keys of `signal` past `after`, in the table's order, among those that pass `condition`.
+pub(crate) async fn keys_after(
+    connection: &Connection,
+    signal: Signal,
+    after: Option<RecordKey>,
+    condition: &str,
+    most: usize,
+) -> Result<Vec<(RecordKey, u32)>> {
+    let past = after.map_or("true".to_owned(), |RecordKey { time, digest, .. }| {
+        format!("time >= {time} AND (time > {time} OR digest > {digest})")
+    });
+    keys(connection, signal, &format!("{past} AND {condition} ORDER BY time, digest LIMIT {most}")).await
+}

@@ -1,0 +1,139 @@
+//! The reading node: it keeps the analysis up, and has each question wait for it.
+
+use std::{sync::Arc, time::Duration};
+
+use foldhash::HashSet;
+use spanbook_exporters::UpstreamConfig;
+use spanbook_schema::{Error, ErrorCode, analysis::Prices};
+use tokio::{
+    sync::{Mutex, Notify, watch},
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use crate::{
+    Result,
+    connection::Connection,
+    derived::Analyser,
+    inbox::{self, Reason},
+    notes::Claim,
+};
+
+/// Between rounds, unless a query waits. A trace is cheapest to analyse once it is whole.
+const PAUSE: Duration = Duration::from_secs(1);
+const CATCH_UP_WAIT: Duration = Duration::from_secs(20);
+/// A rebuild that is over this soon after the start is waited for. A longer one serves the old rows.
+const SHORT_REBUILD: Duration = Duration::from_secs(5);
+
+pub struct ReaderOptions {
+    /// With `url`, how this server is known to the others.
+    pub store_id: String,
+    pub url: String,
+    pub prices: Prices,
+    pub query_time: Duration,
+    pub query_memory_bytes: u64,
+}
+
+pub struct Reader {
+    pub(crate) connection: Connection,
+    /// Can only read, and only within the limits of a query.
+    pub(crate) bounded: Connection,
+    pub(crate) prices: Prices,
+    /// Held for each round, and for each removal.
+    pub(crate) analyser: Mutex<Analyser>,
+    pub(crate) progress: watch::Sender<Progress>,
+    demand: Notify,
+    started: Instant,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Progress {
+    has_begun: bool,
+    pub(crate) analyses: u64,
+    pub(crate) last_error: Option<String>,
+}
+
+impl Reader {
+    /// ClickHouse need not be running. Nothing is analysed unless [`Reader::keep_analysing`] runs.
+    pub fn new(config: &UpstreamConfig, options: ReaderOptions) -> Result<Arc<Self>> {
+        let ReaderOptions { store_id, url, prices, query_time, query_memory_bytes } = options;
+        let connection = Connection::new(config)?;
+        // ClickHouse looks at the time only between blocks, so it gets a moment to say so itself.
+        let bounded = connection.clone().with_timeout(query_time + Duration::from_secs(5)).with_settings(&[
+            ("readonly", "1"),
+            ("max_execution_time", &query_time.as_secs_f64().to_string()),
+            ("max_memory_usage", &query_memory_bytes.to_string()),
+            ("cancel_http_readonly_queries_on_client_close", "1"),
+        ]);
+        let analyser = Analyser::new(connection.clone(), prices.clone(), Claim::new(&store_id, &url));
+        Ok(Arc::new(Self {
+            connection,
+            bounded,
+            prices,
+            analyser: Mutex::new(analyser),
+            progress: watch::Sender::default(),
+            demand: Notify::new(),
+            started: Instant::now(),
+        }))
+    }
+
+    /// Runs until it is dropped, which is safe at any moment.
+    pub async fn keep_analysing(self: Arc<Self>) {
+        loop {
+            let round = self.analyser.lock().await.round().await;
+            self.progress.send_modify(|progress| {
+                let error = round.as_ref().err().map(in_one_line);
+                match (&progress.last_error, &error) {
+                    (None, Some(error)) => {
+                        tracing::error!("analysis failed and will be tried again: {error}")
+                    }
+                    (Some(_), None) => tracing::info!("analysis works again"),
+                    _ => {}
+                }
+                progress.analyses += round.as_ref().map_or(0, |round| round.groups);
+                (progress.has_begun, progress.last_error) = (true, error);
+            });
+            match round {
+                Ok(round) if round.has_more => {}
+                Ok(_) => drop(timeout(PAUSE, self.demand.notified()).await),
+                Err(_) => sleep(PAUSE).await,
+            }
+        }
+    }
+
+    /// Waits until the derived tables cover all that was delivered before the call.
+    pub(crate) async fn caught_up(&self) -> Result<&Connection> {
+        self.connection.prepare().await?;
+        let (deadline, mut progress) = (Instant::now() + CATCH_UP_WAIT, self.progress.subscribe());
+        if self.started.elapsed() < SHORT_REBUILD {
+            drop(timeout_at(deadline, progress.wait_for(|progress| progress.has_begun)).await);
+            self.wait_for_inbox(Reason::Rebuild, self.started + SHORT_REBUILD).await?;
+        }
+        let behind = self.wait_for_inbox(Reason::Change, deadline).await?;
+        if behind == 0 {
+            return Ok(&self.bounded);
+        }
+        let failure = progress.borrow().last_error.as_ref().map(|error| format!("analysis fails: {error}"));
+        Err(Error::new(ErrorCode::CatchingUp, format!("{behind} delivered records are not analysed yet"))
+            .with_hint(
+                failure.as_deref().unwrap_or("try again in a moment; `spanbook status` shows the lag"),
+            ))
+    }
+
+    /// Returns how many of the records that wait now are still waiting at the deadline.
+    async fn wait_for_inbox(&self, reason: Reason, deadline: Instant) -> Result<u64> {
+        let mut progress = self.progress.subscribe();
+        let mut waiting = inbox::open(&self.connection, reason).await?;
+        let wanted: HashSet<u128> = waiting.iter().map(|entry| entry.id).collect();
+        while !waiting.is_empty() && Instant::now() < deadline {
+            self.demand.notify_one();
+            drop(timeout_at(deadline, progress.changed()).await);
+            waiting = inbox::open(&self.connection, reason).await?;
+            waiting.retain(|entry| wanted.contains(&entry.id));
+        }
+        Ok(inbox::records(&waiting))
+    }
+}
+
+fn in_one_line(Error { message, hint, .. }: &Error) -> String {
+    hint.as_ref().map_or_else(|| message.clone(), |hint| format!("{message} ({hint})"))
+}

@@ -1,0 +1,8 @@
+//! Deleting telemetry, for `forget` and for retention. Analysis waits meanwhile, or it could write back
+//! what is being deleted. Derived rows go before raw ones, so no total ever counts half a trace.
+
+mod choice;
+mod forget;
+mod retention;
+
+pub(crate) use self::{forget::forget, retention::expire};

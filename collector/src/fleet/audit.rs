@@ -1,0 +1,50 @@
+//! The audit log on a collector that is not the reading node.
+//!
+//! It forwards nothing: an invalidation must never wait in a queue while a release is granted. Nor does it
+//! answer from events that it took before it joined, since later ones may have overturned them.
+
+use std::sync::Arc;
+
+use spanbook_schema::{
+    Reply,
+    audit::{
+        AuditLog, ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease,
+        Report, Submission, Thresholds, Writer,
+    },
+};
+
+use super::Fleet;
+
+pub(super) struct AuditElsewhere(pub(super) Arc<Fleet>);
+
+impl AuditElsewhere {
+    fn refuse<T>(&self) -> Reply<'_, T> {
+        Box::pin(async { Err(self.0.no_audit_here().await) })
+    }
+}
+
+impl AuditLog for AuditElsewhere {
+    fn append(&self, _: Submission, _: Writer) -> Reply<'_, Receipt> {
+        self.refuse()
+    }
+
+    fn report(&self, _: Question) -> Reply<'_, Report> {
+        self.refuse()
+    }
+
+    fn decisions(&self, _: DecisionFilter) -> Reply<'_, DecisionPage> {
+        self.refuse()
+    }
+
+    fn gates(&self, _: Thresholds) -> Reply<'_, Vec<GateReport>> {
+        self.refuse()
+    }
+
+    fn releases(&self) -> Reply<'_, Vec<RecordedRelease>> {
+        self.refuse()
+    }
+
+    fn check(&self, _: Option<String>) -> Reply<'_, ChainCheck> {
+        self.refuse()
+    }
+}

@@ -1,0 +1,148 @@
+//! A server's part among several that forward to one warehouse, and so where each question is answered.
+
+mod answers;
+mod audit;
+mod views;
+
+use std::{sync::Arc, time::Duration};
+
+use spanbook_schema::{
+    Error, ErrorCode,
+    audit::AuditLog,
+    fleet::{Directory, Warehouse},
+    query::{Delivery, Query},
+};
+use spanbook_store::Store;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
+
+use self::{audit::AuditElsewhere, views::Views};
+
+const DELIVERY_WAIT: Duration = Duration::from_secs(20);
+/// How long the reading node's address is remembered.
+const ADDRESS_LIFE: Duration = Duration::from_secs(5);
+
+/// Commands that find no server running have no way to the warehouse, since they read no secrets.
+pub enum Role {
+    Alone,
+    /// Forwards to a warehouse, whose reading node holds the audit log.
+    Collector(Option<Arc<dyn Directory>>),
+    /// Answers from the warehouse, to which it forwards as the upstream of this name.
+    ReadingNode(Option<(Arc<dyn Warehouse>, String)>),
+}
+
+pub(crate) struct Fleet {
+    role: Role,
+    store: Arc<Store>,
+    audit: Arc<dyn AuditLog>,
+    /// When the reading node's URL was last asked for, and the last that was known.
+    address: Mutex<(Option<Instant>, Option<String>)>,
+}
+
+impl Fleet {
+    pub(crate) fn new(role: Role, store: Arc<Store>, audit: Arc<dyn AuditLog>) -> Arc<Self> {
+        Arc::new(Self { role, store, audit, address: Mutex::default() })
+    }
+
+    /// The audit log as callers get it.
+    pub(crate) fn audit(self: &Arc<Self>) -> Arc<dyn AuditLog> {
+        match self.role {
+            Role::Collector(_) => Arc::new(AuditElsewhere(Arc::clone(self))),
+            Role::Alone | Role::ReadingNode(_) => Arc::clone(&self.audit),
+        }
+    }
+
+    /// On a reading node, the upstream that is its warehouse.
+    pub(crate) fn upstream(&self) -> Option<String> {
+        if let Role::ReadingNode(Some((_, upstream))) = &self.role { Some(upstream.clone()) } else { None }
+    }
+
+    /// On a reading node, waits until the warehouse has all that this server has acknowledged.
+    pub(crate) async fn warehouse(&self) -> Result<Option<&dyn Warehouse>, Error> {
+        match &self.role {
+            Role::Alone | Role::Collector(_) => Ok(None),
+            Role::ReadingNode(Some((warehouse, upstream))) => {
+                self.wait_for_delivery(&**warehouse, upstream).await?;
+                Ok(Some(&**warehouse))
+            }
+            Role::ReadingNode(None) => {
+                Err(Error::unavailable("this is a reading node, and only its server reads ClickHouse")
+                    .with_hint("start `spanbook serve` here, or name a running one with --url"))
+            }
+        }
+    }
+
+    /// Where questions about telemetry go.
+    async fn telemetry(&self) -> Result<&dyn Query, Error> {
+        match self.warehouse().await? {
+            Some(warehouse) => Ok(warehouse),
+            None if self.store.is_analysed() => Ok(&*self.store),
+            None => Err(self
+                .elsewhere(ErrorCode::BadRequest, "this collector only buffers, and analyses nothing")
+                .await),
+        }
+    }
+
+    /// Where a user's SQL goes: `None` is the server's own store.
+    pub(crate) async fn warehouse_for(&self, sql: &str) -> Result<Option<&dyn Warehouse>, Error> {
+        if matches!(self.role, Role::Alone) {
+            return Ok(None);
+        }
+        match (&self.role, Views::named_in(sql)) {
+            (Role::ReadingNode(_), Views { own: None, .. }) => self.warehouse().await,
+            (Role::ReadingNode(_), Views { own: Some(own), telemetry: Some(other), .. }) => {
+                let problem = format!("{own} is in this server's own store and {other} in ClickHouse");
+                Err(Error::new(ErrorCode::BadQuery, problem).with_hint("ask each in a query of its own"))
+            }
+            (Role::Collector(_), Views { has_audit: true, .. }) => Err(self.no_audit_here().await),
+            (Role::Collector(_), Views { has_derived: true, .. }) => self.telemetry().await.map(|_| None),
+            _ => Ok(None),
+        }
+    }
+
+    async fn wait_for_delivery(&self, warehouse: &dyn Warehouse, upstream: &str) -> Result<(), Error> {
+        let (deadline, mut wanted) = (Instant::now() + DELIVERY_WAIT, None);
+        loop {
+            let delivery = self.store.status().await?.upstreams.into_iter().find(|it| it.name == upstream);
+            let Some(Delivery { pending, delivered, last_error, .. }) = delivery else { return Ok(()) };
+            let behind = wanted.get_or_insert(delivered + pending).saturating_sub(delivered).min(pending);
+            if behind == 0 {
+                return Ok(());
+            }
+            if last_error.is_some() {
+                // If the warehouse is still down, that is the answer.
+                warehouse.status().await?;
+            }
+            if Instant::now() > deadline {
+                let problem =
+                    format!("{behind} records that this server acknowledged are not in ClickHouse yet");
+                let hint = last_error.unwrap_or_else(|| "try again in a moment".to_owned());
+                return Err(Error::new(ErrorCode::CatchingUp, problem).with_hint(hint));
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    async fn no_audit_here(&self) -> Error {
+        self.elsewhere(ErrorCode::Forbidden, "this collector keeps no audit log").await
+    }
+
+    async fn elsewhere(&self, code: ErrorCode, why: &str) -> Error {
+        let (asked, url) = &mut *self.address.lock().await;
+        if let Role::Collector(Some(directory)) = &self.role
+            && asked.is_none_or(|at| at.elapsed() > ADDRESS_LIFE)
+        {
+            *url = directory.reading_node().await.ok().flatten().or(url.take());
+            *asked = Some(Instant::now());
+        }
+        let (place, hint) = match url {
+            Some(url) => (format!("at {url}"), format!("commands reach it with --url {url}")),
+            None => {
+                ("of its ClickHouse".to_owned(), "that is the one server with [query] clickhouse".to_owned())
+            }
+        };
+        Error::new(code, format!("{why}: use the reading node {place}")).with_hint(hint)
+    }
+}

@@ -1,0 +1,27 @@
+//! What a server needs from a store that many collectors forward to.
+
+use std::fs::File;
+
+use crate::{
+    Reply,
+    query::Query,
+    removal::{Forget, Forgotten, Names, Removed},
+    time::Timestamp,
+};
+
+/// Its answers cover all that was delivered to it before the call. It knows nothing of the audit log.
+pub trait Warehouse: Query {
+    /// The whole result of a query, in a file that disappears when it is closed.
+    fn sql_to_parquet(&self, sql: String) -> Reply<'_, File>;
+
+    /// Also says what the removed records were called.
+    fn forget<'a>(&'a self, request: &'a Forget) -> Reply<'a, (Forgotten, Names)>;
+
+    /// Removes the traces, and the records outside any, of which nothing has arrived since `cutoff`.
+    fn expire(&self, cutoff: Timestamp) -> Reply<'_, Removed>;
+}
+
+pub trait Directory: Send + Sync {
+    /// The URL of the server that last read the warehouse, if one ever did.
+    fn reading_node(&self) -> Reply<'_, Option<String>>;
+}

@@ -1,0 +1,120 @@
+//! Several servers on one ClickHouse: the `[query]` table, and the part that a configuration gives a server.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use spanbook_clickhouse::{Reader, ReaderOptions};
+use spanbook_collector::Role;
+use spanbook_exporters::{Protocol, Secret, UpstreamConfig};
+use spanbook_schema::Error;
+use toml::{Table, Value};
+
+use crate::{config::Config, data_folder::ServerNote};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct QueryConfig {
+    clickhouse: Option<Secret>,
+    cluster: Option<String>,
+    nodes: Vec<Secret>,
+    /// Where the collectors send those who ask them for the audit log.
+    url: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Part {
+    #[default]
+    Alone,
+    Collector,
+    ReadingNode,
+}
+
+impl Part {
+    /// From the file as it was written, so that a command need not read its secrets.
+    pub(crate) fn of(file: &Table) -> Self {
+        let upstreams = file.get("upstream").and_then(Value::as_array).into_iter().flatten();
+        let mut protocols = upstreams.filter_map(|upstream| upstream.get("protocol")?.as_str());
+        if file.get("query").is_some_and(|query| query.get("clickhouse").is_some()) {
+            Self::ReadingNode
+        } else if protocols.any(|protocol| protocol == Protocol::ClickHouse.name()) {
+            Self::Collector
+        } else {
+            Self::Alone
+        }
+    }
+
+    pub(crate) fn without_a_server(self) -> Role {
+        match self {
+            Self::Alone => Role::Alone,
+            Self::Collector => Role::Collector(None),
+            Self::ReadingNode => Role::ReadingNode(None),
+        }
+    }
+}
+
+impl QueryConfig {
+    /// A reading node must be able to show what it was sent itself, so it always forwards to the ClickHouse
+    /// that it reads: by an upstream with the same database, or else by one that is added here.
+    pub(crate) fn join(&self, upstreams: &mut Vec<UpstreamConfig>) -> Result<(), Vec<String>> {
+        let Some(own) = self.upstream(upstreams) else {
+            let is_unused = self.cluster.is_some() || !self.nodes.is_empty() || self.url.is_some();
+            return if is_unused { Err(vec!["query.clickhouse: is missing".to_owned()]) } else { Ok(()) };
+        };
+        let problems = spanbook_exporters::validate(std::slice::from_ref(&own));
+        if !problems.is_empty() {
+            let renamed = |it: &String| {
+                it.replace("upstream[0].", "query.").replace("query.endpoint", "query.clickhouse")
+            };
+            return Err(problems.iter().map(renamed).collect());
+        }
+        if !upstreams.iter().any(|upstream| upstream.is_same_database(&own)) {
+            upstreams.push(own);
+        }
+        Ok(())
+    }
+
+    /// What it leaves out it takes from an upstream with the same database.
+    fn upstream(&self, upstreams: &[UpstreamConfig]) -> Option<UpstreamConfig> {
+        let (protocol, endpoint) = (Some(Protocol::ClickHouse), Some(self.clickhouse.clone()?));
+        let own = UpstreamConfig { protocol, endpoint, backfill: true, ..UpstreamConfig::default() };
+        let base = upstreams.iter().find(|upstream| upstream.is_same_database(&own)).unwrap_or(&own).clone();
+        Some(UpstreamConfig {
+            endpoint: own.endpoint,
+            cluster: self.cluster.clone().or(base.cluster),
+            nodes: if self.nodes.is_empty() { base.nodes } else { self.nodes.clone() },
+            ..base
+        })
+    }
+}
+
+/// The role of a running server, and on a reading node the reader, whose analysis the caller must run.
+pub(crate) fn role(
+    config: &Config,
+    store_id: &str,
+    note: &ServerNote,
+) -> Result<(Role, Option<Arc<Reader>>), Error> {
+    let Some(upstream) = config.query.upstream(&config.upstreams) else {
+        let warehouse = config.upstreams.iter().find(|upstream| upstream.protocol() == Protocol::ClickHouse);
+        let directory = warehouse.map(spanbook_clickhouse::directory).transpose()?;
+        return Ok((directory.map_or(Role::Alone, |directory| Role::Collector(Some(directory))), None));
+    };
+    let options = ReaderOptions {
+        store_id: store_id.to_owned(),
+        url: config.query.url.clone().unwrap_or_else(|| url_for_others(note)),
+        prices: config.prices.clone(),
+        query_time: config.limits.query_time,
+        query_memory_bytes: config.limits.query_memory.0,
+    };
+    let reader = Reader::new(&upstream, options)?;
+    Ok((Role::ReadingNode(Some((Arc::clone(&reader) as _, upstream.name()))), Some(reader)))
+}
+
+fn url_for_others(note: &ServerNote) -> String {
+    let scheme = if note.tls { "https" } else { "http" };
+    match std::fs::read_to_string("/etc/hostname") {
+        Ok(host) if note.http.ip().is_unspecified() => {
+            format!("{scheme}://{}:{}", host.trim(), note.http.port())
+        }
+        _ => format!("{scheme}://{}", note.http),
+    }
+}

@@ -1,0 +1,32 @@
+//! A store that only buffers for another, and so has no derived rows.
+
+use std::time::{Duration, Instant};
+
+use duckdb::Connection;
+use parking_lot::Mutex;
+use spanbook_schema::Seq;
+use tokio::sync::watch;
+
+use super::{Derived, Progress, tables};
+use crate::{Core, error::Result, state};
+
+impl Derived {
+    /// Empties the tables, which would go stale. Opening the store for analysis fills them again.
+    pub(crate) fn unused(connection: &Connection) -> Result<Self> {
+        if state::get::<String>(connection, state::ANALYSED_WITH)?.is_some() {
+            tables::delete_groups(connection, "true")?;
+            connection.execute_batch("DELETE FROM store.contents")?;
+            state::set(connection, state::HOLDS_DELETED_BYTES, true)?;
+            for key in [state::ANALYSED_WITH, state::ANALYSED_THROUGH, state::REBUILD] {
+                state::remove(connection, key)?;
+            }
+        }
+        let progress = watch::Sender::new(Progress { analysed_through: Seq::MAX, ..Progress::default() });
+        Ok(Self { analyser: Mutex::new(None), progress, opened: Instant::now() })
+    }
+}
+
+/// Stands in for the analyser, and tells the writer never to wait for it.
+pub(crate) fn run(core: &Core) {
+    core.tail.wait_for_work(Seq::MAX, Seq::MAX, Duration::ZERO);
+}
