@@ -87,6 +87,8 @@ pub struct Options {
     pub limits: Limits,
     /// How long to wait for another process to release the file.
     pub lock_wait: Duration,
+    /// False for a buffer whose records are analysed elsewhere. Its derived views are empty.
+    pub is_analysed: bool,
 }
 
 /// What the threads and the queries share.
@@ -95,6 +97,7 @@ struct Core {
     store_id: String,
     prices: Prices,
     observers: observers::Observers,
+    is_analysed: bool,
     tail: Tail,
     /// Held for each commit. `None` makes the writer load its state from the tables.
     writer: Mutex<Option<RawWriter>>,
@@ -120,13 +123,19 @@ impl Store {
         let database = Database::open(&options.folder, options.limits, options.lock_wait)?;
         let (store_id, last_seqs, derived) = database.write(|connection| {
             let store_id = state::get(connection, state::STORE_ID)?.unwrap_or_default();
-            Ok((store_id, RawWriter::last_seqs(connection)?, Derived::open(connection, &options.prices)?))
+            let derived = if options.is_analysed {
+                Derived::open(connection, &options.prices)?
+            } else {
+                Derived::unused(connection)?
+            };
+            Ok((store_id, RawWriter::last_seqs(connection)?, derived))
         })?;
         let core = Arc::new(Core {
             database,
             store_id,
             prices: options.prices,
             observers: observers::Observers::default(),
+            is_analysed: options.is_analysed,
             tail: Tail::new(last_seqs),
             writer: Mutex::new(None),
             audit_writer: Mutex::new(()),
@@ -142,11 +151,13 @@ impl Store {
             thread.spawn(move || run(&core)).map_err(StoreError::io(&options.folder))
         };
         let (queue, jobs) = mpsc::channel();
-        let threads = vec![
+        let mut threads = vec![
             spawn("writer", Box::new(move |core| writer::run(core, &jobs)))?,
-            spawn("analyser", Box::new(derived::run))?,
             spawn("housekeeper", Box::new(housekeeper::run))?,
         ];
+        if options.is_analysed {
+            threads.push(spawn("analyser", Box::new(derived::run))?);
+        }
         Ok(Self { core, queue, threads: Mutex::new(threads) })
     }
 
@@ -156,7 +167,7 @@ impl Store {
         if threads.is_empty() {
             return;
         }
-        // The writer tells the other two to stop once its queue is empty.
+        // The writer tells the others to stop once its queue is empty.
         let _ = self.queue.send(writer::Job::Close);
         for thread in threads {
             if thread.join().is_err() {
@@ -168,6 +179,10 @@ impl Store {
             tracing::error!("the newest of the access log is lost: {error}");
         }
         self.core.database.close();
+    }
+
+    pub fn is_analysed(&self) -> bool {
+        self.core.is_analysed
     }
 
     /// False while the store is recovering from a fault, such as a full disk.

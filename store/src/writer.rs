@@ -32,7 +32,8 @@ pub(crate) enum Job {
 impl Store {
     /// Hashes and observes every record, so call it off the async threads.
     pub fn prepare(&self, batch: Batch) -> Incoming {
-        Incoming::new(batch, &self.core.observers)
+        let observations = self.core.is_analysed.then(|| self.core.observers.observe(&batch)).flatten();
+        Incoming::new(batch, observations)
     }
 
     /// Resolves once the records are committed. The caller bounds how many bytes wait here.

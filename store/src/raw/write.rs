@@ -24,7 +24,6 @@ use super::{
 use crate::{
     columns::Columns,
     error::Result,
-    observers::Observers,
     select, state,
     texts::{Interned, Interner},
 };
@@ -37,13 +36,13 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    pub(crate) fn new(batch: Batch, observers: &Observers) -> Self {
+    pub(crate) fn new(batch: Batch, observations: Option<Vec<Observation>>) -> Self {
         let identities = match &batch {
             Batch::Spans(records) => duplicates::identify(records),
             Batch::Logs(records) => duplicates::identify(records),
             Batch::Points(records) => duplicates::identify(records),
         };
-        Self { identities, observations: observers.observe(&batch), batch }
+        Self { identities, observations, batch }
     }
 
     pub(crate) fn len(&self) -> usize {
