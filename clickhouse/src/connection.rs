@@ -197,14 +197,18 @@ impl Connection {
             return down(&causes.last().map(ToString::to_string).unwrap_or_default());
         };
         let Some((name, words)) = exception(reply) else { return down(reply) };
+        let is_bounded = self.client.get_setting("readonly").is_some();
         match name {
-            "TIMEOUT_EXCEEDED" | "TOO_SLOW" => Error::new(ErrorCode::TimedOut, self.scrubber.scrub(words))
+            "TIMEOUT_EXCEEDED" | "TOO_SLOW" if is_bounded => Error::new(ErrorCode::TimedOut, self.scrubber.scrub(words))
                 .with_hint("narrow the query by start_time, or raise limits.query_time"),
-            "MEMORY_LIMIT_EXCEEDED" => Error::new(ErrorCode::OutOfMemory, self.scrubber.scrub(words))
+            "MEMORY_LIMIT_EXCEEDED" if is_bounded => Error::new(ErrorCode::OutOfMemory, self.scrubber.scrub(words))
                 .with_hint("select fewer rows or columns, or raise limits.query_memory"),
             "AUTHENTICATION_FAILED" | "REQUIRED_PASSWORD" => {
                 self.unavailable("refuses the login").with_hint("check the user and the password in its URL")
             }
+            "READONLY" | "ACCESS_DENIED" if !is_bounded => self
+                .unavailable(&format!("refuses the user: {words}"))
+                .with_hint("every server needs a user who may create tables and write, the reading node too"),
             "ALL_CONNECTION_TRIES_FAILED"
             | "NETWORK_ERROR"
             | "SOCKET_TIMEOUT"

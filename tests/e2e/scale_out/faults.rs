@@ -107,7 +107,7 @@ async fn a_table_of_the_wrong_shape_is_reported_and_left_alone() {
 
 #[tokio::test]
 #[ignore = "needs ClickHouse"]
-async fn a_wrong_password_is_named_and_never_shown() {
+async fn a_wrong_login_is_named_and_its_password_never_shown() {
     let clickhouse = ClickHouse::start(1).await;
     let config = clickhouse.query().replace(&format!(":{PASSWORD}@"), ":hunter2%40hunter2@");
     let server = Folder::with_config(&config).serve(&[]).await;
@@ -116,6 +116,9 @@ async fn a_wrong_password_is_named_and_never_shown() {
     assert_says(&refusal, &["503", "refuses the login", "check the user and the password"]);
     let shown = format!("{refusal} {doctor:?} {} {}", server.sql("FROM deliveries").await, server.log());
     assert!(doctor.code == 1 && !shown.contains("hunter2"), "{shown}");
+
+    let read_only = Folder::with_config(&clickhouse.query().replace("writer:", "reader:")).serve(&[]).await;
+    assert_says(super::refusal(&read_only, TOTALS).await, &["503", "a user who may create tables and write"]);
 }
 
 #[tokio::test]
