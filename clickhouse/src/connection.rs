@@ -26,6 +26,9 @@ const SETTINGS: &[(&str, &str)] = &[
     // An insert returns once every shard has its rows.
     ("async_insert", "0"),
     ("distributed_foreground_insert", "1"),
+    // Rows replace each other when they are read, so an insert need not look for repeats.
+    ("insert_deduplicate", "0"),
+    ("optimize_on_insert", "0"),
     // An answer never silently lacks a shard, and a subquery covers them all.
     ("skip_unavailable_shards", "0"),
     ("distributed_product_mode", "global"),
@@ -199,10 +202,14 @@ impl Connection {
         let Some((name, words)) = exception(reply) else { return down(reply) };
         let is_bounded = self.client.get_setting("readonly").is_some();
         match name {
-            "TIMEOUT_EXCEEDED" | "TOO_SLOW" if is_bounded => Error::new(ErrorCode::TimedOut, self.scrubber.scrub(words))
-                .with_hint("narrow the query by start_time, or raise limits.query_time"),
-            "MEMORY_LIMIT_EXCEEDED" if is_bounded => Error::new(ErrorCode::OutOfMemory, self.scrubber.scrub(words))
-                .with_hint("select fewer rows or columns, or raise limits.query_memory"),
+            "TIMEOUT_EXCEEDED" | "TOO_SLOW" if is_bounded => {
+                Error::new(ErrorCode::TimedOut, self.scrubber.scrub(words))
+                    .with_hint("narrow the query by start_time, or raise limits.query_time")
+            }
+            "MEMORY_LIMIT_EXCEEDED" if is_bounded => {
+                Error::new(ErrorCode::OutOfMemory, self.scrubber.scrub(words))
+                    .with_hint("select fewer rows or columns, or raise limits.query_memory")
+            }
             "AUTHENTICATION_FAILED" | "REQUIRED_PASSWORD" => {
                 self.unavailable("refuses the login").with_hint("check the user and the password in its URL")
             }

@@ -19,6 +19,9 @@ const TABLE_SETTINGS: &str = "fsync_after_insert = 1, fsync_part_directory = 1, 
     min_rows_to_fsync_after_merge = 1, min_bytes_for_wide_part = 134217728, old_parts_lifetime = 2, \
     cleanup_delay_period = 2, max_cleanup_delay_period = 5, cleanup_delay_period_random_add = 1";
 
+/// These only save work, so a server that is too old to know one does without it.
+const THRIFTY_SETTINGS: [(&str, &str); 2] = [("auto_statistics_types", "''"), ("merge_selector_base", "10")];
+
 /// Removing rows rewrites parts, which can take long.
 const REMOVAL_TIME: Duration = Duration::from_secs(3600);
 
@@ -57,7 +60,7 @@ impl Connection {
         if self.is_checked.load(Ordering::Relaxed) {
             return Ok(());
         }
-        let (wanted, (servers, on_cluster)) = (self.wanted(), self.servers());
+        let (wanted, (servers, on_cluster)) = (self.wanted(&self.table_settings().await?), self.servers());
         let mut missing = Vec::new();
         // Everything is checked before anything is made.
         for server in servers {
@@ -120,7 +123,14 @@ impl Connection {
         if self.cluster.is_some() { format!("{table}_shard") } else { table.to_owned() }
     }
 
-    fn wanted(&self) -> Vec<Wanted> {
+    async fn table_settings(&self) -> Result<String> {
+        let known: Vec<String> =
+            self.outside_the_database().fetch("SELECT name FROM merge_tree_settings").await?;
+        let thrifty = THRIFTY_SETTINGS.iter().filter(|(name, _)| known.iter().any(|known| known == name));
+        Ok(thrifty.fold(TABLE_SETTINGS.to_owned(), |all, (name, value)| format!("{all}, {name} = {value}")))
+    }
+
+    fn wanted(&self, settings: &str) -> Vec<Wanted> {
         let mut wanted = Vec::new();
         for (name, definition) in statements(TABLES) {
             let (stored, columns) = (self.stored_name(name), columns(definition));
@@ -128,7 +138,7 @@ impl Connection {
                 name: stored.clone(),
                 engine: "ReplacingMergeTree",
                 columns: columns.clone(),
-                definition: format!("{definition}, {TABLE_SETTINGS}"),
+                definition: format!("{definition}, {settings}"),
             });
             if let Some(cluster) = &self.cluster {
                 let [cluster, database] = [cluster, &self.database].map(|name| sql::text(name));

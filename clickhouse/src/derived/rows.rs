@@ -36,6 +36,7 @@ pub(super) fn block(groups: &[Group], first_version: u64) -> Block {
             rows.push(Row { key, version, members, group, arrivals, analysis });
         }
     }
+    rows.sort_unstable_by_key(|row| row.key);
     let mut block = Block::new(rows.len());
     block
         .columns(&rows)

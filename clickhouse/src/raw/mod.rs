@@ -66,13 +66,24 @@ pub(crate) fn conditions(mut keys: Vec<RecordKey>) -> Vec<(Signal, String)> {
     const KEYS_AT_ONCE: usize = 100_000;
     keys.sort_unstable();
     keys.dedup();
+    // A set of pairs would cost ClickHouse more than reading the records does.
     let condition = |keys: &[RecordKey]| {
-        let times = sql::numbers(keys.iter().map(|key| key.time));
-        let digests = sql::numbers(keys.iter().map(|key| key.digest));
-        (keys[0].signal, format!("(time, digest) IN (SELECT arrayJoin(arrayZip({times}, {digests})))"))
+        let digests = sql::among("digest", keys.iter().map(|key| key.digest));
+        (keys[0].signal, format!("indexHint({}) AND {digests}", time_ranges(keys)))
     };
     keys.chunk_by(|a, b| a.signal == b.signal)
         .flat_map(|keys| keys.chunks(KEYS_AT_ONCE))
         .map(condition)
         .collect()
+}
+
+/// Covers the sorted `keys`, and leaves out the longest gaps between them.
+fn time_ranges(keys: &[RecordKey]) -> String {
+    const MOST_RANGES: usize = 64;
+    let mut gaps: Vec<u64> = keys.windows(2).map(|pair| pair[1].time - pair[0].time).collect();
+    gaps.sort_unstable();
+    let bridged = gaps.len().checked_sub(MOST_RANGES).map_or(0, |index| gaps[index]);
+    let range =
+        |near: &[RecordKey]| format!("time BETWEEN {} AND {}", near[0].time, near[near.len() - 1].time);
+    keys.chunk_by(|a, b| b.time - a.time <= bridged).map(range).collect::<Vec<_>>().join(" OR ")
 }

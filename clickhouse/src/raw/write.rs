@@ -16,6 +16,8 @@ use crate::{block::Block, inbox::Listing};
 
 struct Row<'a, T> {
     key: RecordKey,
+    /// Its place in the commit order of these records.
+    place: u64,
     record: &'a Record<T>,
     protobuf: Vec<u8>,
     sender: Arc<Sender>,
@@ -31,8 +33,6 @@ struct Sender {
 /// The rows of `records`, which arrive a nanosecond apart, and their entry for the inbox.
 pub(crate) fn block(records: &Records, first_arrival: u64) -> (Block, Listing) {
     let mut block = Block::new(records.len());
-    let arrivals = first_arrival..first_arrival + records.len() as u64;
-    block.columns(arrivals).add("arrival", |arrival| arrival);
     let listing = match records.signal() {
         Signal::Traces => {
             let rows = rows(records, Span::encode_to_vec, |batch| match batch {
@@ -40,7 +40,7 @@ pub(crate) fn block(records: &Records, first_arrival: u64) -> (Block, Listing) {
                 _ => &[],
             });
             add_spans(&mut block, &rows);
-            add_common(&mut block, &rows, |span| &span.attributes)
+            add_common(&mut block, &rows, first_arrival, |span| &span.attributes)
         }
         Signal::Logs => {
             let rows = rows(records, LogRecord::encode_to_vec, |batch| match batch {
@@ -48,7 +48,7 @@ pub(crate) fn block(records: &Records, first_arrival: u64) -> (Block, Listing) {
                 _ => &[],
             });
             add_logs(&mut block, &rows);
-            add_common(&mut block, &rows, |log| &log.attributes)
+            add_common(&mut block, &rows, first_arrival, |log| &log.attributes)
         }
         Signal::Metrics => {
             let encode = |point: &Point| point.metric().encode_to_vec();
@@ -57,7 +57,7 @@ pub(crate) fn block(records: &Records, first_arrival: u64) -> (Block, Listing) {
                 _ => &[],
             });
             add_points(&mut block, &rows);
-            add_common(&mut block, &rows, Point::attributes)
+            add_common(&mut block, &rows, first_arrival, Point::attributes)
         }
     };
     (block, listing)
@@ -74,11 +74,14 @@ fn rows<T>(records: &Records, encode: fn(&T) -> Vec<u8>, of: fn(&Batch) -> &[Rec
         };
         rows.push(Row {
             key: RecordKey::of(batch, index, digest),
+            place: rows.len() as u64,
             record,
             protobuf: encode(&record.item),
             sender,
         });
     }
+    // In the table's order, so that ClickHouse need not move the long values.
+    rows.sort_unstable_by_key(|row| row.key);
     rows
 }
 
@@ -92,11 +95,17 @@ impl Sender {
     }
 }
 
-fn add_common<T>(block: &mut Block, rows: &[Row<T>], attributes: fn(&T) -> &[KeyValue]) -> Listing {
+fn add_common<T>(
+    block: &mut Block,
+    rows: &[Row<T>],
+    first_arrival: u64,
+    attributes: fn(&T) -> &[KeyValue],
+) -> Listing {
     block
         .columns(rows)
         .add("time", |row| row.key.time)
         .add("digest", |row| row.key.digest)
+        .add("arrival", |row| first_arrival + row.place)
         .add("bytes", |row| u32::try_from(row.protobuf.len()).unwrap_or(u32::MAX))
         .add("origin", |row| row.sender.protobuf.as_slice())
         .add("record", |row| row.protobuf.as_slice())

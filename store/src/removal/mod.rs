@@ -7,6 +7,7 @@
 
 mod accesses;
 mod audit_references;
+mod buffer;
 mod choice;
 mod forget;
 mod naming;
@@ -16,7 +17,10 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Instant,
+};
 
 use duckdb::Connection;
 use parking_lot::Mutex;
@@ -27,8 +31,8 @@ use crate::{Core, error::Result, raw, state};
 
 #[derive(Default)]
 pub(crate) struct Removals {
-    /// Held for a whole removal, and before every other lock.
-    turn: Mutex<()>,
+    /// Held for a whole removal, and before every other lock. It holds when a buffer was last swept.
+    turn: Mutex<Option<Instant>>,
     /// No record past this was deleted since the store was opened.
     deleted_through: AtomicU64,
 }

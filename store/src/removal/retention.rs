@@ -12,7 +12,7 @@ use spanbook_schema::{
 };
 
 use super::{
-    accesses,
+    accesses, buffer,
     choice::{self, Entry, Needs, Whole},
     holds_deleted_bytes, step, sweep,
 };
@@ -42,7 +42,7 @@ impl Store {
     /// Removes what is too old at `now`, or was delivered and need not be kept. Upstreams lose nothing.
     pub async fn expire(&self, retention: Retention, now: Timestamp) -> Result<Expiry, Error> {
         self.blocking(move |core| {
-            let _turn = core.removals.turn.lock();
+            let mut turn = core.removals.turn.lock();
             let mut expiry = Expiry::default();
             let max_age = retention.max_age.and_then(|age| TimeDelta::from_std(age).ok());
             if let Some(cutoff) = max_age.and_then(|age| now.checked_sub_signed(age)) {
@@ -52,6 +52,10 @@ impl Store {
                 remove(core, Reach::Unneeded, through, u64::MAX, &mut expiry.removed)?;
                 core.database.write(|connection| accesses::expire(connection, cutoff))?;
                 expiry.held_back = core.database.read(|connection| held_back(connection, through))?;
+            }
+            if retention.keep == Keep::Undelivered && !core.is_analysed {
+                buffer::remove_delivered(core, &mut expiry.removed)?;
+                return buffer::sweep_if_cheap(core, &mut turn).map(|()| expiry);
             }
             if retention.keep == Keep::Undelivered {
                 remove(core, Reach::Delivered, core.tail.last_seq(), u64::MAX, &mut expiry.removed)?;
@@ -196,7 +200,7 @@ fn next_wholes(
     entries.sort_unstable_by_key(|entry| entry.seq);
     entries.truncate(step::RECORDS);
     let end = entries.get(step::RECORDS - 1).map_or(through, |last| last.seq);
-    // A buffer shows no traces, so it need not keep them whole.
+    // Only the analysis knows where the rest of a trace lies.
     if core.is_analysed {
         choice::complete(connection, &mut entries)?;
     }

@@ -42,19 +42,17 @@ pub(super) fn delete(core: &Core, wholes: &[Whole], also: impl Fn(&Connection) -
     if core.tail.is_closed() {
         return Err(StoreError::Closed);
     }
+    let among = |signal| select::among("seq", seqs.of(signal));
     let analysed = if core.is_analysed { wholes } else { &[] };
     let (units, newest_piece) = core
         .database
-        .read(|connection| Ok((units_of(connection, analysed)?, sweep::newest_piece(connection, &seqs)?)))?;
+        .read(|connection| Ok((units_of(connection, analysed)?, sweep::newest_piece(connection, among)?)))?;
     // Before the commit, so that from then on no follower trusts what it holds in memory.
     core.removals.deleted_through.fetch_max(last, Ordering::SeqCst);
     let delete_raw = |connection: &Connection| {
-        let last_seq: Seq = RawWriter::last_seqs(connection)?.into_iter().max().unwrap_or(0);
-        state::set(connection, state::SEQ_FLOOR, last_seq)?;
-        state::set(connection, state::HOLDS_DELETED_BYTES, true)?;
-        sweep::ask_for(connection, newest_piece)?;
+        note_deletion(connection, newest_piece)?;
         for signal in Signal::ALL.into_iter().filter(|signal| !seqs.of(*signal).is_empty()) {
-            let among = select::among("seq", seqs.of(signal));
+            let among = among(signal);
             for table in [raw::table(signal).0, "store.set_aside"] {
                 connection.execute_batch(&format!("DELETE FROM {table} WHERE {among}"))?;
             }
@@ -76,6 +74,14 @@ pub(super) fn delete(core: &Core, wholes: &[Whole], also: impl Fn(&Connection) -
         }
     }
     attempt()
+}
+
+/// Must come before the rows go, in the same transaction.
+pub(super) fn note_deletion(connection: &Connection, newest_piece: u64) -> Result<()> {
+    let last_seq: Seq = RawWriter::last_seqs(connection)?.into_iter().max().unwrap_or(0);
+    state::set(connection, state::SEQ_FLOOR, last_seq)?;
+    state::set(connection, state::HOLDS_DELETED_BYTES, true)?;
+    sweep::ask_for(connection, newest_piece)
 }
 
 /// The units in which the records were analysed. That of a log record with no trace depends on its content.

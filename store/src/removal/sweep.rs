@@ -15,7 +15,7 @@ use spanbook_schema::otlp::Signal;
 use crate::{
     Core,
     error::{Result, StoreError},
-    raw::{self, Seqs, pieces},
+    raw::{self, pieces},
     select, state,
     texts::{self, Interner},
 };
@@ -25,11 +25,11 @@ const WITH_PIECES: [(Signal, &str); 2] =
     [(Signal::Traces, "attributes, events"), (Signal::Logs, "attributes, body")];
 const IDS_AT_ONCE: usize = 32_768;
 
-/// The highest piece that any of the records refers to, or 0.
-pub(super) fn newest_piece(connection: &Connection, seqs: &Seqs) -> Result<u64> {
+/// The highest piece that is referred to by a record that passes its signal's condition, or 0.
+pub(super) fn newest_piece(connection: &Connection, condition: impl Fn(Signal) -> String) -> Result<u64> {
     let mut newest = 0;
     for (signal, columns) in WITH_PIECES {
-        let (table, among) = (raw::table(signal).0, select::among("seq", seqs.of(signal)));
+        let (table, among) = (raw::table(signal).0, condition(signal));
         let sql = format!("SELECT {columns} FROM {table} WHERE oldest_piece IS NOT NULL AND {among}");
         for_each_id(connection, &sql, |id| newest = newest.max(id))?;
     }
