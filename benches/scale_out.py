@@ -19,7 +19,7 @@ import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 
-import clickhouse
+import clickhouse_server
 from peers import HOST, Peer, Spanbook, api
 from processes import disk, running, settle, usage
 from run import PROJECT, table
@@ -34,7 +34,13 @@ COLLECTOR, WAREHOUSE = f"http://{HOST}:{COLLECTOR_PORT}", f"http://{HOST}:{CLICK
 class ClickHouse(Peer):
     def command(self, home: Path, data: Path) -> tuple[list[str], dict[str, str]]:
         home.mkdir(exist_ok=True)
-        return [f"{clickhouse.HOME}/bin/python", clickhouse.__file__, str(data), "--http", str(CLICKHOUSE_PORT)], {}
+        return [
+            f"{clickhouse_server.HOME}/bin/python",
+            clickhouse_server.__file__,
+            str(data),
+            "--http",
+            str(CLICKHOUSE_PORT),
+        ], {}
 
     def probe(self) -> None:
         urllib.request.urlopen(f"http://{HOST}:{CLICKHOUSE_PORT}/ping", timeout=5).close()
@@ -96,7 +102,9 @@ def through_clickhouse(bench: Bench, workload: str) -> Figures:
     peers = {"ClickHouse": ClickHouse(), "reading node": reading_node, "collector": Collector()}
     with contextlib.ExitStack() as stack:
         works = {name: stack.enter_context(bench.work()) for name in peers}
-        groups = {name: stack.enter_context(running(it, bench.root / name, works[name]))[0] for name, it in peers.items()}
+        groups = {
+            name: stack.enter_context(running(it, bench.root / name, works[name]))[0] for name, it in peers.items()
+        }
         require(reading_node.count() == 0, "ClickHouse is not empty")
         before, began = {name: usage(group)[0] for name, group in groups.items()}, time.monotonic()
         with lags() as lag:
@@ -129,7 +137,7 @@ def main() -> None:
     if "SPANBOOK_BIN" not in os.environ:
         subprocess.run(["cargo", "build", "--release", "--locked"], cwd=PROJECT, check=True)
         os.environ["SPANBOOK_BIN"] = str(PROJECT / "target/release/spanbook")
-    clickhouse.install()
+    clickhouse_server.install()
     os.environ["no_proxy"] = "*"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the servers are stopped too
 

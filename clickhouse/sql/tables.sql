@@ -39,7 +39,7 @@ CREATE TABLE raw_spans (
     INDEX by_start start_time TYPE minmax,
     INDEX by_otel_start fromUnixTimestamp64Nano(toInt64(start_nanos), 'UTC') TYPE minmax,
     INDEX by_arrival arrival TYPE minmax
-) ENGINE = ReplacingMergeTree(precedence) ORDER BY (time, digest) SETTINGS index_granularity = 2048;
+) ENGINE = ReplacingMergeTree(precedence) ORDER BY (time, digest) SETTINGS index_granularity = 8192;
 
 CREATE TABLE raw_logs (
     time UInt64 CODEC(Delta, LZ4),
@@ -70,7 +70,7 @@ CREATE TABLE raw_logs (
     INDEX by_time shown_time TYPE minmax,
     INDEX by_otel_time fromUnixTimestamp64Nano(toInt64(time), 'UTC') TYPE minmax,
     INDEX by_arrival arrival TYPE minmax
-) ENGINE = ReplacingMergeTree(precedence) ORDER BY (time, digest) SETTINGS index_granularity = 2048;
+) ENGINE = ReplacingMergeTree(precedence) ORDER BY (time, digest) SETTINGS index_granularity = 8192;
 
 CREATE TABLE raw_points (
     time UInt64 CODEC(Delta, LZ4),
@@ -98,7 +98,7 @@ CREATE TABLE raw_points (
     exemplars String,
     INDEX by_time shown_time TYPE minmax,
     INDEX by_arrival arrival TYPE minmax
-) ENGINE = ReplacingMergeTree(precedence) ORDER BY (time, digest) SETTINGS index_granularity = 2048;
+) ENGINE = ReplacingMergeTree(precedence) ORDER BY (time, digest) SETTINGS index_granularity = 8192;
 
 -- Lists of records that wait for analysis. A row with the same id and `is_done` closes one.
 CREATE TABLE inbox (
@@ -246,7 +246,7 @@ CREATE TABLE units (
     `share.unpriced_calls` Array(Int64),
     INDEX by_version version TYPE minmax,
     INDEX by_superseded length(superseded) TYPE minmax
-) ENGINE = ReplacingMergeTree(version) ORDER BY key SETTINGS index_granularity = 1024;
+) ENGINE = ReplacingMergeTree(version) ORDER BY key SETTINGS index_granularity = 4096;
 
 -- How later records find a unit: by response id and time, or by conversation, for which the times are 0.
 CREATE TABLE ties (
@@ -257,7 +257,7 @@ CREATE TABLE ties (
     last_arrival UInt64,
     INDEX by_first_time first_time TYPE minmax
 ) ENGINE = ReplacingMergeTree(last_arrival) ORDER BY (last_time, key, unit, first_time)
-SETTINGS index_granularity = 2048;
+SETTINGS index_granularity = 8192;
 
 -- Single values: who the reading node is, and which rules it analyses with.
 CREATE TABLE notes (

@@ -1,6 +1,7 @@
 //! Rows to insert, column by column, in ClickHouse's Native format: the one that it reads without parsing.
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use prost::encoding::encode_varint;
 use spanbook_schema::{SpanId, TraceId, time::Timestamp};
 
@@ -21,6 +22,10 @@ pub(crate) struct Columns<'b, R> {
 impl Block {
     pub(crate) fn new(rows: usize) -> Self {
         Self { rows, names: Vec::new(), data: Vec::new() }
+    }
+
+    pub(crate) fn reserve(&mut self, bytes: usize) {
+        self.data.reserve(bytes);
     }
 
     /// Columns with one value for each row.
@@ -124,6 +129,32 @@ impl<T: Cell> Cell for Vec<T> {
     fn write(cells: impl Iterator<Item = Self>, out: &mut Vec<u8>) {
         let items = flatten(cells, out);
         T::write(items.into_iter(), out);
+    }
+}
+
+/// A string that many rows have, and that is sent once. It cannot be within an array.
+pub(crate) struct Shared<'a>(pub(crate) &'a [u8]);
+
+impl Cell for Shared<'_> {
+    fn type_name() -> String {
+        "LowCardinality(String)".to_owned()
+    }
+
+    fn write(cells: impl Iterator<Item = Self>, out: &mut Vec<u8>) {
+        const VERSION: u64 = 1;
+        const OWN_DICTIONARY_AND_32_BIT_INDEXES: u64 = 0x602;
+        let (mut known, mut dictionary) = (HashMap::default(), Vec::new());
+        let index = |Shared(value)| {
+            *known.entry(value).or_insert_with(|| {
+                dictionary.push(value);
+                dictionary.len() as u32 - 1
+            })
+        };
+        let indexes: Vec<u32> = cells.map(index).collect();
+        u64::write([VERSION, OWN_DICTIONARY_AND_32_BIT_INDEXES, dictionary.len() as u64].into_iter(), out);
+        Cell::write(dictionary.into_iter(), out);
+        (indexes.len() as u64).put(out);
+        Cell::write(indexes.into_iter(), out);
     }
 }
 

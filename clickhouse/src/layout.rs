@@ -159,9 +159,10 @@ impl Connection {
 
     async fn missing<'w>(&self, wanted: &'w [Wanted]) -> Result<Vec<&'w Wanted>> {
         let database = sql::text(&self.database);
+        // One that is being made may have no columns yet, and then counts as missing.
         let found = format!(
             "SELECT name, engine, comment, columns FROM system.tables
-             LEFT JOIN (
+             JOIN (
                 SELECT table AS owner, groupArray(concat(name, ' ', type)) AS columns
                 FROM system.columns WHERE database = {database} GROUP BY table
              ) AS described ON name = owner

@@ -18,7 +18,7 @@ use spanbook_store::{Limits, Options, Store};
 use crate::{
     forget::{gauge, log},
     support::{
-        Folder, TestServer,
+        TestServer,
         clickhouse::{ClickHouse, delivered},
         otlp::{self, SECOND, START, attributes, chat, span, trace_id, traces, traces_of, with},
     },
@@ -62,7 +62,7 @@ async fn on_clickhouse() {
 #[ignore = "needs ClickHouse"]
 async fn over_http_on_two_shards() {
     let clickhouse = ClickHouse::start(2).await;
-    let reading_node = Folder::with_config(&clickhouse.query()).serve(&[]).await;
+    let reading_node = clickhouse.reading_node().await;
     tell_the_story(&reading_node).await;
     suite(&spanbook::remote(&reading_node.url)).await;
 }

@@ -12,7 +12,10 @@ use spanbook_schema::{
 };
 
 use super::RecordKey;
-use crate::{block::Block, inbox::Listing};
+use crate::{
+    block::{Block, Shared},
+    inbox::Listing,
+};
 
 struct Row<'a, T> {
     key: RecordKey,
@@ -101,22 +104,22 @@ fn add_common<T>(
     first_arrival: u64,
     attributes: fn(&T) -> &[KeyValue],
 ) -> Listing {
+    let bytes: usize = rows.iter().map(|row| row.protobuf.len()).sum();
+    // The protobuf, and about as much again as JSON.
+    block.reserve(2 * bytes + 64 * rows.len());
     block
         .columns(rows)
         .add("time", |row| row.key.time)
         .add("digest", |row| row.key.digest)
         .add("arrival", |row| first_arrival + row.place)
         .add("bytes", |row| u32::try_from(row.protobuf.len()).unwrap_or(u32::MAX))
-        .add("origin", |row| row.sender.protobuf.as_slice())
+        .add("origin", |row| Shared(&row.sender.protobuf))
         .add("record", |row| row.protobuf.as_slice())
         .add("service_name", |row| row.record.origin.service_name())
         .add("scope_name", |row| row.record.origin.scope_name())
-        .add("resource", |row| row.sender.resource.as_str())
+        .add("resource", |row| Shared(row.sender.resource.as_bytes()))
         .add("attributes", |row| object(attributes(&row.record.item)));
-    Listing {
-        keys: rows.iter().map(|row| row.key).collect(),
-        bytes: rows.iter().map(|row| row.protobuf.len() as u64).sum(),
-    }
+    Listing { keys: rows.iter().map(|row| row.key).collect(), bytes: bytes as u64 }
 }
 
 fn add_spans(block: &mut Block, rows: &[Row<Span>]) {

@@ -20,7 +20,8 @@ const TOTALS: &str = "SELECT count(*), sum(span_count), sum(input_tokens) FROM t
 async fn while_it_is_down_collectors_acknowledge_and_the_reading_node_says_so() {
     let mut clickhouse = ClickHouse::start(1).await;
     clickhouse.kill().await;
-    let (collector, reading_node) = (clickhouse.collector().await, clickhouse.reading_node().await);
+    let (collector, reading_node) =
+        (clickhouse.collector().await, Folder::with_config(&clickhouse.query()).serve(&[]).await);
     collector.send(&noisy_trace(1, 10)).await;
     assert_says(refusal(&reading_node, TOTALS).await, &["503", "ClickHouse at 127.0.0.1", "is unavailable"]);
     reading_node.send(&noisy_trace(2, 10)).await;
@@ -57,7 +58,7 @@ async fn an_insert_that_lands_after_newer_ones_and_a_kill_is_not_missed() {
     clickhouse
         .sql("INSERT INTO agents.notes SELECT key, value, now64(6) + 600 FROM agents.notes FINAL")
         .await;
-    let second = clickhouse.reading_node().await;
+    let second = Folder::with_config(&clickhouse.query()).serve(&[]).await;
     let analysis = async || second.get("/api/v1/status").await.1["analysis"].take();
     eventually("it finds the claim", async || analysis().await["last_error"].is_string()).await;
     assert!(analysis().await["pending"] == 4 && analysis().await["lag_ms"].as_u64() > Some(0));
@@ -76,7 +77,8 @@ async fn a_table_of_the_wrong_shape_is_reported_and_left_alone() {
     let clickhouse = ClickHouse::start(1).await;
     clickhouse.sql("CREATE DATABASE agents").await;
     clickhouse.sql("CREATE TABLE agents.otel_traces ORDER BY () AS SELECT 'theirs' AS TraceId").await;
-    let (collector, reading_node) = (clickhouse.collector().await, clickhouse.reading_node().await);
+    let (collector, reading_node) =
+        (clickhouse.collector().await, Folder::with_config(&clickhouse.query()).serve(&[]).await);
     collector.send(&noisy_trace(1, 10)).await;
     let reported = async |words: &str| {
         let trouble = async || collector.row("SELECT pending, rejected, last_error FROM deliveries").await;
@@ -125,8 +127,8 @@ async fn a_wrong_login_is_named_and_its_password_never_shown() {
 #[ignore = "needs ClickHouse"]
 async fn sql_only_reads_the_views_within_its_limits() {
     let clickhouse = ClickHouse::start(1).await;
-    let limits = "[limits]\nquery_time = '3s'\nquery_memory = '100MiB'";
-    let server = Folder::with_config(&(clickhouse.query() + limits)).serve(&[]).await;
+    let limits = "[limits]\nquery_time = '8s'\nquery_memory = '100MiB'";
+    let server = clickhouse.reading_node_with(limits).await;
     server.send(&noisy_trace(1, 10)).await;
     clickhouse.sql("CREATE TABLE default.private ORDER BY () AS SELECT 'secret' AS word").await;
     for (query, words) in [

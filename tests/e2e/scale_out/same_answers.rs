@@ -9,7 +9,7 @@ use spanbook_schema::{
 use super::{BUFFER, assert_says};
 use crate::support::{
     Folder, TestServer,
-    clickhouse::{ClickHouse, delivered},
+    clickhouse::{ClickHouse, caught_up, delivered},
     corpus::captures,
     eventually,
     otlp::{self, START, attributes, chat, span, span_id, trace_id, traces, with},
@@ -42,6 +42,7 @@ fn comparable(value: &Value) -> Value {
 }
 
 async fn assert_same_views(alone: &TestServer, reading_node: &TestServer) {
+    caught_up(reading_node).await;
     for view in View::all().filter(|view| matches!(view.origin(), Origin::Records | Origin::Analysis)) {
         let columns = Vec::from_iter(view.columns().map(|it| it.0).filter(|name| *name != "received_at"));
         let query = format!("SELECT {} FROM {}", columns.join(", "), view.name);
@@ -94,6 +95,7 @@ async fn the_corpus_dealt_across_three_collectors(shards: usize) {
             // So that later records meet rows that are stored already.
             0 | 1 => {
                 delivered(&collectors[part]).await;
+                caught_up(&reading_node).await;
                 assert_ne!(reading_node.value("SELECT count(*) FROM traces").await, 0);
             }
             2 => clickhouse.kill().await,

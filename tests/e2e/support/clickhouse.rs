@@ -1,4 +1,4 @@
-//! A real ClickHouse, on one server or on several shards. `benches/clickhouse.py --install` provides it.
+//! A real ClickHouse, on one server or on several shards. `benches/clickhouse_server.py --install` provides it.
 
 use std::{
     fs::{self, File},
@@ -7,7 +7,7 @@ use std::{
     sync::atomic::{AtomicU16, Ordering},
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
@@ -59,10 +59,10 @@ impl ClickHouse {
             let log = File::options().create(true).append(true).open(&log_path).unwrap();
             let [http, tcp] = [shard.http_port, shard.tcp_port].map(|port| port.to_string());
             let mut command = Command::new(project.join("target/clickhouse/bin/python"));
-            command.arg(project.join("benches/clickhouse.py")).arg(self.folder.path().join(&http));
+            command.arg(project.join("benches/clickhouse_server.py")).arg(self.folder.path().join(&http));
             command.args(["--http", &http, "--tcp", &tcp, "--shards"]).args(&all);
             let started = command.stdout(log.try_clone().unwrap()).stderr(log).kill_on_drop(true).spawn();
-            shard.process = Some(started.expect("run `benches/clickhouse.py --install` first"));
+            shard.process = Some(started.expect("run `benches/clickhouse_server.py --install` first"));
         }
         for Shard { http_port, process, .. } in &mut self.shards {
             eventually("ClickHouse answers", async || {
@@ -99,7 +99,14 @@ impl ClickHouse {
     }
 
     pub(crate) async fn reading_node(&self) -> TestServer {
-        Folder::with_config(&self.query()).serve(&[]).await
+        self.reading_node_with("").await
+    }
+
+    /// Once this returns, the tables are made.
+    pub(crate) async fn reading_node_with(&self, config: &str) -> TestServer {
+        let server = Folder::with_config(&(self.query() + config)).serve(&[]).await;
+        caught_up(&server).await;
+        server
     }
 
     /// The rows as arrays, straight from the first shard. Tables need the `agents.` in front.
@@ -120,4 +127,10 @@ impl ClickHouse {
 pub(crate) async fn delivered(server: &TestServer) {
     eventually("all is delivered", async || server.value("SELECT sum(pending) FROM deliveries").await == 0)
         .await;
+}
+
+/// Waits until a reading node has caught up, which on a busy machine can take longer than one query waits.
+pub(crate) async fn caught_up(server: &TestServer) {
+    let query = json!({ "query": "SELECT 1" });
+    eventually("it catches up", async || server.post_json("/api/v1/sql", &query).await.0 == 200).await;
 }
