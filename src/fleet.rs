@@ -6,7 +6,7 @@ use serde::Deserialize;
 use spanbook_clickhouse::{Reader, ReaderOptions};
 use spanbook_collector::Role;
 use spanbook_exporters::{Protocol, Secret, UpstreamConfig};
-use spanbook_schema::Error;
+use spanbook_schema::{Error, otlp::Signal};
 use toml::{Table, Value};
 
 use crate::{config::Config, data_folder::ServerNote};
@@ -67,8 +67,13 @@ impl QueryConfig {
             };
             return Err(problems.iter().map(renamed).collect());
         }
-        if !upstreams.iter().any(|upstream| upstream.is_same_database(&own)) {
-            upstreams.push(own);
+        match upstreams.iter().position(|upstream| upstream.is_same_database(&own)) {
+            Some(index) if upstreams[index].signals() != Signal::ALL => {
+                let problem = "a reading node would not show the rest, so it must forward all three";
+                return Err(vec![format!("upstream[{index}].signals: {problem}")]);
+            }
+            Some(index) => upstreams[index].backfill = true,
+            None => upstreams.push(own),
         }
         Ok(())
     }

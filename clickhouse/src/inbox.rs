@@ -38,6 +38,12 @@ pub(crate) struct Entry {
     pub(crate) age_ms: i64,
 }
 
+impl Entry {
+    pub(crate) fn size(&self) -> (u64, u64) {
+        (self.count, self.bytes)
+    }
+}
+
 impl FromIterator<(RecordKey, u32)> for Listing {
     fn from_iter<I: IntoIterator<Item = (RecordKey, u32)>>(records: I) -> Self {
         let (keys, sizes): (_, Vec<u32>) = records.into_iter().unzip();

@@ -81,9 +81,12 @@ impl Collector {
         let Some(warehouse) = self.fleet.warehouse().await? else {
             return self.store.forget(request, Names::default()).await;
         };
-        let (mut forgotten, names) = warehouse.forget(&request).await?;
-        // What the own store holds was counted in the warehouse.
-        let own = self.store.forget(request, Names { upstream: self.fleet.upstream(), ..names }).await?;
+        // The own store comes first: only while the warehouse has the records can a repeat learn their names.
+        let (counted, names) = warehouse.forget(&Forget { dry_run: true, ..request.clone() }).await?;
+        let own =
+            self.store.forget(request.clone(), Names { upstream: self.fleet.upstream(), ..names }).await?;
+        // What the own store held is counted in the warehouse.
+        let mut forgotten = if request.dry_run { counted } else { warehouse.forget(&request).await?.0 };
         forgotten.is_erased &= own.is_erased;
         forgotten.audit_references = own.audit_references;
         forgotten.remains.extend(own.remains);

@@ -2,6 +2,7 @@
 
 use chrono::Utc;
 use duckdb::Connection;
+use serde::Deserialize;
 use spanbook_schema::{
     Error, ErrorCode, Reply, Seq,
     otlp::Signal,
@@ -43,7 +44,7 @@ impl Outbox for Store {
                 self.core.tail.wait_past(signal, after).await;
                 let batches;
                 (batches, after) =
-                    self.blocking(move |core| core.read_after(&[signal], after, max_bytes)).await?;
+                    self.blocking(move |core| core.read_after(signal, after, max_bytes)).await?;
                 if !batches.is_empty() {
                     return Ok(batches);
                 }
@@ -163,6 +164,34 @@ fn drop_released_lanes(connection: &Connection, name: &str) -> Result<Option<u64
 }
 
 impl Store {
+    /// No acknowledged record lies past this.
+    pub fn last_seq(&self) -> Seq {
+        self.core.tail.last_seq()
+    }
+
+    /// How many of the records up to `through` an upstream has yet to take, and what last went wrong with it.
+    pub async fn backlog(&self, upstream: &str, through: Seq) -> Result<(u64, Option<String>), Error> {
+        #[derive(Deserialize)]
+        struct Place {
+            signal: Signal,
+            cursor: Seq,
+            last_error: Option<String>,
+        }
+        let upstream = upstream.to_owned();
+        self.read(move |connection| {
+            let lanes = "SELECT signal, cursor, last_error FROM store.lanes WHERE upstream = ?";
+            let (mut records, mut trouble) = (0, None);
+            for Place { signal, cursor, last_error } in select::rows(connection, lanes, [upstream])? {
+                let count =
+                    format!("SELECT count(*) FROM {} WHERE seq > ? AND seq <= ?", raw::table(signal).0);
+                records += select::column::<u64>(connection, &count, [cursor, through])?.iter().sum::<u64>();
+                trouble = trouble.or(last_error);
+            }
+            Ok((records, trouble))
+        })
+        .await
+    }
+
     /// Marks every lane as no longer configured. Opening one marks it again, so call this first.
     pub async fn release_lanes(&self) -> Result<(), Error> {
         self.write(|connection| Ok(connection.execute_batch("UPDATE store.lanes SET is_configured = false")?))

@@ -166,14 +166,13 @@ impl Tail {
         !state.is_closed
     }
 
-    fn cached(&self, signals: &[Signal], after: Seq, max_bytes: usize) -> Option<Vec<Stored>> {
+    fn cached(&self, signal: Signal, after: Seq, max_bytes: usize) -> Option<Vec<Stored>> {
         let state = self.state.lock();
-        if signals.iter().any(|signal| after < state.floor[*signal as usize]) {
+        if after < state.floor[signal as usize] {
             return None;
         }
         let first = state.recent.partition_point(|request| request.stored.seqs.last() <= Some(&after));
-        let unread =
-            state.recent.range(first..).filter(|request| signals.contains(&request.stored.batch.signal()));
+        let unread = state.recent.range(first..).filter(|request| request.stored.batch.signal() == signal);
         let (mut batches, mut bytes) = (Vec::new(), 0);
         for request in unread {
             bytes += request.bytes;
@@ -214,21 +213,24 @@ impl State {
 }
 
 impl Core {
-    /// The next records of `signals` past `after`, and the position to go on from.
+    /// The next records of `signal` past `after`, and the position to go on from.
     pub(crate) fn read_after(
         &self,
-        signals: &[Signal],
+        signal: Signal,
         after: Seq,
         max_bytes: usize,
     ) -> Result<(Vec<Stored>, Seq)> {
         let last_seq = self.tail.last_seq();
-        let (batches, searched_through) = match self.tail.cached(signals, after, max_bytes) {
+        let (batches, searched_through) = match self.tail.cached(signal, after, max_bytes) {
             Some(batches) => (batches, last_seq),
             None => {
                 // Stopping where a cached request ends lets the next read come from memory.
                 let through = self.tail.end_of_request_around(after).unwrap_or(last_seq);
                 let batches = self.database.read(|connection| {
-                    raw::load(connection, &raw::next_seqs(connection, signals, (after, through), max_bytes)?)
+                    raw::load(
+                        connection,
+                        &raw::next_seqs(connection, &[signal], (after, through), max_bytes)?,
+                    )
                 })?;
                 (batches, through)
             }

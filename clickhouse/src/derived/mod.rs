@@ -54,10 +54,10 @@ impl Analyser {
             None => self.start().await?,
         };
         let mut entries = inbox::open(&self.connection, Reason::Change).await?;
-        if within_a_round(&entries) == entries.len() {
+        if within_a_round(entries.iter().map(Entry::size)) == entries.len() {
             entries.extend(inbox::open(&self.connection, Reason::Rebuild).await?);
         }
-        let (taken, left) = entries.split_at(within_a_round(&entries));
+        let (taken, left) = entries.split_at(within_a_round(entries.iter().map(Entry::size)));
         // By the clock too, so that an insert which outlived a killed predecessor replaces nothing newer.
         let first_version = (last_version + 1).max(Utc::now().timestamp_micros().unsigned_abs());
         let groups = if taken.is_empty() { 0 } else { self.analyse(taken, first_version).await? };
@@ -99,8 +99,9 @@ impl Analyser {
         let mut after = None;
         loop {
             self.claim.hold(&self.connection).await?;
-            let keys =
+            let mut keys =
                 raw::keys_after(&self.connection, signal, after, "true", ROUND_RECORDS as usize).await?;
+            keys.truncate(within_a_round(keys.iter().map(|(_, bytes)| (1, u64::from(*bytes)))));
             let Some((last, _)) = keys.last() else { return Ok(()) };
             after = Some(*last);
             inbox::add(&self.connection, &Listing::from_iter(keys), Reason::Rebuild).await?;
@@ -108,13 +109,12 @@ impl Analyser {
     }
 }
 
-/// How many of `entries` one round takes.
-fn within_a_round(entries: &[Entry]) -> usize {
-    let (mut records, mut bytes) = (0, 0);
-    let fills_it = |entry: &Entry| {
-        records += entry.count;
-        bytes += entry.bytes;
+/// How many one round takes of some things, given the records and the bytes of each.
+fn within_a_round(mut sizes: impl ExactSizeIterator<Item = (u64, u64)>) -> usize {
+    let (all, mut records, mut bytes) = (sizes.len(), 0, 0);
+    let fills_it = |size: (u64, u64)| {
+        (records, bytes) = (records + size.0, bytes + size.1);
         records >= ROUND_RECORDS || bytes >= ROUND_BYTES
     };
-    entries.iter().position(fills_it).map_or(entries.len(), |last| last + 1)
+    sizes.position(fills_it).map_or(all, |last| last + 1)
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use spanbook_schema::{
     TraceId,
     otlp::{Batch, Signal},
@@ -19,7 +19,9 @@ use crate::{
 pub(super) struct Choice {
     pub(super) traces: HashSet<TraceId>,
     pub(super) conversations: Vec<String>,
-    pub(super) records: HashSet<RecordKey>,
+    /// In the order of deletion: others, those in the users' traces, and those that name the users. So a
+    /// forget that is cut short finds the rest when it is repeated.
+    pub(super) records: [Vec<RecordKey>; 3],
 }
 
 /// A record with the ids that it carries, itself or on its resource.
@@ -35,6 +37,7 @@ pub(super) async fn choose(connection: &Connection, request: &Forget) -> Result<
     let mut mentions = naming(connection, Subject::User, users).await?;
     let mut traces = traces_shown_with(connection, "user_id", users).await?;
     traces.extend(mentions.iter().filter_map(|mention| mention.trace_id));
+    let (naming_users, traces_of_users) = (mentions.len(), traces.clone());
     let mut conversations = request.conversation_ids.clone();
     if !users.is_empty() {
         let theirs = threads_of(connection, "conversation", &traces, users).await?;
@@ -45,11 +48,16 @@ pub(super) async fn choose(connection: &Connection, request: &Forget) -> Result<
     traces.extend(traces_shown_with(connection, "conversation_id", &conversations).await?);
     traces.extend(&request.trace_ids);
 
-    let mut records: HashSet<RecordKey> = mentions.iter().map(|mention| mention.key).collect();
-    for signal in [Signal::Traces, Signal::Logs] {
-        let of_traces = raw::keys(connection, signal, &is_among("trace_id", &traces)).await?;
-        records.extend(of_traces.into_iter().map(|(key, _)| key));
+    let mut turns: HashMap<RecordKey, usize> = mentions.iter().map(|mention| (mention.key, 0)).collect();
+    for (turn, traces) in [&traces, &traces_of_users].into_iter().enumerate() {
+        for signal in [Signal::Traces, Signal::Logs].into_iter().filter(|_| !traces.is_empty()) {
+            let of_traces = raw::keys(connection, signal, &is_among("trace_id", traces)).await?;
+            turns.extend(of_traces.into_iter().map(|(key, _)| (key, turn)));
+        }
     }
+    turns.extend(mentions[..naming_users].iter().map(|mention| (mention.key, 2)));
+    let mut records = [const { Vec::new() }; 3];
+    turns.into_iter().for_each(|(key, turn)| records[turn].push(key));
     Ok(Choice { traces, conversations, records })
 }
 

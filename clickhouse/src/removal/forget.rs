@@ -77,7 +77,7 @@ async fn count(connection: &Connection, choice: &Choice) -> Result<Removed> {
     };
     let traces = format!("SELECT uniqExact(id) FROM ({} UNION ALL {})", of("raw_spans"), of("raw_logs"));
     let mut removed = Removed { traces: connection.value(&traces).await?, ..Removed::default() };
-    choice.records.iter().for_each(|key| removed.count(key.signal));
+    choice.records.iter().flatten().for_each(|key| removed.count(key.signal));
     Ok(removed)
 }
 
@@ -85,17 +85,15 @@ async fn count(connection: &Connection, choice: &Choice) -> Result<Removed> {
 /// for analysis first, so that it comes back even if this is cut short.
 async fn delete(connection: &Connection, Choice { traces, records, .. }: Choice) -> Result<()> {
     let traces = traces.into_iter().filter_map(|id| unit_key(&Unit::Trace(id))).collect();
-    let records = Vec::from_iter(records);
     let units =
-        Gathering::around(connection, records.clone()).await?.with_units(connection, traces).await?.units;
-    if units.is_empty() {
-        return Ok(());
+        Gathering::around(connection, records.concat()).await?.with_units(connection, traces).await?.units;
+    if !units.is_empty() {
+        let keys = units.values().flat_map(|members| &members.records).copied().collect();
+        inbox::add(connection, &Listing { keys, bytes: 0 }, Reason::Change).await?;
+        connection.delete("units", &sql::among("key", units.keys().copied())).await?;
+        connection.delete("ties", &sql::among("unit", units.keys().copied())).await?;
     }
-    let keys = units.values().flat_map(|members| &members.records).copied().collect();
-    inbox::add(connection, &Listing { keys, bytes: 0 }, Reason::Change).await?;
-    connection.delete("units", &sql::among("key", units.keys().copied())).await?;
-    connection.delete("ties", &sql::among("unit", units.keys().copied())).await?;
-    for (signal, condition) in raw::conditions(records) {
+    for (signal, condition) in records.into_iter().flat_map(raw::conditions) {
         connection.delete(raw::table(signal), &condition).await?;
     }
     Ok(())

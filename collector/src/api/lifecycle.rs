@@ -3,7 +3,10 @@
 use axum::{Extension, Json, body::Body, response::IntoResponse};
 use http::header;
 use serde_json::json;
-use spanbook_schema::removal::{Forget, Forgotten};
+use spanbook_schema::{
+    Error,
+    removal::{Forget, Forgotten},
+};
 use tokio_util::io::ReaderStream;
 
 use super::{ApiError, JsonBody, Reply, Shared};
@@ -17,7 +20,9 @@ pub(super) async fn forget(
     caller: Extension<Caller>,
     JsonBody(request): JsonBody<Forget>,
 ) -> Reply<Forgotten> {
-    Ok(Json(collector.forget(&caller, request).await?))
+    // As a task, so that a caller who leaves does not cut it short.
+    let forgotten = tokio::spawn(async move { collector.forget(&caller, request).await }).await;
+    Ok(Json(forgotten.map_err(|error| Error::unavailable(format!("a bug stopped the removal: {error}")))??))
 }
 
 /// The copy is sent to the caller, so that no request can make the server write to a path of its choice.

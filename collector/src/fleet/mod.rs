@@ -10,7 +10,7 @@ use spanbook_schema::{
     Error, ErrorCode,
     audit::AuditLog,
     fleet::{Directory, Warehouse},
-    query::{Delivery, Query},
+    query::Query,
 };
 use spanbook_store::Store;
 use tokio::{
@@ -103,11 +103,9 @@ impl Fleet {
     }
 
     async fn wait_for_delivery(&self, warehouse: &dyn Warehouse, upstream: &str) -> Result<(), Error> {
-        let (deadline, mut wanted) = (Instant::now() + DELIVERY_WAIT, None);
+        let (deadline, through) = (Instant::now() + DELIVERY_WAIT, self.store.last_seq());
         loop {
-            let delivery = self.store.status().await?.upstreams.into_iter().find(|it| it.name == upstream);
-            let Some(Delivery { pending, delivered, last_error, .. }) = delivery else { return Ok(()) };
-            let behind = wanted.get_or_insert(delivered + pending).saturating_sub(delivered).min(pending);
+            let (behind, last_error) = self.store.backlog(upstream, through).await?;
             if behind == 0 {
                 return Ok(());
             }

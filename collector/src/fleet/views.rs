@@ -7,6 +7,7 @@ use spanbook_schema::query::manual::{Origin, View};
 pub(super) struct Views {
     /// One that it surely reads, and that only a server's own store has.
     pub(super) own: Option<&'static str>,
+    /// Whether it may read the audit log.
     pub(super) has_audit: bool,
     /// One that it may read, of records or of their analysis.
     pub(super) telemetry: Option<&'static str>,
@@ -24,8 +25,8 @@ impl Views {
                 .find(|view| view.name.eq_ignore_ascii_case(word))
                 .map(|view| (view.name, view.origin()))
             {
-                Some((name, origin @ (Origin::Audit | Origin::Server))) if is_table => {
-                    views.own = Some(name);
+                Some((name, origin @ (Origin::Audit | Origin::Server))) if may_be_table => {
+                    views.own = is_table.then_some(name).or(views.own);
                     views.has_audit |= origin == Origin::Audit;
                 }
                 Some((name, origin @ (Origin::Records | Origin::Analysis))) if may_be_table => {

@@ -38,7 +38,7 @@ async fn the_reading_node_holds_the_audit_log_and_the_collectors_name_it() {
         .run(&["audit", "verify", "d", "--revision", "r1"])
         .await
         .fails_with(2, &[&reading_node.url]);
-    for query in ["SELECT * FROM decisions", "SELECT count(*) FROM traces"] {
+    for query in ["SELECT * FROM decisions", "FROM spans, main.decisions", "SELECT count(*) FROM traces"] {
         assert_says(refusal(&collector, query).await, &[&reading_node.url]);
     }
     assert_says(collector.get(&trace).await.1, &["only buffers", &reading_node.url]);
@@ -87,6 +87,12 @@ async fn a_wrong_configuration_names_its_key_and_no_password() {
         (query("/spans'"), "query.clickhouse: its path must be the name of a database"),
         (query("'\nnodes = ['http://127.0.0.1:1/agents']"), "query.cluster: is missing"),
         (query("'\ncluster = 'main'\nnodes = ['http://127.0.0.1:1/other']"), "names another database"),
+        (
+            query(
+                "'\n[[upstream]]\nprotocol = 'clickhouse'\nendpoint = 'http://127.0.0.1:1/agents'\nsignals = ['logs']",
+            ),
+            "upstream[0].signals: a reading node would not show the rest",
+        ),
         (query("'\n[retention]\nmax_size = '1GB'"), "retention.max_size: cannot bound ClickHouse"),
     ] {
         let ran = Ran::of(&mut Folder::with_config(&config).serve_command(&[])).await;

@@ -146,7 +146,8 @@ async fn a_store_moves_up_by_backfill_and_back_down() {
     }
     moving.sql("SELECT 1").await;
     let folder = moving.stop().await;
-    folder.configure(&clickhouse.query());
+    // Though the upstream does not ask for a backfill.
+    folder.configure(&(clickhouse.upstream() + &clickhouse.query()));
     let moved = folder.serve(&[]).await;
     assert_same_views(&alone, &moved).await;
     assert_eq!(moved.get("/api/v1/status").await.1["sql_dialect"], "ClickHouse");
