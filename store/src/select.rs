@@ -38,17 +38,24 @@ fn list(ids: &[u64]) -> String {
     list
 }
 
-/// Parsing and planning take most of a small query's time, so one with parameters is kept for the next call.
-fn with_statement<T>(
+/// Preparing takes much of a small query's time, so one with parameters is kept for the next call. `run`
+/// returns how many rows it read: a kept statement holds on to its last result.
+fn with_statement(
     connection: &Connection,
     sql: &str,
-    run: impl FnOnce(&mut Statement<'_>) -> Result<T>,
-) -> Result<T> {
+    run: impl FnOnce(&mut Statement<'_>) -> Result<usize>,
+) -> Result<()> {
     const LONGEST_KEPT: usize = 4096;
-    if sql.len() <= LONGEST_KEPT && sql.contains('?') {
-        return run(&mut *connection.prepare_cached(sql)?);
+    const MOST_ROWS_KEPT: usize = 32;
+    if sql.len() > LONGEST_KEPT || !sql.contains('?') {
+        return run(&mut connection.prepare(sql)?).map(drop);
     }
-    run(&mut connection.prepare(sql)?)
+    let mut statement = connection.prepare_cached(sql)?;
+    let rows = run(&mut statement);
+    if !matches!(rows, Ok(..=MOST_ROWS_KEPT)) {
+        statement.discard();
+    }
+    rows.map(drop)
 }
 
 pub(crate) fn for_each(
@@ -58,11 +65,12 @@ pub(crate) fn for_each(
     mut visit: impl FnMut(&Row<'_>) -> Result<()>,
 ) -> Result<()> {
     with_statement(connection, sql, |statement| {
-        let mut rows = statement.query(params)?;
+        let (mut rows, mut count) = (statement.query(params)?, 0);
         while let Some(row) = rows.next()? {
             visit(row)?;
+            count += 1;
         }
-        Ok(())
+        Ok(count)
     })
 }
 
@@ -93,9 +101,12 @@ pub(crate) fn for_each_among(
 
 /// The first column of every row.
 pub(crate) fn column<T: FromSql>(connection: &Connection, sql: &str, params: impl Params) -> Result<Vec<T>> {
-    with_statement(connection, sql, |statement| {
-        Ok(statement.query_map(params, |row| row.get(0))?.collect::<Result<_, _>>()?)
-    })
+    let mut values = Vec::new();
+    for_each(connection, sql, params, |row| {
+        values.push(row.get(0)?);
+        Ok(())
+    })?;
+    Ok(values)
 }
 
 pub(crate) fn number(connection: &Connection, sql: &str) -> Result<u64> {
@@ -108,9 +119,9 @@ pub(crate) fn rows<T: DeserializeOwned>(
     sql: &str,
     params: impl Params,
 ) -> Result<Vec<T>> {
+    let mut rows = Vec::new();
     with_statement(connection, sql, |statement| {
         statement.execute(params)?;
-        let mut rows = Vec::new();
         while let Some(chunk) = statement.step()? {
             for index in 0..chunk.len() {
                 let mut row = Map::new();
@@ -120,6 +131,7 @@ pub(crate) fn rows<T: DeserializeOwned>(
                 rows.push(serde_json::from_value(Json::Object(row)).map_err(StoreError::damaged)?);
             }
         }
-        Ok(rows)
-    })
+        Ok(rows.len())
+    })?;
+    Ok(rows)
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     TestServer,
-    otlp::{SECOND, START, chat, span, trace_id, traces, traces_of, with},
+    otlp::{self, SECOND, START, chat, span, trace_id, traces, traces_of, with},
 };
 
 async fn found(server: &TestServer, parameters: &str) -> Vec<u64> {
@@ -31,10 +31,15 @@ async fn each_filter_finds_its_trace() {
     });
     let run = json!({ "run.id": "r1", "user.id": "u1", "a/b~c": 200, "long": "y".repeat(300) });
     let later = json!({ "startTimeUnixNano": START + 60 * SECOND, "endTimeUnixNano": START + 65 * SECOND });
-    let failed = json!({ "status": { "code": 2, "message": "Pool Exhausted" } });
+    let cause = otlp::attributes(json!({ "exception.message": "No free socket" }));
+    let exception = json!({ "name": "exception", "timeUnixNano": START, "attributes": cause });
+    let failed = json!({ "status": { "code": 2, "message": "Pool Exhausted" }, "events": [exception] });
     server.send(&traces([chat(1, 1, 0, call), with(span(2, 1, 0, "agent.run", run), later)])).await;
     server.send(&traces([span(3, 1, 0, "root", json!({})), span(4, 2, 9, "orphan", json!({}))])).await;
     server.send(&traces_of("tools", [with(span(3, 2, 1, "execute_tool weather", tool), failed)])).await;
+    // How the store refers to the long value.
+    let reference =
+        format!("tag=long=/{}", server.value("SELECT id FROM store.pieces WHERE text LIKE 'yyy%'").await);
 
     for (parameters, expected) in [
         ("", &[2, 4, 3, 1][..]),
@@ -50,10 +55,13 @@ async fn each_filter_finds_its_trace() {
         ("tag=code.function=a&tag=code.function.name=b&tag=service.name=tools", &[3]),
         ("tag=code.function=b", &[]),
         ("tag=a/b~c=200", &[2]),
+        (&reference, &[]),
         ("tag=gen_ai.response.finish_reasons=stop", &[1]),
         (&format!("tag=long={}", "y".repeat(300)), &[2]),
         ("text=\"wetter\" in köln", &[1]),
         ("text=天气", &[1]),
+        ("text=no free socket", &[3]),
+        ("text=2025-06", &[]),
         ("text=晴", &[3]),
         ("text=pool exh", &[3]),
         ("text=content", &[]),

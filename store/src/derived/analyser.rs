@@ -25,16 +25,16 @@ use crate::{
 };
 
 const READ_BYTES: usize = 8 << 20;
-/// Rows are written after this many records, or this long, whichever comes first.
+/// Rows are written after this many records or reads, or this long, whichever comes first.
 const WRITE_EVERY_RECORDS: u64 = 12_000;
+const WRITE_EVERY_READS: usize = 256;
 const WRITE_EVERY: Duration = Duration::from_secs(1);
 /// A trace waits this long for its root, and so is analysed at most this often while it grows.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Requests on parallel connections overtake each other, so a root's children may follow it closely.
 const OVERTAKING_RECORDS: u64 = 2048;
-/// Past either of these, nothing waits any longer.
+/// Past this, nothing waits any longer.
 const MOST_WAITING_RECORDS: usize = 50_000;
-const MOST_WAITING_READS: usize = 256;
 
 pub(super) struct Analyser {
     observer: Observer,
@@ -88,7 +88,7 @@ impl Analyser {
         let is_asked = wanted > self.analysed_through && self.observed >= wanted;
         let (written_at, written_through) = self.last_write;
         let is_time = self.observed - written_through >= WRITE_EVERY_RECORDS
-            || self.reads_since_write >= MOST_WAITING_READS
+            || self.reads_since_write >= WRITE_EVERY_READS
             || written_at.elapsed() >= WRITE_EVERY;
         if self.observed > self.analysed_through && (is_asked || is_time) {
             return self.write_due(core, if is_asked { wanted } else { 0 });

@@ -106,7 +106,9 @@ const TEXT: &str = "trace_id IN (
     UNION ALL SELECT trace_id FROM store.raw_spans
         WHERE status_message IS NOT NULL AND spanbook_matches(status_message, false, ?)
     UNION ALL SELECT trace_id FROM store.raw_spans
-        WHERE contains(events, '\"exception.') AND spanbook_matches(spanbook_restore(events)::VARCHAR, true, ?))";
+        WHERE contains(events, '\"exception.') AND spanbook_matches(
+            json_array(json_extract(spanbook_restore(events), '$[*].name'),
+                json_extract(spanbook_restore(events), '$[*].attributes'))::VARCHAR, true, ?))";
 
 /// The attribute has this value, or is a list that holds it.
 fn tag(key: &str, value: &str) -> Filter {
@@ -119,7 +121,7 @@ fn tag(key: &str, value: &str) -> Filter {
     plain::write_text(key, &mut key_line);
     // A plain search of the stored text spares looking into most rows. But a long value is not in its row.
     let line = "split_part(attribute_values, chr(10), line)";
-    let of_span = if value.len() < pieces::LONG_BYTES {
+    let of_span = if pieces::is_always_in_row(value) {
         plain::write_escaped(value, &mut must_contain);
         line.to_owned()
     } else {

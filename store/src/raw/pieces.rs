@@ -70,6 +70,12 @@ impl<'a> Pieces<'a> {
     }
 }
 
+/// Whether a string stands in stored JSON as itself, and no reference to pieces reads like it.
+pub(crate) fn is_always_in_row(text: &str) -> bool {
+    let is_id_list = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b',');
+    text.len() < LONG_BYTES && !text.strip_prefix('/').is_some_and(is_id_list)
+}
+
 pub(crate) fn hash(piece: &str) -> u128 {
     xxh3_128(piece.as_bytes())
 }
