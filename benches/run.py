@@ -39,13 +39,12 @@ def plan(bench: Bench) -> dict[str, Callable[[], Figures]]:
         for peer in peers
     }
     return ingest | {
-        "duckdb lean-1000000": partial(scenarios.floor, bench, "lean-1000000"),
         "upstream lean-1000000": partial(scenarios.with_upstream, bench, "lean-1000000"),
-        "small-senders": partial(scenarios.small_senders, bench),
+        "small-senders flat-out": partial(scenarios.small_senders, bench, 0),
+        "small-senders pausing": partial(scenarios.small_senders, bench, 0.1),
         "reading lean-1000000": partial(scenarios.reading, bench, "lean-1000000"),
         "reading chat-200000": partial(scenarios.reading, bench, "chat-200000"),
         "overload lean-1000000": partial(scenarios.overload, bench, "lean-1000000"),
-        "scale lean-5000000": partial(scenarios.at_scale, bench, "lean-5000000"),
         "scale lean-10000000": partial(scenarios.at_scale, bench, "lean-10000000"),
     }
 
@@ -84,7 +83,7 @@ def main() -> None:
     if "SPANBOOK_BIN" not in os.environ:
         subprocess.run(["cargo", "build", "--release", "--locked"], cwd=PROJECT, check=True)
         os.environ["SPANBOOK_BIN"] = str(PROJECT / "target/release/spanbook")
-    for name in PINS.keys() & {name.split()[0] for name in chosen}:
+    for name in PINS.keys() & {"duckdb", *(name.split()[0] for name in chosen)}:
         install(bench.root, name)
     isolate()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the peer is stopped too

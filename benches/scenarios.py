@@ -142,18 +142,20 @@ def with_upstream(bench: Bench, workload_name: str) -> Figures:
 
 
 def reading(bench: Bench, workload_name: str) -> Figures:
-    """Searches and pages over a loaded store."""
+    """Searches and pages over a loaded store, and then the floor under its ingest."""
     peer, (folder, truth) = Spanbook(), bench.workload(workload_name)
-    with bench.work() as work, running(peer, bench.root / "spanbook", work) as (group, _):
-        load(peer, group, folder, truth)
-        time.sleep(2)
-        figures = {f"search by {name}, ms": fetch_ms(f"/api/v1/traces?{query}") for name, query in SEARCHES.items()}
-        trace = api(f"/api/v1/traces/{next(iter(truth['sample_traces']))}")
-        pages = ["/", "/traces", "/conversations", "/runs", "/conventions", "/audit", "/sql", "/status"]
-        figures |= {f"page {page}, ms": fetch_ms(page) for page in pages}
-        figures["page of a trace, ms"] = fetch_ms(f"/traces/{trace['trace_id']}")
-        figures["page of a conversation, ms"] = fetch_ms(f"/conversations/{trace['conversation_id']}")
-        return figures
+    with bench.work() as work:
+        with running(peer, bench.root / "spanbook", work) as (group, _):
+            load(peer, group, folder, truth)
+            time.sleep(2)
+            figures = {f"search by {name}, ms": fetch_ms(f"/api/v1/traces?{query}") for name, query in SEARCHES.items()}
+            trace = api(f"/api/v1/traces/{next(iter(truth['sample_traces']))}")
+            pages = ["/", "/traces", "/conversations", "/runs", "/conventions", "/audit", "/sql", "/status"]
+            figures |= {f"page {page}, ms": fetch_ms(page) for page in pages}
+            figures["page of a trace, ms"] = fetch_ms(f"/traces/{trace['trace_id']}")
+            figures["page of a conversation, ms"] = fetch_ms(f"/conversations/{trace['conversation_id']}")
+        # The floor appends span rows alone, which is all there is only where no span has content.
+        return figures | (floor(bench, work) if truth["profile"] == "lean" else {})
 
 
 def at_scale(bench: Bench, workload_name: str) -> Figures:
@@ -185,8 +187,8 @@ def overload(bench: Bench, workload_name: str) -> Figures:
         return {"peak MB": usage(group)[1] / 1e6, "refusals": sent["retries"], "slowest query, ms": max(waits)}
 
 
-def small_senders(bench: Bench, seconds: int = 15, senders: int = 200) -> Figures:
-    """Each sender posts one span, waits for the answer, and posts the next."""
+def small_senders(bench: Bench, pause: float, seconds: int = 10, senders: int = 200) -> Figures:
+    """Each sender posts one span, waits for the answer and then `pause` seconds on average, and posts the next."""
     root = workload.Agent(1, workload.PROFILES["lean"]).trace("research")[0]
     waits: list[float] = []
 
@@ -199,6 +201,8 @@ def small_senders(bench: Bench, seconds: int = 15, senders: int = 200) -> Figure
             writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
             require((await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200"), "a span was refused")
             waits.append(time.monotonic() - began)
+            if pause:
+                await asyncio.sleep(random.uniform(0, 2 * pause))
         writer.close()
 
     async def all_senders() -> None:
@@ -218,12 +222,8 @@ def small_senders(bench: Bench, seconds: int = 15, senders: int = 200) -> Figure
     }
 
 
-def floor(bench: Bench, workload_name: str) -> Figures:
-    """The same raw rows, appended to DuckDB with nothing else to do."""
-    peer, (folder, truth) = Spanbook(), bench.workload(workload_name)
-    with bench.work() as work:
-        with running(peer, bench.root / "spanbook", work) as (group, _):
-            load(peer, group, folder, truth)
-        script = os.fspath(Path(__file__).with_name("floor.py"))
-        figures: Figures = json.loads(subprocess.check_output([bench.root / "duckdb/bin/python", script, work]))
-        return figures
+def floor(bench: Bench, work: Path) -> Figures:
+    """The raw rows of a closed store, appended to DuckDB with nothing else to do."""
+    script = os.fspath(Path(__file__).with_name("floor.py"))
+    figures: Figures = json.loads(subprocess.check_output([bench.root / "duckdb/bin/python", script, work]))
+    return {f"bare append, {key}": value for key, value in figures.items()}
