@@ -16,7 +16,7 @@ use toml::{Table, Value};
 
 use crate::{
     files,
-    fleet::{Part, QueryConfig},
+    fleet::{ConfiguredRole, QueryConfig},
 };
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub(crate) struct Config {
     pub(crate) tokens: Vec<TokenConfig>,
     pub(crate) upstreams: Vec<UpstreamConfig>,
     pub(crate) query: QueryConfig,
-    pub(crate) part: Part,
+    pub(crate) role: ConfiguredRole,
     pub(crate) redact: RedactConfig,
     pub(crate) retention: RetentionConfig,
     pub(crate) prices: Prices,
@@ -36,14 +36,14 @@ pub(crate) struct Config {
 
 /// Who reads the configuration.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reader {
+pub(crate) enum ReadBy {
     Server,
     /// Skips the tables that hold secrets, so that a query needs none of them in its environment.
     Command,
 }
 
 impl Config {
-    pub(crate) fn load(path: &Path, reader: Reader) -> Result<Self, Error> {
+    pub(crate) fn load(path: &Path, reader: ReadBy) -> Result<Self, Error> {
         Self::parse(&files::read_text(path)?, reader).map_err(|problems| {
             Error::bad_request(format!(
                 "the configuration in {} is wrong:\n  {}",
@@ -56,21 +56,21 @@ impl Config {
 
     /// A store whose records only pass through on their way to ClickHouse is not analysed.
     pub(crate) fn is_analysed(&self) -> bool {
-        match self.part {
-            Part::Alone => true,
-            Part::Collector => self.retention.keep == Keep::All,
-            Part::ReadingNode => false,
+        match self.role {
+            ConfiguredRole::Alone => true,
+            ConfiguredRole::Collector => self.retention.keep == Keep::All,
+            ConfiguredRole::ReadingNode => false,
         }
     }
 
-    fn parse(text: &str, reader: Reader) -> Result<Self, Vec<String>> {
+    fn parse(text: &str, reader: ReadBy) -> Result<Self, Vec<String>> {
         // The parser's own report quotes the line, which may hold a secret.
         let table: Table = text.parse().map_err(|error: toml::de::Error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             vec![format!("line {}: {}", before.matches('\n').count() + 1, error.message())]
         })?;
-        let part = Part::of(&table);
-        let mut file = Tables { table, known: Vec::new(), problems: Vec::new(), reader };
+        let (role, problems) = (ConfiguredRole::of(&table), ConfiguredRole::problems(&table));
+        let mut file = Tables { table, known: Vec::new(), problems, reader };
         let prices = Prices::new(file.list::<Price>("price"));
         let mut config = Self {
             server: file.one("server"),
@@ -78,7 +78,7 @@ impl Config {
             tokens: file.for_the_server("token").list("token"),
             upstreams: file.for_the_server("upstream").list("upstream"),
             query: file.for_the_server("query").one("query"),
-            part,
+            role,
             redact: file.one("redact"),
             retention: file.one("retention"),
             prices: file.check(prices).unwrap_or_default(),
@@ -90,7 +90,7 @@ impl Config {
         file.problems.extend(TokenConfig::problems(&config.tokens));
         file.problems.extend(config.query.join(&mut config.upstreams).err().into_iter().flatten());
         file.problems.extend(spanbook_exporters::validate(&config.upstreams));
-        if part == Part::ReadingNode && config.retention.max_size.is_some() {
+        if role == ConfiguredRole::ReadingNode && config.retention.max_size.is_some() {
             let problem =
                 "retention.max_size: cannot bound ClickHouse, so a reading node takes only max_age and keep";
             file.problems.push(problem.to_owned());
@@ -107,7 +107,7 @@ struct Tables {
     table: Table,
     known: Vec<&'static str>,
     problems: Vec<String>,
-    reader: Reader,
+    reader: ReadBy,
 }
 
 impl Tables {
@@ -122,7 +122,10 @@ impl Tables {
             None => Vec::new(),
             Some(Value::Array(values)) => {
                 let numbered = values.into_iter().enumerate();
-                numbered.filter_map(|(index, value)| self.read(&format!("{name}[{index}]"), value)).collect()
+                let read: Vec<_> =
+                    numbered.map(|(index, value)| self.read(&format!("{name}[{index}]"), value)).collect();
+                // Later checks name an entry by its place, which a gap would shift.
+                read.into_iter().map_while(|entry| entry).collect()
             }
             Some(_) => {
                 self.problems.push(format!("{name}: write it with double brackets, as [[{name}]]"));
@@ -132,7 +135,7 @@ impl Tables {
     }
 
     fn for_the_server(&mut self, name: &str) -> &mut Self {
-        if self.reader == Reader::Command {
+        if self.reader == ReadBy::Command {
             self.table.remove(name);
         }
         self
@@ -166,9 +169,7 @@ impl Tables {
     }
 
     fn check<T>(&mut self, outcome: Result<T, Error>) -> Option<T> {
-        let describe =
-            |Error { message, hint, .. }| hint.map_or(message.clone(), |hint| format!("{message}; {hint}"));
-        outcome.map_err(|error| self.problems.push(describe(error))).ok()
+        outcome.map_err(|error| self.problems.push(error.in_one_line())).ok()
     }
 
     fn finish(mut self) -> Result<(), Vec<String>> {

@@ -17,11 +17,13 @@ use spanbook_store::{Options, Store, StoreError};
 
 use crate::{
     cli::Global,
-    config::{Config, Reader},
+    config::{Config, ReadBy},
 };
 
 /// How long anyone waits for another process to release the store.
 pub(crate) const LOCK_WAIT: Duration = Duration::from_secs(30);
+/// Where `audit run` keeps the output of checks, in the data folder and in a backup.
+pub(crate) const EVIDENCE_FOLDER: &str = "evidence";
 
 #[derive(Clone)]
 pub(crate) struct DataFolder {
@@ -88,7 +90,12 @@ impl DataFolder {
         &self.path
     }
 
-    pub(crate) fn config(&self, reader: Reader) -> Result<Config, Error> {
+    /// Asking a store that does not exist would create it.
+    pub(crate) fn has_store(&self) -> bool {
+        self.path.join(spanbook_store::FILE_NAME).exists()
+    }
+
+    pub(crate) fn config(&self, reader: ReadBy) -> Result<Config, Error> {
         let default = Some(self.path.join("spanbook.toml")).filter(|path| path.exists());
         self.config
             .clone()
@@ -149,7 +156,7 @@ impl DataFolder {
         let file = File::open(self.note_path()).ok()?;
         let is_alive = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
         // A demo never stands in for a real store: what commands wrote to it would be lost.
-        let hides_a_store = |note: &ServerNote| note.demo && self.path.join("spanbook.duckdb").exists();
+        let hides_a_store = |note: &ServerNote| note.demo && self.has_store();
         serde_json::from_reader(file).ok().filter(|note| is_alive && !hides_a_store(note))
     }
 }

@@ -1,4 +1,4 @@
-//! Several servers on one ClickHouse: the `[query]` table, and the part that a configuration gives a server.
+//! Several servers on one ClickHouse: the `[query]` table, and the role that a configuration gives a server.
 
 use std::sync::Arc;
 
@@ -21,26 +21,31 @@ pub(crate) struct QueryConfig {
     url: Option<String>,
 }
 
+/// The role as the file states it, before any connection is made.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Part {
+pub(crate) enum ConfiguredRole {
     #[default]
     Alone,
     Collector,
     ReadingNode,
 }
 
-impl Part {
+impl ConfiguredRole {
     /// From the file as it was written, so that a command need not read its secrets.
     pub(crate) fn of(file: &Table) -> Self {
-        let upstreams = file.get("upstream").and_then(Value::as_array).into_iter().flatten();
-        let mut protocols = upstreams.filter_map(|upstream| upstream.get("protocol")?.as_str());
         if file.get("query").is_some_and(|query| query.get("clickhouse").is_some()) {
             Self::ReadingNode
-        } else if protocols.any(|protocol| protocol == Protocol::ClickHouse.name()) {
+        } else if protocols(file).any(|(_, protocol)| protocol == Protocol::ClickHouse.name()) {
             Self::Collector
         } else {
             Self::Alone
         }
+    }
+
+    pub(crate) fn problems(file: &Table) -> Vec<String> {
+        let from_variables = protocols(file).filter(|(_, protocol)| protocol.contains("${"));
+        let problem = "write it out, since commands must know it without the server's environment";
+        from_variables.map(|(index, _)| format!("upstream[{index}].protocol: {problem}")).collect()
     }
 
     pub(crate) fn without_a_server(self) -> Role {
@@ -50,6 +55,11 @@ impl Part {
             Self::ReadingNode => Role::ReadingNode(None),
         }
     }
+}
+
+fn protocols(file: &Table) -> impl Iterator<Item = (usize, &str)> {
+    let upstreams = file.get("upstream").and_then(Value::as_array).into_iter().flatten();
+    upstreams.enumerate().filter_map(|(index, upstream)| Some((index, upstream.get("protocol")?.as_str()?)))
 }
 
 impl QueryConfig {

@@ -196,8 +196,7 @@ impl Connection {
                 .with_hint("check that it runs, and that this is its HTTP port")
         };
         let ClientError::BadResponse(reply) = error else {
-            let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-            return down(&causes.last().map(ToString::to_string).unwrap_or_default());
+            return down(&spanbook_schema::root_cause(error));
         };
         let Some((name, words)) = exception(reply) else { return down(reply) };
         let is_bounded = self.client.get_setting("readonly").is_some();

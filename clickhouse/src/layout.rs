@@ -1,6 +1,6 @@
 //! Creating the tables and views that are missing. What exists is checked, and never changed.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::sync::atomic::Ordering;
 
 use serde::Deserialize;
 use spanbook_schema::Error;
@@ -21,9 +21,6 @@ const TABLE_SETTINGS: &str = "fsync_after_insert = 1, fsync_part_directory = 1, 
 
 /// These only save work, so a server that is too old to know one does without it.
 const THRIFTY_SETTINGS: [(&str, &str); 2] = [("auto_statistics_types", "''"), ("merge_selector_base", "10")];
-
-/// Removing rows rewrites parts, which can take long.
-const REMOVAL_TIME: Duration = Duration::from_secs(3600);
 
 /// Equal rows must meet on one shard, to replace each other.
 fn sharding_key(table: &str) -> &'static str {
@@ -90,16 +87,6 @@ impl Connection {
         Ok(())
     }
 
-    /// Hides the rows from every query, on every shard.
-    pub(crate) async fn delete(&self, table: &str, condition: &str) -> Result<()> {
-        self.on_each_shard(table, |table| format!("DELETE FROM {table} WHERE {condition}")).await
-    }
-
-    /// Rewrites the parts that have deleted rows.
-    pub(crate) async fn purge(&self, table: &str) -> Result<()> {
-        self.on_each_shard(table, |table| format!("ALTER TABLE {table} APPLY DELETED MASK")).await
-    }
-
     /// The rows of `system.parts` for these tables, to follow a `FROM` and precede an `AND`.
     pub(crate) fn parts(&self) -> String {
         let of_cluster = |cluster| format!("clusterAllReplicas({}, system.parts)", sql::text(cluster));
@@ -108,18 +95,8 @@ impl Connection {
         format!("{parts} WHERE database = {} AND has({tables}, table)", sql::text(&self.database))
     }
 
-    async fn on_each_shard(&self, table: &str, statement: impl Fn(&str) -> String) -> Result<()> {
-        let (servers, on_cluster) = self.servers();
-        let statement = statement(&format!("{} {on_cluster}", self.stored_name(table)));
-        for server in servers {
-            let patient = server.clone().with_timeout(REMOVAL_TIME).with_settings(&[("mutations_sync", "2")]);
-            patient.execute(&statement).await?;
-        }
-        Ok(())
-    }
-
     /// On a cluster, the plain name is that of the Distributed table.
-    fn stored_name(&self, table: &str) -> String {
+    pub(crate) fn stored_name(&self, table: &str) -> String {
         if self.cluster.is_some() { format!("{table}_shard") } else { table.to_owned() }
     }
 

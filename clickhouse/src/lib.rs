@@ -5,6 +5,7 @@
 //! every insert replaces by key, so whatever was cut short is simply done again.
 
 mod block;
+mod claim;
 mod connection;
 mod derived;
 mod exporter;
@@ -18,8 +19,8 @@ mod removal;
 mod sql;
 
 pub use self::{
+    claim::directory,
     exporter::exporter,
-    notes::directory,
     reader::{Reader, ReaderOptions},
 };
 

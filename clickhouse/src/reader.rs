@@ -12,10 +12,10 @@ use tokio::{
 
 use crate::{
     Result,
+    claim::Claim,
     connection::Connection,
     derived::Analyser,
     inbox::{self, Reason},
-    notes::Claim,
 };
 
 /// Between rounds, unless a query waits. A trace is cheapest to analyse once it is whole.
@@ -81,7 +81,7 @@ impl Reader {
         loop {
             let round = self.analyser.lock().await.round().await;
             self.progress.send_modify(|progress| {
-                let error = round.as_ref().err().map(in_one_line);
+                let error = round.as_ref().err().map(Error::in_one_line);
                 match (&progress.last_error, &error) {
                     (None, Some(error)) => {
                         tracing::error!("analysis failed and will be tried again: {error}")
@@ -132,8 +132,4 @@ impl Reader {
         }
         Ok(inbox::records(&waiting))
     }
-}
-
-fn in_one_line(Error { message, hint, .. }: &Error) -> String {
-    hint.as_ref().map_or_else(|| message.clone(), |hint| format!("{message} ({hint})"))
 }

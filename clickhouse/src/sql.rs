@@ -30,7 +30,7 @@ pub(crate) fn time(value: Timestamp) -> String {
 }
 
 /// An array of unsigned numbers. One string is parsed far faster than thousands of constants.
-pub(crate) fn numbers<T: itoa::Integer>(values: impl IntoIterator<Item = T>) -> String {
+fn numbers<T: itoa::Integer>(values: impl IntoIterator<Item = T>) -> String {
     let mut list = String::new();
     for value in values {
         list.push_str(itoa::Buffer::new().format(value));

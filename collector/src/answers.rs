@@ -1,9 +1,8 @@
 //! [`Query`] as MCP and the web UI see it: with the server's counters, and with users' SQL logged.
 
 use spanbook_schema::{
-    Reply,
+    Listed, Reply,
     access::Action,
-    diagnosis::Listed,
     query::{
         Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Query, Search,
         SearchPage, Sql, SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,

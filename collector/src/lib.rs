@@ -6,16 +6,17 @@ pub mod api;
 mod config;
 mod counters;
 mod fleet;
+mod forget;
 mod ingest;
-mod lifecycle;
 mod listener;
 mod otlp;
+mod retention;
 
 use std::sync::{Arc, OnceLock};
 
 use axum::{Extension, Router};
 use parking_lot::Mutex;
-use spanbook_exporters::{Route, Secret, Supply, UpstreamConfig};
+use spanbook_exporters::{LoopDetector, Secret, Supply, UpstreamConfig};
 use spanbook_schema::{
     audit::{AuditLog, Thresholds},
     outbox::Outbox,
@@ -29,8 +30,8 @@ pub use crate::{
     access::{Caller, Gate, Scope, TokenConfig},
     config::{LimitsConfig, ServerConfig},
     fleet::Role,
-    lifecycle::RetentionConfig,
     listener::{Listener, Reach, Tls},
+    retention::RetentionConfig,
 };
 use crate::{fleet::Fleet, ingest::Ingest};
 
@@ -41,7 +42,7 @@ pub struct Collector {
     query: Arc<dyn Query>,
     audit: Arc<dyn AuditLog>,
     ingest: Ingest,
-    route: Route,
+    loops: LoopDetector,
     retention: Mutex<Option<RetentionStatus>>,
     /// Taken out of the access log whatever `[redact]` says.
     own_secrets: OnceLock<Vec<Secret>>,
@@ -63,7 +64,7 @@ impl Collector {
         Arc::new(Self {
             ingest: Ingest::new(Arc::clone(&store), Arc::clone(&audit), redactor, limits),
             audit,
-            route: Route::new(store.store_id()),
+            loops: LoopDetector::new(store.store_id()),
             retention: Mutex::default(),
             own_secrets: OnceLock::new(),
             pending: api::PendingCount::default(),
@@ -86,8 +87,8 @@ impl Collector {
         Arc::clone(&self.audit)
     }
 
-    pub fn route(&self) -> Route {
-        self.route.clone()
+    pub fn loop_detector(&self) -> LoopDetector {
+        self.loops.clone()
     }
 
     /// Names the upstreams that this server forwards to, so that the API can probe them. Call it once.
@@ -101,7 +102,7 @@ impl Collector {
     }
 
     fn server_status(&self) -> ServerStatus {
-        self.ingest.counters.status(self.route.loop_detected(), self.retention.lock().clone())
+        self.ingest.counters.status(self.loops.has_found_one(), self.retention.lock().clone())
     }
 
     /// The API alone. Commands call it in their own process when no server runs.

@@ -41,11 +41,8 @@ impl Page {
 
     /// Gives the page the status of an error that it shows.
     pub(crate) fn failing(self, error: Option<&Error>) -> Self {
-        let status = error.map_or(StatusCode::OK, |error| match error.code {
-            ErrorCode::NotFound => StatusCode::NOT_FOUND,
-            ErrorCode::CatchingUp | ErrorCode::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::BAD_REQUEST,
-        });
+        let status =
+            error.and_then(|error| StatusCode::from_u16(error.code.http_status()).ok()).unwrap_or_default();
         Self { status, ..self }
     }
 }

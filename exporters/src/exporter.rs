@@ -53,7 +53,7 @@ pub enum Fault {
 
 impl Fault {
     /// Whether other records could fare better. After any other fault the same ones are sent again.
-    pub fn blames_records(self) -> bool {
+    pub(crate) fn blames_records(self) -> bool {
         matches!(self, Self::Invalid | Self::TooLarge)
     }
 }

@@ -7,10 +7,11 @@ use std::{
     fs::{self, File, OpenOptions},
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
 use chrono::{NaiveDateTime, Utc};
+use parking_lot::Mutex;
 use spanbook_schema::otlp::{Encoding, Signal};
 
 use crate::{Accepted, Export, ExportError, Exporter, Fault, Records, UpstreamConfig, exporter::blocking};
@@ -62,7 +63,7 @@ impl Files {
 
     /// Once this returns, the line survives a crash.
     fn append(&self, path: &Path, line: &[u8]) -> io::Result<()> {
-        let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _writing = self.writing.lock();
         fs::create_dir_all(folder(path))?;
         let mut file = open(path)?;
         let mut length = end_last_line(&mut file)?;

@@ -9,7 +9,7 @@ use spanbook_schema::{
 use tokio::{task::JoinSet, time::timeout};
 
 use crate::{
-    Exporter, Protocol, Route, UpstreamConfig,
+    Exporter, LoopDetector, Protocol, UpstreamConfig,
     file::FileExporter,
     follow::{Courier, Shutdown, run_lane},
     otlp::OtlpExporter,
@@ -31,7 +31,7 @@ impl Forwarder {
     pub async fn start(
         upstreams: &[UpstreamConfig],
         outbox: Arc<dyn Outbox>,
-        route: Route,
+        loops: LoopDetector,
         supply: impl Fn(&UpstreamConfig) -> Result<Option<Arc<dyn Exporter>>, Error>,
     ) -> Result<Self, Error> {
         let problems = validate(upstreams);
@@ -41,7 +41,7 @@ impl Forwarder {
         // All exporters come first, so that a faulty one leaves no lane open that would hold data back.
         let mut exporters = Vec::new();
         for config in upstreams {
-            exporters.push(supply(config)?.map_or_else(|| built_in(config, &route), Ok)?);
+            exporters.push(supply(config)?.map_or_else(|| built_in(config, &loops), Ok)?);
         }
         let mut forwarder = Self { lanes: JoinSet::new(), shutdown: Shutdown::default() };
         for (config, exporter) in upstreams.iter().zip(exporters) {
@@ -80,10 +80,10 @@ impl Forwarder {
     }
 }
 
-fn built_in(config: &UpstreamConfig, route: &Route) -> Result<Arc<dyn Exporter>, Error> {
+fn built_in(config: &UpstreamConfig, loops: &LoopDetector) -> Result<Arc<dyn Exporter>, Error> {
     let exporter: Result<Arc<dyn Exporter>, String> = match config.protocol() {
         Protocol::HttpProtobuf | Protocol::HttpJson | Protocol::Grpc => {
-            OtlpExporter::new(config, Some(route.clone())).map(|exporter| Arc::new(exporter) as _)
+            OtlpExporter::new(config, Some(loops.clone())).map(|exporter| Arc::new(exporter) as _)
         }
         Protocol::File => FileExporter::new(config).map(|exporter| Arc::new(exporter) as _),
         Protocol::ClickHouse => Err("no exporter was supplied for the protocol clickhouse".into()),

@@ -65,7 +65,7 @@ impl Records {
     }
 
     /// A copy of the records.
-    pub fn to_batch(&self) -> Batch {
+    pub(crate) fn to_batch(&self) -> Batch {
         let (mut spans, mut logs, mut points) = (Vec::new(), Vec::new(), Vec::new());
         for (batch, range) in self.parts() {
             match batch {
@@ -84,7 +84,7 @@ impl Records {
     /// A copy without prompts, answers and tool payloads.
     pub(crate) fn without_content(&self) -> Self {
         let mut batch = self.to_batch();
-        spanbook_schema::content::drop_content(&mut batch);
+        spanbook_schema::without_content::drop_content(&mut batch);
         let (seqs, digests) = (self.seqs().collect(), self.digests().collect());
         Self::new(self.signal, vec![Stored { seqs, digests, batch: Arc::new(batch) }])
     }

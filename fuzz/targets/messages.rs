@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use spanbook_fuzz::carriers::{self, CARRIERS};
 use spanbook_schema::{
     analysis::{Observer, Prices, analyse},
-    content::drop_content,
+    without_content::drop_content,
     redact::{RedactConfig, Redactor},
 };
 

@@ -82,7 +82,7 @@ pub(crate) fn clip_strings(json: &mut Json, bytes: usize) -> bool {
     }
 }
 
-/// Shortens each [`Listed`](spanbook_schema::diagnosis::Listed) but the path to an error, whose end matters.
+/// Shortens each [`Listed`](spanbook_schema::Listed) but the path to an error, whose end matters.
 fn keep_first_shown(json: &mut Json, most: usize) {
     for (key, value) in json.as_object_mut().into_iter().flatten() {
         match (key.as_str(), value) {

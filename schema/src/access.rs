@@ -1,27 +1,20 @@
-//! An entry of the access log, apart from who made it and when, which only the server can say.
+//! What the gate shares with the routes behind it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, named_enum};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Action {
-    Mcp,
-    Sql,
-    Delete,
-    /// A request that a known token lacked the scope for.
-    Denied,
-}
+/// The cookie in which a browser keeps its token: the web UI sets it, and the gate reads it.
+pub const TOKEN_COOKIE: &str = "spanbook_token";
 
-impl Action {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Mcp => "mcp",
-            Self::Sql => "sql",
-            Self::Delete => "delete",
-            Self::Denied => "denied",
-        }
+named_enum! {
+    Action {
+        Mcp = "mcp",
+        Sql = "sql",
+        Delete = "delete",
+        /// A request that a known token lacked the scope for.
+        Denied = "denied",
     }
 }
 

@@ -28,6 +28,23 @@ pub enum ErrorCode {
     Unavailable,
 }
 
+impl ErrorCode {
+    pub fn http_status(self) -> u16 {
+        match self {
+            // A query past its limits would fail the same way again, so it is the client's to change.
+            Self::BadRequest | Self::BadQuery | Self::TimedOut | Self::OutOfMemory => 400,
+            Self::Unauthenticated => 401,
+            Self::Forbidden => 403,
+            Self::NotFound => 404,
+            Self::Conflict => 409,
+            Self::TooLarge => 413,
+            Self::Invalid => 422,
+            Self::RateLimited => 429,
+            Self::CatchingUp | Self::Unavailable => 503,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -59,4 +76,14 @@ impl Error {
         self.hint = Some(hint.into());
         self
     }
+
+    /// The message and the hint, for where there is room for one text only.
+    pub fn in_one_line(&self) -> String {
+        self.hint.as_ref().map_or_else(|| self.message.clone(), |hint| format!("{self}; {hint}"))
+    }
+}
+
+/// The innermost cause, which for a network error is the one that says something.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -21,6 +21,7 @@ pub trait Warehouse: Query {
     fn expire(&self, cutoff: Timestamp) -> Reply<'_, Removed>;
 }
 
+/// How a collector learns where the audit log is, to tell those who ask it.
 pub trait Directory: Send + Sync {
     /// The URL of the server that last read the warehouse, if one ever did.
     fn reading_node(&self) -> Reply<'_, Option<String>>;

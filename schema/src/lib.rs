@@ -6,12 +6,14 @@
 pub mod access;
 pub mod analysis;
 pub mod audit;
-pub mod content;
 pub mod conventions;
 pub mod diagnosis;
 mod error;
 pub mod fleet;
 mod ids;
+pub mod json_text;
+mod listed;
+mod named_enum;
 pub mod otlp;
 pub mod outbox;
 pub mod query;
@@ -21,9 +23,12 @@ pub mod rows;
 #[cfg(test)]
 mod test_records;
 pub mod time;
+pub mod without_content;
 
-pub use error::{Error, ErrorCode};
+pub use error::{Error, ErrorCode, root_cause};
 pub use ids::{InvalidId, Seq, SpanId, TraceId};
+pub use listed::{Counted, Listed};
+pub(crate) use named_enum::named_enum;
 
 /// What the object-safe traits of this crate return.
 pub type Reply<'a, T> = std::pin::Pin<Box<dyn Future<Output = Result<T, Error>> + Send + 'a>>;

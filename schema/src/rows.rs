@@ -6,46 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
-use crate::{SpanId, TraceId, time::Timestamp};
+use crate::{SpanId, TraceId, named_enum, time::Timestamp};
 
 mod points;
 mod telemetry;
 
 pub use points::{PointNumbers, exemplar_json};
 pub use telemetry::{EventRow, LinkRow, LogRow, SpanKind, SpanRow, SpanStatus};
-
-/// Declares an enum whose values appear by name in SQL and JSON.
-macro_rules! named_enum {
-    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)* }) => {
-        $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-        pub enum $name {
-            $($(#[$doc])* #[serde(rename = $text)] $variant,)*
-        }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $text,)*
-                }
-            }
-
-            pub fn from_name(name: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|value| value.name() == name)
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.name())
-            }
-        }
-    };
-}
-pub(crate) use named_enum;
 
 pub type Attributes = Map<String, Json>;
 
@@ -96,8 +63,13 @@ impl Totals {
         sum(&mut self.cache_read_tokens, other.cache_read_tokens, i64::saturating_add);
         sum(&mut self.cache_write_tokens, other.cache_write_tokens, i64::saturating_add);
         sum(&mut self.reasoning_tokens, other.reasoning_tokens, i64::saturating_add);
-        sum(&mut self.cost_usd, other.cost_usd, |a, b| a + b);
+        sum(&mut self.cost_usd, other.cost_usd, |a, b| rounded_usd(a + b));
     }
+}
+
+/// To a millionth of a millionth, which drops the noise of binary fractions and nothing else.
+pub(crate) fn rounded_usd(usd: f64) -> f64 {
+    (usd * 1e12).round() / 1e12
 }
 
 named_enum! {

@@ -1,7 +1,6 @@
 //! [`AuditLog`] over the HTTP API.
 
 use serde::Serialize;
-use serde_json::{Value as Json, json};
 use spanbook_schema::{
     Reply,
     audit::{
@@ -10,7 +9,7 @@ use spanbook_schema::{
     },
 };
 
-use super::{Client, path_segment};
+use super::{Client, path_segment, session::with_parameters};
 
 impl AuditLog for Client {
     fn append(&self, submission: Submission, _: Writer) -> Reply<'_, Receipt> {
@@ -23,8 +22,10 @@ impl AuditLog for Client {
         if matches!(decision_id.as_str(), "" | "." | "..") {
             return Box::pin(async move { Err(question.not_found()) });
         }
-        let parameters =
-            json!({ "revision": revision, "require": require, "policy_version": policy_version });
+        let named = [("revision", revision), ("policy_version", policy_version)]
+            .map(|(name, it)| (name, it.as_ref()));
+        let parameters: Vec<_> =
+            named.into_iter().chain(require.iter().map(|it| ("require", Some(it)))).collect();
         self.get(path(&format!("decisions/{}", path_segment(decision_id)), &parameters))
     }
 
@@ -41,21 +42,10 @@ impl AuditLog for Client {
     }
 
     fn check(&self, pinned_head: Option<String>) -> Reply<'_, ChainCheck> {
-        self.get(path("chain", &json!({ "head": pinned_head })))
+        self.get(path("chain", &[("head", pinned_head)]))
     }
 }
 
-/// Each field that is set becomes a parameter, and a list one for each of its items.
-fn path(route: &str, fields: &impl Serialize) -> String {
-    let mut parameters = Vec::new();
-    for (name, value) in json!(fields).as_object().into_iter().flatten() {
-        for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
-            match item {
-                Json::Null => {}
-                Json::String(text) => parameters.push(format!("{name}={}", path_segment(text))),
-                number => parameters.push(format!("{name}={number}")),
-            }
-        }
-    }
-    format!("/api/v1/audit/{route}?{}", parameters.join("&"))
+fn path(route: &str, parameters: &impl Serialize) -> String {
+    with_parameters(&format!("/api/v1/audit/{route}"), parameters)
 }

@@ -23,9 +23,11 @@ pub(crate) use self::{
 };
 use crate::{
     cli::Global,
-    config::{Config, Reader},
+    config::{Config, ReadBy},
     data_folder::{self, DataFolder, LOCK_WAIT},
 };
+
+pub(crate) const TOKEN_VARIABLE: &str = "SPANBOOK_TOKEN";
 
 /// Holds nothing open. Each [`Session`] finds out anew whether a server runs.
 pub(crate) enum Client {
@@ -36,17 +38,16 @@ pub(crate) enum Client {
 impl Client {
     pub(crate) fn new(global: &Global) -> Result<Self, Error> {
         if let Some(url) = &global.url {
-            let url = if url.contains("://") { url.clone() } else { format!("http://{url}") };
             return Ok(Self::Remote {
-                url,
-                token: std::env::var("SPANBOOK_TOKEN")
+                url: with_scheme(url),
+                token: std::env::var(TOKEN_VARIABLE)
                     .ok()
                     .map(|token| token.trim().to_owned())
                     .filter(|token| !token.is_empty()),
             });
         }
         let folder = DataFolder::locate(global)?;
-        Ok(Self::Local { config: Arc::new(folder.config(Reader::Command)?), folder, turn: Arc::default() })
+        Ok(Self::Local { config: Arc::new(folder.config(ReadBy::Command)?), folder, turn: Arc::default() })
     }
 
     /// Keep a session for one operation only: it may hold the store, and so keep a server from starting.
@@ -76,7 +77,7 @@ impl Client {
                 tokio::task::spawn_blocking(move || (place.open_store(&settings, Duration::ZERO), turn));
             match opening.await.map_err(|error| Error::unavailable(error.to_string()))? {
                 (Ok(store), turn) => {
-                    let collector = data_folder::collector(store, config, config.part.without_a_server())?;
+                    let collector = data_folder::collector(store, config, config.role.without_a_server())?;
                     return Ok(Session::in_process(collector, turn).await);
                 }
                 (Err(StoreError::Locked { .. }), _) if Instant::now() < deadline => {}
@@ -85,6 +86,10 @@ impl Client {
             tokio::time::sleep(Duration::from_millis(fastrand::u64(20..120))).await;
         }
     }
+}
+
+pub(crate) fn with_scheme(url: &str) -> String {
+    if url.contains("://") { url.to_owned() } else { format!("http://{url}") }
 }
 
 /// A server that listens on every address is reached on loopback.

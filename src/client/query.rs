@@ -3,8 +3,7 @@
 use axum::{body::Bytes, http::Method};
 use serde::{Serialize, de::DeserializeOwned};
 use spanbook_schema::{
-    Reply,
-    diagnosis::Listed,
+    Listed, Reply,
     query::{
         Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Query, Search,
         SearchPage, Sql, SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,
@@ -13,7 +12,7 @@ use spanbook_schema::{
 
 use super::{
     Client, path_segment,
-    session::{JSON, whole},
+    session::{JSON, whole, with_parameters},
 };
 
 impl Client {
@@ -84,12 +83,6 @@ impl Query for Client {
     }
 }
 
-fn with_parameters(path: &str, parameters: &impl Serialize) -> String {
-    format!("{path}?{}", serde_urlencoded::to_string(parameters).expect("the parameters are flat"))
-}
-
 pub(crate) fn search_path(search: &Search) -> String {
-    let parameter = |(name, value): &(String, String)| format!("{name}={}", path_segment(value));
-    let parameters: Vec<String> = search.to_parameters().iter().map(parameter).collect();
-    format!("/api/v1/traces?{}", parameters.join("&"))
+    with_parameters("/api/v1/traces", &search.to_parameters())
 }

@@ -9,7 +9,7 @@ use axum::{
 use reqwest::Url;
 use serde::{Serialize, de::DeserializeOwned};
 use spanbook_collector::{Collector, api::ErrorBody};
-use spanbook_schema::Error;
+use spanbook_schema::{Error, root_cause};
 use tokio::sync::OwnedMutexGuard;
 use tower::ServiceExt;
 
@@ -143,13 +143,15 @@ pub(super) async fn whole(body: Body) -> Result<Bytes, Error> {
 }
 
 fn unreachable(base: &Url, error: &reqwest::Error) -> Error {
-    let cause = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
-    let cause = cause.map(ToString::to_string).unwrap_or_default();
-    Error::unavailable(format!("cannot reach {}: {cause}", base.origin().ascii_serialization()))
+    Error::unavailable(format!("cannot reach {}: {}", base.origin().ascii_serialization(), root_cause(error)))
         .with_hint("check that the server runs there")
 }
 
 /// `text` as one part of a URL's path.
 pub(crate) fn path_segment(text: &str) -> String {
     percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
+}
+
+pub(super) fn with_parameters(path: &str, parameters: &impl Serialize) -> String {
+    format!("{path}?{}", serde_urlencoded::to_string(parameters).expect("the parameters are flat"))
 }

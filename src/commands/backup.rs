@@ -20,12 +20,11 @@ use super::Outcome;
 use crate::{
     cli::Global,
     client::{Client, JSON},
-    data_folder::DataFolder,
+    data_folder::{DataFolder, EVIDENCE_FOLDER},
     terminal,
 };
 
 /// Where `audit run` keeps the output of checks, within the data folder.
-const EVIDENCE: &str = "evidence";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -48,7 +47,7 @@ struct Report {
 
 pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let source = if global.url.is_some() { None } else { Some(DataFolder::locate(global)?) };
-    if let Some(source) = source.as_ref().filter(|source| !source.path().join(FILE_NAME).exists()) {
+    if let Some(source) = source.as_ref().filter(|source| !source.has_store()) {
         let error = Error::bad_request(format!("there is no store in {}", source.path().display()));
         return Err(error.with_hint("name the data folder with --data-dir"));
     }
@@ -67,8 +66,9 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         return Err(Error::unavailable(message).with_hint("it was deleted; check the disk and try again"));
     }
     let target = args.dir.canonicalize().map_err(&failed)?;
-    let evidence =
-        source.map(|source| copy_files(&source.path().join(EVIDENCE), &target.join(EVIDENCE), &target));
+    let evidence = source.map(|source| {
+        copy_files(&source.path().join(EVIDENCE_FOLDER), &target.join(EVIDENCE_FOLDER), &target)
+    });
     let evidence_files = evidence.transpose().map_err(&failed)?;
     let file = file.persist_noclobber(target.join(FILE_NAME)).map_err(|refusal| failed(refusal.error))?;
     File::open(&target).and_then(|folder| folder.sync_all()).map_err(&failed)?;

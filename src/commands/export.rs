@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use spanbook_schema::{
-    Error,
+    Error, ErrorCode,
     otlp::Signal,
     query::{Export, ExportPage, Search, SearchPage},
 };
@@ -54,7 +54,11 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let session = Client::new(global)?.connect().await?;
     if args.format.map_or(is_named_parquet, |format| format == Format::Parquet) {
         let query = parquet_query(&session, &args.signal, search).await?;
-        write_parquet(&session, query, args.output.as_deref()).await?;
+        write_parquet(&session, query, args.output.as_deref()).await.map_err(|error| match error.code {
+            ErrorCode::TooLarge => Error::bad_request("too many traces match for one Parquet file")
+                .with_hint("narrow the filters, or export JSON Lines"),
+            _ => error,
+        })?;
         return Ok(ExitCode::SUCCESS);
     }
 

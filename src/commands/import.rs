@@ -10,7 +10,7 @@ use spanbook_schema::{
     otlp::{Batch, Encoding, Signal},
 };
 
-use super::Outcome;
+use super::{Outcome, first_few};
 use crate::{
     cli::Global,
     client::{Client, Session},
@@ -18,7 +18,7 @@ use crate::{
     terminal::{self, Progress},
 };
 
-/// A larger request is sent in halves.
+/// A larger request is sent in halves, and so is one that is too large for the server.
 const REQUEST_BYTES: usize = 16 << 20;
 const ATTEMPTS: u32 = 30;
 
@@ -60,13 +60,6 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         .with_hint("all the rest was; importing a repaired file again adds only what is missing"))
 }
 
-pub(super) fn first_few(problems: &[String]) -> String {
-    const SHOWN: usize = 20;
-    let more =
-        problems.len().checked_sub(SHOWN + 1).map(|more| format!("and {} more; --json lists all", more + 1));
-    problems.iter().take(SHOWN).cloned().chain(more).collect::<Vec<_>>().join("\n  ")
-}
-
 async fn import(session: &Session, paths: &[PathBuf], report: &mut Report) -> Result<(), Error> {
     let (mut progress, mut records) = (Progress::start(), 0);
     for (path, number) in paths.iter().zip(1..) {
@@ -99,12 +92,20 @@ async fn send(session: &Session, batch: &Batch, report: &mut Report) -> Result<(
     let mut unsent: Vec<Range<usize>> = whole.into_iter().collect();
     while let Some(records) = unsent.pop() {
         let body = batch.encode_range(records.clone(), Encoding::Protobuf);
-        if body.len() > REQUEST_BYTES && records.len() > 1 {
+        let can_be_halved = records.len() > 1;
+        let receipt = if body.len() > REQUEST_BYTES && can_be_halved {
+            None
+        } else {
+            match post(session, batch.signal(), body.into()).await {
+                Err(Error { code: ErrorCode::TooLarge, .. }) if can_be_halved => None,
+                outcome => Some(outcome?),
+            }
+        };
+        let Some(receipt) = receipt else {
             let middle = records.start.midpoint(records.end);
             unsent.extend([middle..records.end, records.start..middle]);
             continue;
-        }
-        let receipt = post(session, batch.signal(), body.into()).await?;
+        };
         report.duplicates += receipt.duplicates;
         *match batch.signal() {
             Signal::Traces => &mut report.spans,

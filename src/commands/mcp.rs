@@ -12,9 +12,13 @@ use spanbook_mcp_server::Server;
 use spanbook_schema::Error;
 
 use super::Outcome;
-use crate::{cli::Global, client::Client, config::Reader, data_folder::DataFolder, terminal};
-
-const TOKEN: &str = "SPANBOOK_TOKEN";
+use crate::{
+    cli::Global,
+    client::{Client, TOKEN_VARIABLE, with_scheme},
+    config::ReadBy,
+    data_folder::DataFolder,
+    terminal,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -38,7 +42,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         print_config(global, client)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let config = DataFolder::locate(global)?.config(Reader::Command)?;
+    let config = DataFolder::locate(global)?.config(ReadBy::Command)?;
     let client = Arc::new(Client::new(global)?);
     let served = Server::new(Arc::clone(&client) as _, Arc::clone(&client) as _, client, &config.mcp)
         .serve_stdio()
@@ -81,18 +85,19 @@ fn over_stdio(global: &Global) -> io::Result<Json> {
 
 /// Names the token's variable, never its value.
 fn over_http(url: &str, client: McpClient) -> Json {
-    let scheme = if url.contains("://") { "" } else { "http://" };
-    let url = format!("{scheme}{}/mcp", url.trim_end_matches('/').trim_end_matches("/mcp"));
+    let url = format!("{}/mcp", with_scheme(url).trim_end_matches('/').trim_end_matches("/mcp"));
     let mut entry = match client {
         McpClient::ClaudeCode | McpClient::Vscode => json!({ "type": "http", "url": url }),
         McpClient::Codex | McpClient::Cursor => json!({ "url": url }),
     };
-    if env::var_os(TOKEN).is_some_and(|token| !token.is_empty()) {
+    if env::var_os(TOKEN_VARIABLE).is_some_and(|token| !token.is_empty()) {
         let header = |variable: &str| json!({ "Authorization": format!("Bearer ${{{variable}}}") });
         match client {
-            McpClient::Codex => entry["bearer_token_env_var"] = TOKEN.into(),
-            McpClient::ClaudeCode => entry["headers"] = header(TOKEN),
-            McpClient::Cursor | McpClient::Vscode => entry["headers"] = header(&format!("env:{TOKEN}")),
+            McpClient::Codex => entry["bearer_token_env_var"] = TOKEN_VARIABLE.into(),
+            McpClient::ClaudeCode => entry["headers"] = header(TOKEN_VARIABLE),
+            McpClient::Cursor | McpClient::Vscode => {
+                entry["headers"] = header(&format!("env:{TOKEN_VARIABLE}"))
+            }
         }
     }
     entry

@@ -1,4 +1,4 @@
-//! One module for each command.
+//! One module for each command, and how they all report.
 
 pub(crate) mod audit;
 pub(crate) mod backup;
@@ -19,9 +19,13 @@ pub(crate) mod validate;
 
 use std::process::ExitCode;
 
+use serde::Serialize;
 use spanbook_schema::Error;
 
-use crate::cli::{Cli, Command};
+use crate::{
+    cli::{Cli, Command},
+    terminal::{self, Output},
+};
 
 type Outcome = Result<ExitCode, Error>;
 
@@ -43,4 +47,30 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Upstream(args) => upstream::run(&global, args).await,
         Command::Completions(args) => completions::run(&args),
     }
+}
+
+/// Prints an answer as JSON, or for people.
+fn present<T: Serialize>(
+    answer: &T,
+    as_json: bool,
+    write: impl FnOnce(&T, &mut Output) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut output = Output::stdout();
+    if as_json {
+        output.line(terminal::json(answer))?;
+    } else {
+        write(answer, &mut output)?;
+    }
+    output.finish()
+}
+
+fn yes_or_no(is_yes: bool) -> ExitCode {
+    if is_yes { ExitCode::SUCCESS } else { ExitCode::from(crate::NO) }
+}
+
+fn first_few(problems: &[String]) -> String {
+    const SHOWN: usize = 20;
+    let more =
+        problems.len().checked_sub(SHOWN + 1).map(|more| format!("and {} more; --json lists all", more + 1));
+    problems.iter().take(SHOWN).cloned().chain(more).collect::<Vec<_>>().join("\n  ")
 }

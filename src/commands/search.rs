@@ -1,7 +1,5 @@
 //! `spanbook search`
 
-use std::process::ExitCode;
-
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Value as Json, json};
 use spanbook_schema::{
@@ -52,7 +50,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
             eprintln!("More traces match: raise --limit, or add --cursor {}", plain(cursor));
         }
     }
-    Ok(ExitCode::from(u8::from(page.traces.is_empty())))
+    Ok(super::yes_or_no(!page.traces.is_empty()))
 }
 
 fn write_table(traces: &[TraceRow]) -> Result<(), Error> {

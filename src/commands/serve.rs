@@ -17,10 +17,10 @@ use crate::{
     call_log::ServerLog,
     cli::Global,
     client::reachable,
-    config::{Config, Reader},
+    config::{Config, ReadBy},
     data_folder::{self, DataFolder, LOCK_WAIT, ServerNote},
     demo::Demo,
-    fleet::{self, Part},
+    fleet::{self, ConfiguredRole},
     ports::Ports,
     terminal::{self, BOLD},
 };
@@ -70,7 +70,8 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     store.release_lanes().await?;
     let supply = spanbook_clickhouse::exporter;
     let forwarder =
-        Forwarder::start(&config.upstreams, Arc::clone(&store) as _, collector.route(), supply).await?;
+        Forwarder::start(&config.upstreams, Arc::clone(&store) as _, collector.loop_detector(), supply)
+            .await?;
     collector.set_upstreams(&config.upstreams, supply);
     let analysis = reader.map(|reader| tokio::spawn(reader.keep_analysing()));
     let call_log = Arc::new(ServerLog(Arc::clone(&collector)));
@@ -100,7 +101,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
 }
 
 fn configure(folder: &DataFolder, args: Args) -> Result<Config, Error> {
-    let mut config = if args.demo { Demo::config() } else { folder.config(Reader::Server)? };
+    let mut config = if args.demo { Demo::config() } else { folder.config(ReadBy::Server)? };
     config.server.http = args.http.unwrap_or(config.server.http);
     config.server.grpc = args.grpc.unwrap_or(config.server.grpc);
     config.server.allow_unauthenticated |= args.allow_unauthenticated;
@@ -156,7 +157,7 @@ fn banner(note: &ServerNote, folder: &DataFolder, config: &Config) -> String {
         let names: Vec<String> = config.upstreams.iter().map(UpstreamConfig::name).collect();
         lines.push(format!("  Upstreams  {}", names.join(", ")));
     }
-    if config.part == Part::ReadingNode {
+    if config.role == ConfiguredRole::ReadingNode {
         lines.push("  Answers    from ClickHouse; the audit log is kept here".to_owned());
     }
     lines.push(if note.demo {

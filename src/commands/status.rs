@@ -11,7 +11,7 @@ use spanbook_schema::{
     time::Timestamp,
 };
 
-use super::Outcome;
+use super::{Outcome, present};
 use crate::{
     cli::Global,
     client::Client,
@@ -27,13 +27,7 @@ pub(crate) struct Args {
 
 pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let status = Client::new(global)?.status().await?;
-    let mut output = Output::stdout();
-    if args.json {
-        output.line(terminal::json(&status))?;
-    } else {
-        write(&status, &mut output)?;
-    }
-    output.finish()?;
+    present(&status, args.json, write)?;
     Ok(ExitCode::SUCCESS)
 }
 

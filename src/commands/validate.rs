@@ -4,22 +4,22 @@ use std::{
     collections::{BTreeMap, HashSet},
     hash::{BuildHasher, RandomState},
     path::PathBuf,
-    process::ExitCode,
 };
 
 use serde::Serialize;
 use spanbook_schema::{
     Error,
     analysis::{self, Observation, Observer, Prices},
-    otlp::{Batch, Encoding, Signal},
+    conventions::Rule,
+    otlp::{Batch, Encoding, Rejected, Signal},
     redact::{RedactConfig, Redactor},
     rows::{Finding, Level},
 };
 
-use super::{Outcome, import::first_few};
+use super::{Outcome, first_few, present, yes_or_no};
 use crate::{
     files::{self, Entry},
-    terminal::{self, BOLD, DIM, Output, RED, YELLOW, plain},
+    terminal::{BOLD, DIM, Output, RED, YELLOW, plain},
 };
 
 #[derive(clap::Args)]
@@ -67,20 +67,14 @@ pub(super) fn run(args: &Args) -> Outcome {
     report.violations = report.findings.iter().filter(|finding| finding.level == Level::Violation).count();
     report.valid = report.violations == 0 && report.problems.is_empty();
 
-    let mut output = Output::stdout();
-    if args.json {
-        output.line(terminal::json(&report))?;
-    } else {
-        write(&report, &mut output)?;
-    }
-    output.finish()?;
+    present(&report, args.json, write)?;
     if !report.problems.is_empty() {
         return Err(Error::bad_request(format!(
             "not everything could be checked:\n  {}",
             first_few(&report.problems)
         )));
     }
-    Ok(ExitCode::from(if report.valid { 0 } else { crate::NO }))
+    Ok(yes_or_no(report.valid))
 }
 
 fn same_rule(a: &Finding, b: &Finding) -> bool {
@@ -100,17 +94,12 @@ fn observe(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Observation>, E
                 continue;
             }
         };
-        report.findings.extend(rejected.map(|rejected| Finding {
-            trace_id: None,
-            span_id: None,
-            service_name: None,
-            rule: "bad_value".to_owned(),
-            level: Level::Violation,
-            attribute: None,
-            message: format!("{} spans would be rejected: {}", rejected.count, rejected.reason),
-            fix: "let the OpenTelemetry SDK make the ids".to_owned(),
+        report.findings.extend(rejected.map(|Rejected { count, reason }| {
+            let message = format!("{count} spans would be rejected: {reason}");
+            Rule::BadValue.finding(None, message, "let the OpenTelemetry SDK make the ids")
         }));
         redactor.redact_batch(&mut batch);
+        let before = observations.len();
         for index in 0..batch.len() {
             // A span that an exporter's retry wrote twice is one span, as it is in a store.
             let digest = || hasher.hash_one(batch.encode_range(index..index + 1, Encoding::Protobuf));
@@ -122,7 +111,7 @@ fn observe(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Observation>, E
             Batch::Spans(_) => &mut report.spans,
             Batch::Logs(_) => &mut report.log_records,
             Batch::Points(_) => &mut report.data_points,
-        } += batch.len();
+        } += observations.len() - before;
     }
     Ok(observations)
 }

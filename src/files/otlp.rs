@@ -17,11 +17,7 @@ pub(crate) enum Entry {
 }
 
 pub(crate) fn read_otlp(path: &Path) -> Box<dyn Iterator<Item = Entry>> {
-    let failed = |error: Error| {
-        let hint = error.hint.map(|hint| format!("; {hint}")).unwrap_or_default();
-        Box::new(std::iter::once(Entry::Damaged(error.message + &hint))) as _
-    };
-    entries(path).unwrap_or_else(failed)
+    entries(path).unwrap_or_else(|error| Box::new(std::iter::once(Entry::Damaged(error.in_one_line()))))
 }
 
 fn entries(path: &Path) -> Result<Box<dyn Iterator<Item = Entry>>, Error> {

@@ -1,6 +1,6 @@
 -- The views live in memory and are made anew at each start, so changing one needs no migration.
--- Functions named spanbook_* are defined in src/functions.rs. They fetch shared text only for the rows
--- and columns that a query really reads.
+-- The spanbook_* functions that are no macros are defined in src/functions.rs. They fetch shared text
+-- only for the rows and columns that a query really reads.
 
 CREATE MACRO spanbook_hex(span_id) AS lower(lpad(hex(span_id), 16, '0'));
 

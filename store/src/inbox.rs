@@ -76,17 +76,17 @@ impl Inbox {
 mod tests {
     use spanbook_schema::{
         analysis::Observer,
-        otlp::{LogRecord, Origin, Record},
+        otlp::{Batch, LogRecord, Origin, Record},
     };
 
     use super::*;
 
     #[test]
     fn a_gap_is_left_to_the_tables_and_no_record_is_given_twice() {
-        let log = Record { origin: Origin::default().into(), item: LogRecord::default() };
+        let log = Batch::Logs(vec![Record { origin: Origin::default().into(), item: LogRecord::default() }]);
         let mut inbox = Inbox::default();
         for seqs in [1..=2, 3..=4, 7..=8, 9..=10, 11..=11] {
-            let observations = seqs.map(|seq| Observer::default().log(seq, &log)).collect();
+            let observations = seqs.map(|seq| Observer::default().record(seq, &log, 0)).collect();
             inbox.push(Observed { signal: Signal::Logs, observations, bytes: 1 });
         }
         let mut take = |after| match inbox.take(after, 12) {

@@ -29,6 +29,7 @@ mod state;
 mod tail;
 mod text_search;
 mod texts;
+mod upstreams;
 mod values;
 mod writer;
 
@@ -50,7 +51,6 @@ pub use crate::{
     copy::{RowCounts, read_through},
     database::FILE_NAME,
     error::StoreError,
-    migrations::FORMAT_VERSION,
     raw::Incoming,
     removal::Expiry,
     writer::Appended,

@@ -16,7 +16,7 @@ const STEPS: &[&str] = &[
     include_str!("../sql/migrations/0003_access_log.sql"),
 ];
 
-pub const FORMAT_VERSION: u32 = STEPS.len() as u32;
+pub(crate) const FORMAT_VERSION: u32 = STEPS.len() as u32;
 
 pub(crate) fn run(connection: &Connection, path: &Path) -> Result<()> {
     apply(connection, path, STEPS)

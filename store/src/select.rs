@@ -9,6 +9,9 @@ use crate::{
     values,
 };
 
+/// Completes a condition on a column. The first parameter is a JSON list of strings.
+pub(crate) const IN_LIST: &str = r#"IN (SELECT unnest(from_json($1::VARCHAR, '["VARCHAR"]')))"#;
+
 /// `text` as an SQL string. Only for the store's own strings; telemetry goes in parameters.
 pub(crate) fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
@@ -47,7 +50,7 @@ fn with_statement(
 ) -> Result<()> {
     const LONGEST_KEPT: usize = 4096;
     const MOST_ROWS_KEPT: usize = 32;
-    if sql.len() > LONGEST_KEPT || !sql.contains('?') {
+    if sql.len() > LONGEST_KEPT || !sql.contains(['?', '$']) {
         return run(&mut connection.prepare(sql)?).map(drop);
     }
     let mut statement = connection.prepare_cached(sql)?;
@@ -134,4 +137,12 @@ pub(crate) fn rows<T: DeserializeOwned>(
         Ok(rows.len())
     })?;
     Ok(rows)
+}
+
+/// Ascending and each once, as [`for_each_among`] needs them.
+pub(crate) fn sorted_distinct<T: Ord>(ids: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut ids: Vec<T> = ids.into_iter().collect();
+    ids.sort_unstable();
+    ids.dedup();
+    ids
 }

@@ -79,7 +79,7 @@ impl Texts {
     ) -> Result<Self> {
         let mut texts = HashMap::default();
         let select = format!("SELECT id, text FROM store.{table}");
-        select::for_each_among(connection, &select, "id", &sorted(ids), |row| {
+        select::for_each_among(connection, &select, "id", &select::sorted_distinct(ids), |row| {
             texts.insert(row.get(0)?, row.get(1)?);
             Ok(())
         })?;
@@ -93,12 +93,4 @@ impl Texts {
 
 pub(crate) fn missing(id: u64) -> StoreError {
     StoreError::Damaged(format!("text {id} is missing, or was deleted while it was read"))
-}
-
-/// And each once.
-pub(crate) fn sorted<T: Ord>(ids: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut ids: Vec<T> = ids.into_iter().collect();
-    ids.sort_unstable();
-    ids.dedup();
-    ids
 }

@@ -32,7 +32,7 @@ pub(crate) enum Job {
 impl Store {
     /// Hashes and observes every record, so call it off the async threads.
     pub fn prepare(&self, batch: Batch) -> Incoming {
-        let observations = self.core.is_analysed.then(|| self.core.observers.observe(&batch)).flatten();
+        let observations = self.core.is_analysed.then(|| self.core.observers.observe(&batch));
         Incoming::new(batch, observations)
     }
 

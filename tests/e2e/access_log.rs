@@ -1,13 +1,13 @@
 //! Every SQL query, MCP call and deletion leaves a row that the next query sees.
 
-use std::process::Stdio;
-
-use rmcp::{ServiceExt, model::CallToolRequestParams, transport::TokioChildProcess};
 use serde_json::json;
 
 use crate::{
     access::{secret, tokens},
-    support::Folder,
+    support::{
+        Folder,
+        mcp::{Era, Mcp},
+    },
 };
 
 #[tokio::test]
@@ -52,11 +52,9 @@ async fn queries_calls_and_deletions_are_logged_by_name_and_without_secrets() {
 #[tokio::test]
 async fn calls_over_stdio_are_logged_with_no_server() {
     let folder = Folder::new();
-    let (child, _) =
-        TokioChildProcess::builder(folder.command(&["mcp"])).stderr(Stdio::null()).spawn().unwrap();
-    let client = ().serve(child).await.unwrap();
-    client.call_tool(CallToolRequestParams::new("SearchTraces")).await.unwrap();
-    client.call_tool(CallToolRequestParams::new("Unknown")).await.unwrap_err();
+    let mcp = Mcp::over_stdio(&folder, Era::Handshake).await;
+    mcp.call("SearchTraces", json!({})).await;
+    mcp.peer.call_tool(Mcp::request("Unknown", json!({}))).await.unwrap_err();
     assert_eq!(
         folder.sql("SELECT who, what, outcome FROM access_log WHERE action = 'mcp' ORDER BY time").await,
         json!([

@@ -42,6 +42,14 @@ async fn all_faults_of_a_configuration_are_told_at_once() {
     ];
     Ran::of(&mut folder.serve_command(&[])).await.fails_with(2, &words);
 
+    folder.configure("[[token]]\nnmae = 'a'\n[[token]]\nname = 'b'\nsecret = 'short'\nscopes = ['read']");
+    let ran = Ran::of(&mut folder.serve_command(&[])).await;
+    ran.fails_with(2, &["token[0]: unknown field"]);
+    assert!(!ran.stderr.contains("token[0].secret"), "{ran:?}");
+
+    folder.configure("[[upstream]]\nprotocol = '${PROTOCOL}'");
+    folder.run(&["status"]).await.fails_with(2, &["upstream[0].protocol: write it out"]);
+
     folder.configure("\n[[upstream]]\nheaders = { key = \"top-secret }");
     let ran = folder.run(&["status"]).await;
     ran.fails_with(2, &["line 3"]);

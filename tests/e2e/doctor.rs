@@ -148,3 +148,11 @@ async fn faults_of_this_machine_are_named() {
     blocked.write("a-file", "");
     examine(&blocked, &["test_trace"]).await;
 }
+
+#[tokio::test]
+async fn it_makes_no_store_beside_another_database() {
+    let folder = Folder::with_config(FREE_PORTS);
+    std::fs::write(folder.data().join("other.duckdb"), "").unwrap();
+    examine(&folder, &[]).await;
+    assert!(!folder.data().join("spanbook.duckdb").exists());
+}

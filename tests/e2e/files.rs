@@ -113,7 +113,7 @@ async fn validate_needs_no_store_and_fails_on_a_violation_or_on_nothing() {
     folder.write("empty.json", "\n");
 
     let good = folder.run(&["validate", "good.json", "good.json", "--json"]).await.ok().json();
-    assert_eq!((&good["valid"], &good["findings"]), (&json!(true), &json!([])));
+    assert_eq!(json!([good["valid"], good["spans"], good["findings"]]), json!([true, 2, []]));
     let bad = folder.run(&["validate", "bad.json"]).await;
     assert_eq!(bad.code, 1);
     assert!(
@@ -123,4 +123,22 @@ async fn validate_needs_no_store_and_fails_on_a_violation_or_on_nothing() {
     );
     folder.run(&["validate", "empty.json"]).await.fails_with(2, &["no span"]);
     assert_eq!(std::fs::read_dir(folder.data()).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn import_cuts_a_file_to_the_size_that_the_server_takes() {
+    let server = Folder::with_config("[limits]\nrequest_size = '10kB'").serve(&[]).await;
+    server.folder.write("many", traces((1..=500).map(|id| span(id, 1, 0, "step", json!({})))).to_string());
+    server.folder.run(&["import", "many"]).await.ok();
+    assert_eq!(server.value("SELECT count(*) FROM spans").await, 500);
+}
+
+#[tokio::test]
+async fn a_query_for_parquet_can_name_very_many_traces() {
+    let server = TestServer::start().await;
+    let ids: Vec<String> = (0..70_000).map(trace_id).collect();
+    let query =
+        format!("FROM spans WHERE trace_id IN (SELECT unnest(string_split('{}', ',')))", ids.join(","));
+    let reply = server.post("/api/v1/sql/parquet").json(&json!({ "query": query })).send().await.unwrap();
+    assert!(reply.bytes().await.unwrap().starts_with(b"PAR1"));
 }

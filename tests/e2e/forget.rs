@@ -274,3 +274,13 @@ async fn forget_needs_a_usable_id() {
     folder.run(&["forget", "--trace", "abc"]).await.fails_with(2, &["32 hex digits"]);
     folder.run(&["forget", "--user", ""]).await.fails_with(2, &["empty"]);
 }
+
+#[tokio::test]
+async fn a_users_conversations_are_struck_from_the_access_log() {
+    let server = TestServer::start().await;
+    server.send(&turn(1, json!({ "session.id": "her-talk", "user.id": "alice" }), "hello ")).await;
+    server.sql("FROM conversations WHERE conversation_id = 'her-talk'").await;
+    forget(&server.folder, &["--user", "alice"]).await;
+    let logged = server.value("SELECT what FROM access_log WHERE what LIKE 'FROM conversations%'").await;
+    assert_eq!(logged, "FROM conversations WHERE conversation_id = '[forgotten]'");
+}

@@ -79,7 +79,7 @@ fn story() -> Vec<Value> {
         |role, text| json!([{ "role": role, "parts": [{ "type": "text", "content": text }] }]).to_string();
     let usage =
         |input, output| json!({ "gen_ai.usage.input_tokens": input, "gen_ai.usage.output_tokens": output });
-    let ids = |run| json!({ "run.id": run, "session.id": AWKWARD, "user.id": "ann", "tier": ["gold", 7], "share": 0.5 });
+    let ids = |run| json!({ "run.id": run, "session.id": AWKWARD, "user.id": "ann", "tier": ["gold", 7], "share": 0.5, "heat": 1.0 });
     let question = json!({
         "gen_ai.input.messages": said("user", "Wo ist die ÄRZTIN?"),
         "gen_ai.output.messages": said("assistant", "Hier."),
@@ -206,6 +206,7 @@ async fn searches(query: &dyn Query) {
         (json!({ "text": "content" }), ""),
         (json!({ "tags": { "session.id": AWKWARD, "tier": 7, "share": 0.5 } }), "a2 a1"),
         (json!({ "tags": { "gen_ai.usage.input_tokens": 30 } }), "a2"),
+        (json!({ "tags": { "heat": 1, "share": "0.50" } }), "a2 a1"),
         (json!({ "tags": { "service.name": "stray" } }), "b1"),
         (json!({ "tags": { AWKWARD: "" } }), ""),
     ] {
@@ -225,7 +226,10 @@ async fn searches(query: &dyn Query) {
         pick(empty.why_empty.unwrap().emptied_by, &["filter", "existing"]),
         json!([["tool", ["lookup"]]])
     );
-    assert_eq!(query.search(from(json!({ "cursor": "x" }))).await.unwrap_err().code, ErrorCode::BadRequest);
+    for wrong in [json!({ "cursor": "x" }), json!({ "text": "long ".repeat(500) })] {
+        assert_eq!(query.search(from(wrong)).await.unwrap_err().code, ErrorCode::BadRequest);
+    }
+    assert_eq!(query.search(from(json!({ "text": "k".repeat(2000) }))).await.unwrap().traces, []);
 }
 
 async fn one_trace(query: &dyn Query) {

@@ -258,3 +258,18 @@ async fn values_past_the_usual_grpc_limit_are_stored_whole() {
     assert_eq!(server.row(lengths).await, json!([600_000, image.to_string().len()]));
     assert_eq!(server.value("SELECT has_attachment FROM messages").await, true);
 }
+
+#[tokio::test]
+async fn a_large_request_of_an_unknown_kind_is_read_and_told_why_it_is_refused() {
+    let server = TestServer::start().await;
+    for (kind, encoding) in [("text/plain", "identity"), ("application/json", "snappy")] {
+        let request =
+            server.post("/v1/traces").header("content-type", kind).header("content-encoding", encoding);
+        assert_eq!(request.body(vec![b' '; 20 << 20]).send().await.unwrap().status(), 415);
+    }
+    let grpc = reqwest::Client::builder().http2_prior_knowledge().no_proxy().build().unwrap();
+    let request = grpc.post(format!("{}{}", server.grpc_url, Signal::Traces.grpc_path()));
+    let request = request.header("content-type", "application/grpc").header("grpc-encoding", "snappy");
+    assert_eq!(request.body(vec![1, 0, 0, 0, 0]).send().await.unwrap().headers()["grpc-status"], "12");
+    assert_eq!(server.get("/healthz").await.1["refused"], 3);
+}

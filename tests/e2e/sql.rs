@@ -160,3 +160,16 @@ async fn the_command_gives_the_same_with_and_without_a_server_in_every_format() 
     folder.run(&["sql", "FROM span"]).await.fails_with(2, &["Did you mean", "hint:"]);
     assert!(folder.run(&["sql", "FROM range(3)", "--limit", "2"]).await.ok().stderr.contains("truncated"));
 }
+
+#[tokio::test]
+async fn a_wrong_query_is_blamed_whatever_words_it_holds() {
+    let server = server_with_a_span(Folder::new()).await;
+    for words in ["FATAL", "invalidated", "Out of Memory"] {
+        for query in
+            [format!("SELECT nope FROM logs WHERE severity = '{words}'"), format!("SELECT '{words}'::INT")]
+        {
+            let (_, reply) = server.post_json("/api/v1/sql", &json!({ "query": query })).await;
+            assert_eq!(reply["error"]["code"], "bad_query", "{query}: {reply}");
+        }
+    }
+}

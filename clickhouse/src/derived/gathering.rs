@@ -1,9 +1,6 @@
 //! Finding and reading all the records that must be analysed together with some others.
 
-use std::{
-    mem,
-    panic::{AssertUnwindSafe, catch_unwind},
-};
+use std::mem;
 
 use clickhouse::Row;
 use foldhash::{HashMap, HashSet};
@@ -11,7 +8,6 @@ use serde::Deserialize;
 use spanbook_schema::{
     Seq,
     analysis::{self, Analysis, Observation, Observer, Prices, Unit},
-    otlp::Batch,
     outbox::Stored,
 };
 use xxhash_rust::xxh3::xxh3_128_with_seed;
@@ -126,19 +122,13 @@ impl Gathering {
         for (index, (&arrival, &digest)) in seqs.iter().zip(digests).enumerate() {
             // Two collectors can give two records the same arrival.
             let seq = (arrival..).find(|seq| !self.places.contains_key(seq)).unwrap_or(arrival);
-            // A fault in a rule must cost one record's analysis, not block every query for good.
-            let Ok(observation) = catch_unwind(AssertUnwindSafe(|| self.observer.record(seq, batch, index)))
-            else {
-                tracing::error!("a bug kept the record with the digest {digest} from being analysed");
-                continue;
-            };
+            let observation = self.observer.record(seq, batch, index);
             let record = RecordKey::of(batch, index, digest);
             let key =
                 unit_key(observation.unit()).unwrap_or(u128::from(record.time) << 64 | u128::from(digest));
             let members = self.units.entry(key).or_default();
             members.records.push(record);
-            if let Batch::Spans(spans) = &**batch
-                && let Some(service) = spans[index].origin.service_name()
+            if let Some(service) = observation.span_service()
                 && !members.services.iter().any(|known| known == service)
             {
                 members.services.push(service.to_owned());
@@ -167,11 +157,10 @@ impl Gathering {
     fn analyse_group<'g>(&'g self, group: &analysis::Group<'g>, prices: &Prices) -> Group<'g> {
         let observations: Vec<_> =
             group.observations().iter().map(|it| (self.places[&it.seq()].0, *it)).collect();
-        let firsts = || observations.chunk_by(|a, b| a.0 == b.0).map(|of_unit| of_unit[0]);
-        let analysis = catch_unwind(AssertUnwindSafe(|| group.analyse(prices)))
-            .unwrap_or_else(|_| Analysis::failed(firsts().map(|(_, first)| first.unit())));
+        let units = observations.chunk_by(|a, b| a.0 == b.0).map(|of_unit| of_unit[0].0);
+        let analysis = group.analyse(prices);
         Group {
-            units: firsts().map(|(key, _)| (key, &self.units[&key])).collect(),
+            units: units.map(|key| (key, &self.units[&key])).collect(),
             superseded: analysis.superseded.iter().map(|seq| self.places[seq].1.digest).collect(),
             observations,
             analysis,

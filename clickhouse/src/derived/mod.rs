@@ -14,10 +14,10 @@ use spanbook_schema::{
 pub(crate) use self::gathering::{Gathering, UnitKey, unit_key};
 use crate::{
     Result, blocking,
+    claim::Claim,
     connection::Connection,
     inbox::{self, Entry, Listing, Reason},
-    notes::{self, Claim},
-    raw,
+    notes, raw,
 };
 
 /// The note that holds the version of the rules and the prices.
@@ -84,7 +84,7 @@ impl Analyser {
 
     /// Lists every record again if the rules or the prices have changed. Returns the last version.
     async fn start(&mut self) -> Result<u64> {
-        let rules = format!("{} {}", analysis::VERSION, self.prices.fingerprint());
+        let rules = analysis::fingerprint(&self.prices);
         let previous = notes::get(&self.connection, RULES).await?;
         if previous.as_ref() != Some(&rules) {
             for signal in Signal::ALL.into_iter().filter(|_| previous.is_some()) {

@@ -2,9 +2,9 @@
 
 use spanbook_schema::{
     Error,
-    otlp::{Batch, Encoding, Signal},
+    otlp::Signal,
     outbox::Stored,
-    query::{Export, ExportPage, Search},
+    query::{Export, ExportPage},
 };
 
 use super::{search, trace};
@@ -17,27 +17,16 @@ use crate::{
 const PAGE_RECORDS: usize = 4096;
 
 pub(super) async fn page(connection: &Connection, request: &Export) -> Result<ExportPage> {
-    let (mut records, next_cursor) = match &request.search {
+    let (records, next_cursor) = match request.search_for_page() {
         Some(search) => {
-            let page =
-                Search { cursor: request.cursor.clone(), limit: Some(Export::PAGE_TRACES), ..search.clone() };
-            let found = search::page(connection, &page).await?;
+            let found = search::page(connection, &search).await?;
             let ids: Vec<_> = found.traces.iter().map(|trace| trace.trace_id).collect();
             (trace::records(connection, &ids).await?, found.next_cursor)
         }
         None => of_all(connection, request).await?,
     };
-    records.retain(|stored| request.signals().contains(&stored.batch.signal()));
-    blocking(move || ExportPage {
-        lines: records.iter().map(|stored| json_line(&stored.batch)).collect(),
-        records: records.iter().map(|stored| stored.batch.len() as u64).sum(),
-        next_cursor,
-    })
-    .await
-}
-
-pub(super) fn json_line(batch: &Batch) -> String {
-    String::from_utf8_lossy(&batch.encode(Encoding::Json)).into_owned()
+    let request = request.clone();
+    blocking(move || request.page(records.iter().map(|stored| &*stored.batch), next_cursor)).await
 }
 
 /// One signal after the other, by the records' own times. The cursor also holds the last arrival to

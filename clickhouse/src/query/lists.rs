@@ -1,8 +1,8 @@
 //! Lists across traces.
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use spanbook_schema::{
-    diagnosis::Listed,
+    Counted, Listed,
     query::{Arrivals, FindingGroup, ThreadFilter, ThreadPage},
 };
 
@@ -51,15 +51,7 @@ pub(super) async fn findings(connection: &Connection) -> Result<Listed<FindingGr
 
 /// Each row of the query also has the `total` from before its limit.
 pub(super) async fn listed<T: DeserializeOwned>(connection: &Connection, sql: &str) -> Result<Listed<T>> {
-    #[derive(Deserialize)]
-    struct Row<T> {
-        total: usize,
-        #[serde(flatten)]
-        item: T,
-    }
-    let rows: Vec<Row<T>> = connection.rows(sql).await?;
-    let total = rows.first().map_or(0, |row| row.total);
-    Ok(Listed { total, shown: rows.into_iter().map(|row| row.item).collect() })
+    Ok(connection.rows::<Counted<T>>(sql).await?.into())
 }
 
 /// A position is a group's version, since a trace that changes is written again under a higher one.

@@ -12,8 +12,7 @@ mod user_sql;
 use std::fs::File;
 
 use spanbook_schema::{
-    Reply,
-    diagnosis::Listed,
+    Listed, Reply,
     fleet::Warehouse,
     query::{
         Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Query, Search,

@@ -3,7 +3,7 @@
 use chrono::Utc;
 use serde::Deserialize;
 use spanbook_schema::{
-    diagnosis::Listed,
+    Listed,
     query::{Overview, Period, Series, Slice, Timeline},
     time::Timestamp,
 };

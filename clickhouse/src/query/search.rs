@@ -60,17 +60,18 @@ fn filters(search: &Search, now: Timestamp) -> Result<Vec<String>> {
         among("share_rows WHERE kind = 'conversation' AND id = ?", &search.conversation_id),
         among("share_rows WHERE kind = 'run' AND id = ?", &search.run_id),
         text("user_id = ?", &search.user_id),
-        among(MODEL, &search.model),
+        among(&model(), &search.model),
         among("llm_calls WHERE coalesce(agent_name, service_name) = ?", &search.agent),
         among("tool_calls WHERE tool_name = ?", &search.tool),
         among("raw_spans WHERE name = ? OR operation = ?", &search.operation_name),
-        among(TEXT, &search.text),
+        among(TEXT, search.checked_text()?),
     ];
     Ok(filters.into_iter().flatten().chain(search.tags.iter().map(|(key, value)| tag(key, value))).collect())
 }
 
-/// Providers answer with a dated name, so `gpt-4o` finds `gpt-4o-2024-08-06`, but not `gpt-4o-mini`.
-const MODEL: &str = r"llm_calls WHERE model = ? OR replaceRegexpOne(model, '[-@](\\d{4}-\\d\\d-\\d\\d|\\d{8}|latest)$', '') = ?";
+fn model() -> String {
+    format!("llm_calls WHERE model = ? OR replaceRegexpOne(model, '{}', '') = ?", Search::MODEL_DATE_PATTERN)
+}
 
 const TEXT: &str = r#"(
     SELECT arrayJoin(trace_ids) AS trace_id FROM message_rows WHERE positionCaseInsensitiveUTF8(words, ?) > 0

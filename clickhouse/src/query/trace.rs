@@ -74,7 +74,7 @@ pub(super) async fn as_otlp(connection: &Connection, reference: &TraceRef) -> Re
     let records = records(connection, &[resolve(connection, reference).await?]).await?;
     let spans = records.into_iter().find(|stored| stored.batch.signal() == Signal::Traces);
     let spans = spans.ok_or_else(|| reference.not_found())?;
-    blocking(move || super::export::json_line(&spans.batch)).await
+    blocking(move || spans.batch.to_json_line()).await
 }
 
 pub(super) async fn conversation(

@@ -6,6 +6,7 @@ use prost::Message;
 use serde_json::{Value as Json, json};
 use spanbook_exporters::Records;
 use spanbook_schema::{
+    json_text,
     otlp::{Batch, KeyValue, LogRecord, Origin, Point, Record, Signal, Span, plain},
     rows::{EventRow, LinkRow, PointNumbers, SpanKind, SpanStatus, exemplar_json},
     time,
@@ -38,27 +39,18 @@ pub(crate) fn block(records: &Records, first_arrival: u64) -> (Block, Listing) {
     let mut block = Block::new(records.len());
     let listing = match records.signal() {
         Signal::Traces => {
-            let rows = rows(records, Span::encode_to_vec, |batch| match batch {
-                Batch::Spans(spans) => spans,
-                _ => &[],
-            });
+            let rows = rows(records, Span::encode_to_vec, Batch::spans);
             add_spans(&mut block, &rows);
             add_common(&mut block, &rows, first_arrival, |span| &span.attributes)
         }
         Signal::Logs => {
-            let rows = rows(records, LogRecord::encode_to_vec, |batch| match batch {
-                Batch::Logs(logs) => logs,
-                _ => &[],
-            });
+            let rows = rows(records, LogRecord::encode_to_vec, Batch::logs);
             add_logs(&mut block, &rows);
             add_common(&mut block, &rows, first_arrival, |log| &log.attributes)
         }
         Signal::Metrics => {
             let encode = |point: &Point| point.metric().encode_to_vec();
-            let rows = rows(records, encode, |batch| match batch {
-                Batch::Points(points) => points,
-                _ => &[],
-            });
+            let rows = rows(records, encode, Batch::points);
             add_points(&mut block, &rows);
             add_common(&mut block, &rows, first_arrival, Point::attributes)
         }
@@ -190,7 +182,7 @@ fn add_points(block: &mut Block, rows: &[Row<Point>]) {
 
 fn object(attributes: &[KeyValue]) -> String {
     let mut json = String::with_capacity(64 * attributes.len());
-    plain::write_object(attributes, &plain::repeated_keys(attributes), &mut plain::write_text, &mut json);
+    plain::write_object(attributes, &plain::repeated_keys(attributes), &mut json_text::write_text, &mut json);
     json
 }
 

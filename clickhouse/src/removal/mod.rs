@@ -4,5 +4,6 @@
 mod choice;
 mod forget;
 mod retention;
+mod shards;
 
 pub(crate) use self::{forget::forget, retention::expire};

@@ -74,14 +74,14 @@ impl Caller {
         CALLER.scope(self, request)
     }
 
-    pub fn token_name(&self) -> Option<&str> {
+    pub(crate) fn token_name(&self) -> Option<&str> {
         match self {
             Self::Local | Self::Anonymous => None,
             Self::Token { name, .. } => Some(name),
         }
     }
 
-    pub fn has(&self, scope: Scope) -> bool {
+    pub(crate) fn has(&self, scope: Scope) -> bool {
         match self {
             Self::Local | Self::Anonymous => true,
             Self::Token { scopes, .. } => scopes.iter().any(|held| held.includes(scope)),
@@ -89,7 +89,7 @@ impl Caller {
     }
 
     /// The caller as the audit log knows them.
-    pub fn writer(&self) -> Writer {
+    pub(crate) fn writer(&self) -> Writer {
         let roles = Role::ALL.into_iter().filter(|role| self.has(Scope::Audit(*role)));
         self.token_name().map_or_else(Writer::unrestricted, |name| Writer::token(name, roles))
     }

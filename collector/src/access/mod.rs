@@ -20,7 +20,7 @@ use axum::{
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts};
 use spanbook_schema::{
     Error, ErrorCode,
-    access::{Access, Action},
+    access::{Access, Action, TOKEN_COOKIE},
     otlp::Signal,
 };
 
@@ -33,7 +33,6 @@ use self::{site::Sites, token::Token};
 use crate::{Collector, ServerConfig, ingest, listener::OverCapacity};
 
 /// Set by the web UI's login page.
-const COOKIE: &str = "spanbook_token";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Port {
@@ -235,7 +234,7 @@ fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
 fn cookies(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     let pairs =
         headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-    pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(COOKIE)?.strip_prefix('='))
+    pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(TOKEN_COOKIE)?.strip_prefix('='))
 }
 
 fn text(value: &HeaderValue) -> Cow<'_, str> {

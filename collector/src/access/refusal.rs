@@ -7,25 +7,28 @@ use axum::{
 use http::{HeaderValue, Method, StatusCode, header, request::Parts};
 use serde_json::json;
 use spanbook_schema::{Error, ErrorCode, otlp::Signal};
-use tonic::{Code, Status};
-use tonic_types::{ErrorDetails, StatusExt};
+use tonic::Code;
 
 use super::{Port, otlp_signal};
-use crate::{Collector, api::ErrorBody, ingest::RETRY_AFTER, otlp};
+use crate::{
+    Collector,
+    api::{ErrorBody, status_of},
+    ingest::RETRY_AFTER,
+    otlp,
+};
 
 /// JSON-RPC leaves this code to servers.
 const SERVER_ERROR: i32 = -32000;
 
 pub(super) fn refuse(collector: &Collector, port: Port, request: &Parts, error: Error) -> Response {
-    let (status, code) = match error.code {
-        ErrorCode::Unauthenticated => (StatusCode::UNAUTHORIZED, Code::Unauthenticated),
-        ErrorCode::RateLimited => (StatusCode::TOO_MANY_REQUESTS, Code::ResourceExhausted),
-        ErrorCode::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
-        _ => (StatusCode::FORBIDDEN, Code::PermissionDenied),
+    let code = match error.code {
+        ErrorCode::Unauthenticated => Code::Unauthenticated,
+        ErrorCode::RateLimited => Code::ResourceExhausted,
+        ErrorCode::Unavailable => Code::Unavailable,
+        _ => Code::PermissionDenied,
     };
     let is_retryable = matches!(code, Code::ResourceExhausted | Code::Unavailable);
-    let message =
-        error.hint.as_ref().map_or_else(|| error.message.clone(), |hint| format!("{error}: {hint}"));
+    let (status, message) = (status_of(&error), error.in_one_line());
     let path = request.uri.path();
     let signal = match port {
         Port::Grpc => Signal::ALL.into_iter().find(|signal| signal.grpc_path() == path),
@@ -36,11 +39,7 @@ pub(super) fn refuse(collector: &Collector, port: Port, request: &Parts, error: 
     }
 
     if port == Port::Grpc && says(request, header::CONTENT_TYPE, "application/grpc") {
-        if is_retryable {
-            let details = ErrorDetails::with_retry_info(Some(RETRY_AFTER));
-            return Status::with_error_details(code, message, details).into_http();
-        }
-        return Status::new(code, message).into_http();
+        return otlp::grpc::status(code, message, is_retryable).into_http();
     }
     if status == StatusCode::UNAUTHORIZED && port == Port::Http && asks_for_a_page(request) {
         let next = request.uri.path_and_query().map_or("/", |target| target.as_str());

@@ -1,10 +1,6 @@
 //! Writing to the decision audit, and reading its reports.
 
-use axum::{
-    Extension, Json,
-    body::Body,
-    extract::{Path, Query, rejection::QueryRejection},
-};
+use axum::{Extension, Json, body::Body, extract::Path};
 use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,10 +12,8 @@ use spanbook_schema::{
     },
 };
 
-use super::{Reply, Shared};
-use crate::{Caller, ingest::Compression};
-
-type Parameters<T> = Result<Query<T>, QueryRejection>;
+use super::{Parameters, Reply, Shared};
+use crate::Caller;
 
 pub(super) async fn append(
     kind: SubmissionKind,
@@ -28,7 +22,7 @@ pub(super) async fn append(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Receipt> {
-    let payload = collector.ingest.receive(body, Compression::of(&headers)?).await?;
+    let payload = collector.ingest.receive(body, &headers).await?;
     let text = str::from_utf8(&payload.bytes)
         .map_err(|error| Error::bad_request(format!("the body is not UTF-8: {error}")))?;
     let submission = Submission::parse(Some(kind), text)?;
@@ -49,10 +43,10 @@ pub(super) struct Asked {
 pub(super) async fn report(
     collector: Shared,
     Path(id): Path<String>,
-    parameters: Parameters<Vec<(String, String)>>,
+    Parameters(parameters): Parameters<Vec<(String, String)>>,
 ) -> Reply<Report> {
     let mut asked = Asked::default();
-    for (name, value) in read(parameters)? {
+    for (name, value) in parameters {
         let earlier = match name.as_str() {
             "revision" => asked.revision.replace(value),
             "policy_version" => asked.policy_version.replace(value),
@@ -74,12 +68,18 @@ pub(super) async fn report(
     Ok(Json(collector.audit.report(question).await?))
 }
 
-pub(super) async fn decisions(collector: Shared, filter: Parameters<DecisionFilter>) -> Reply<DecisionPage> {
-    Ok(Json(collector.audit.decisions(read(filter)?).await?))
+pub(super) async fn decisions(
+    collector: Shared,
+    Parameters(filter): Parameters<DecisionFilter>,
+) -> Reply<DecisionPage> {
+    Ok(Json(collector.audit.decisions(filter).await?))
 }
 
-pub(super) async fn gates(collector: Shared, thresholds: Parameters<Thresholds>) -> Reply<Vec<GateReport>> {
-    Ok(Json(collector.audit.gates(read(thresholds)?).await?))
+pub(super) async fn gates(
+    collector: Shared,
+    Parameters(thresholds): Parameters<Thresholds>,
+) -> Reply<Vec<GateReport>> {
+    Ok(Json(collector.audit.gates(thresholds).await?))
 }
 
 pub(super) async fn releases(collector: Shared) -> Reply<Vec<RecordedRelease>> {
@@ -93,10 +93,6 @@ pub(super) struct Pin {
     head: Option<String>,
 }
 
-pub(super) async fn check(collector: Shared, pin: Parameters<Pin>) -> Reply<ChainCheck> {
-    Ok(Json(collector.audit.check(read(pin)?.head).await?))
-}
-
-fn read<T>(parameters: Parameters<T>) -> Result<T, Error> {
-    parameters.map(|Query(read)| read).map_err(|rejection| Error::bad_request(rejection.body_text()))
+pub(super) async fn check(collector: Shared, Parameters(pin): Parameters<Pin>) -> Reply<ChainCheck> {
+    Ok(Json(collector.audit.check(pin.head).await?))
 }

@@ -2,8 +2,10 @@
 
 mod audit;
 mod error;
+mod extract;
+mod health;
 mod lifecycle;
-mod monitoring;
+mod metrics;
 mod operations;
 mod route;
 mod sql;
@@ -17,13 +19,14 @@ use axum::{Json, Router, extract::State};
 use http::{Method, Uri};
 use spanbook_schema::Error;
 
-pub(crate) use self::monitoring::PendingCount;
 pub use self::{
     error::ErrorBody, lifecycle::ROW_COUNTS_HEADER, operations::RecordCount, sql::ParquetRequest,
     traces::DiagnosedTrace,
 };
+pub(crate) use self::{error::status_of, health::PendingCount};
 use self::{
-    error::{ApiError, JsonBody, Reply},
+    error::{ApiError, Reply},
+    extract::{JsonBody, Parameters},
     table::ROUTES,
 };
 pub use crate::ingest::Receipt;

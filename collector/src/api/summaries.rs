@@ -1,31 +1,24 @@
 //! Aggregates and lists across traces.
 
-use axum::{
-    Json,
-    extract::{Query, rejection::QueryRejection},
-};
+use axum::Json;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use spanbook_schema::{
-    Error,
-    diagnosis::Listed,
+    Listed,
     query::{Arrivals, FindingGroup, Overview, Period, ThreadFilter, ThreadPage},
 };
 
-use super::{Reply, Shared};
+use super::{Parameters, Reply, Shared};
 
-type Parameters<T> = Result<Query<T>, QueryRejection>;
-
-fn read<T>(parameters: Parameters<T>) -> Result<T, Error> {
-    parameters.map(|Query(read)| read).map_err(|rejection| Error::bad_request(rejection.body_text()))
+pub(super) async fn overview(collector: Shared, Parameters(period): Parameters<Period>) -> Reply<Overview> {
+    Ok(Json(collector.query.overview(period).await?))
 }
 
-pub(super) async fn overview(collector: Shared, period: Parameters<Period>) -> Reply<Overview> {
-    Ok(Json(collector.query.overview(read(period)?).await?))
-}
-
-pub(super) async fn threads(collector: Shared, filter: Parameters<ThreadFilter>) -> Reply<ThreadPage> {
-    Ok(Json(collector.query.threads(read(filter)?).await?))
+pub(super) async fn threads(
+    collector: Shared,
+    Parameters(filter): Parameters<ThreadFilter>,
+) -> Reply<ThreadPage> {
+    Ok(Json(collector.query.threads(filter).await?))
 }
 
 pub(super) async fn findings(collector: Shared) -> Reply<Listed<FindingGroup>> {
@@ -38,6 +31,6 @@ pub(super) struct Since {
     after: Option<u64>,
 }
 
-pub(super) async fn arrivals(collector: Shared, since: Parameters<Since>) -> Reply<Arrivals> {
-    Ok(Json(collector.query.arrivals(read(since)?.after).await?))
+pub(super) async fn arrivals(collector: Shared, Parameters(since): Parameters<Since>) -> Reply<Arrivals> {
+    Ok(Json(collector.query.arrivals(since.after).await?))
 }

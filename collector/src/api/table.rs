@@ -3,14 +3,15 @@
 
 use std::sync::LazyLock;
 
+use axum::{extract::DefaultBodyLimit, handler::Handler};
 use http::Method;
 use spanbook_schema::{
+    Listed,
     access::Access,
     audit::{
         self as log, ChainCheck, DecisionFilter, DecisionPage, GateOutcome, GateReport, RecordedRelease,
         Release, Report, Review, SubmissionKind, Thresholds,
     },
-    diagnosis::Listed,
     query::{
         Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Search, SearchPage, Sql,
         SqlResult, Status, ThreadFilter, ThreadPage,
@@ -19,7 +20,7 @@ use spanbook_schema::{
 };
 
 use super::{
-    DiagnosedTrace, ParquetRequest, Receipt, RecordCount, audit, lifecycle, monitoring, operations,
+    DiagnosedTrace, ParquetRequest, Receipt, RecordCount, audit, health, lifecycle, metrics, operations,
     route::{JSON, Route},
     sql, summaries, traces,
 };
@@ -27,6 +28,8 @@ use crate::access::Need;
 
 const OTLP: &[&str] = &["application/x-protobuf", JSON];
 const JSON_LINES: &str = "application/jsonl";
+/// A filtered export names every trace in its query. This holds two million.
+const PARQUET_QUERY_BYTES: usize = 64 << 20;
 
 pub(super) static ROUTES: LazyLock<Vec<Route>> =
     LazyLock::new(|| [ingest(), queries(), decisions(), administration()].into_iter().flatten().collect());
@@ -61,7 +64,7 @@ fn queries() -> Vec<Route> {
         post("/api/v1/sql/parquet", Need::READ, "Run one statement, and get all its rows as Parquet")
             .takes::<ParquetRequest>()
             .gives_media(&["application/vnd.apache.parquet"])
-            .to(sql::parquet),
+            .to(sql::parquet.layer(DefaultBodyLimit::max(PARQUET_QUERY_BYTES))),
         get("/api/v1/traces", Need::READ, "Search traces")
             .asks::<Search>()
             .gives::<SearchPage>()
@@ -183,10 +186,10 @@ fn administration() -> Vec<Route> {
             .gives_media(&[JSON])
             .to(super::openapi),
         get("/metrics", Need::READ, "Read the counters in Prometheus's format")
-            .gives_media(&[monitoring::PROMETHEUS])
-            .to(monitoring::metrics),
+            .gives_media(&[metrics::PROMETHEUS])
+            .to(metrics::metrics),
         get("/healthz", Need::Nothing, "Check that the server works")
-            .gives::<monitoring::Health>()
-            .to(monitoring::health),
+            .gives::<health::Health>()
+            .to(health::health),
     ]
 }

@@ -1,9 +1,8 @@
 //! [`Query`], from the server's own store or from the warehouse.
 
 use spanbook_schema::{
-    Reply,
+    Listed, Reply,
     audit::DecisionFilter,
-    diagnosis::Listed,
     query::{
         Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Query, Search,
         SearchPage, Sql, SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,

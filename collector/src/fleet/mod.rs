@@ -24,7 +24,8 @@ const DELIVERY_WAIT: Duration = Duration::from_secs(20);
 /// How long the reading node's address is remembered.
 const ADDRESS_LIFE: Duration = Duration::from_secs(5);
 
-/// Commands that find no server running have no way to the warehouse, since they read no secrets.
+/// A server's role in a fleet. A variant holds `None` for a command that found no server running: it
+/// reads no secrets, and so has no way to the warehouse.
 pub enum Role {
     Alone,
     /// Forwards to a warehouse, whose reading node holds the audit log.

@@ -10,6 +10,7 @@ use std::{
 };
 
 use axum::body::Body;
+use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use spanbook_schema::{
@@ -77,8 +78,9 @@ impl Ingest {
         self.budget.max_request_bytes
     }
 
-    pub(crate) async fn receive(&self, body: Body, compression: Compression) -> Result<Payload, IngestError> {
-        let payload = self.budget.receive(body).await?;
+    pub(crate) async fn receive(&self, body: Body, headers: &HeaderMap) -> Result<Payload, IngestError> {
+        // The body first: a sender that is cut off while it writes never reads the refusal.
+        let (payload, compression) = (self.budget.receive(body).await?, Compression::of(headers)?);
         if compression == Compression::None && !payload.looks_compressed() {
             return Ok(payload);
         }
@@ -149,7 +151,7 @@ impl Ingest {
                 .is_none_or(|before| now.timestamp() / 10 != before.timestamp() / 10)
         });
         if was_quiet {
-            tracing::warn!("{}", problem.escape_debug());
+            tracing::warn!("{}", problem.replace(char::is_control, " "));
         }
     }
 }

@@ -24,7 +24,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 use super::ExportResponse;
 use crate::{
     Caller, Collector,
-    ingest::{Compression, IngestError, RETRY_AFTER},
+    ingest::{IngestError, RETRY_AFTER},
 };
 
 pub(crate) fn router() -> Router<Arc<Collector>> {
@@ -39,13 +39,13 @@ pub(crate) fn router() -> Router<Arc<Collector>> {
 
 async fn export(collector: Arc<Collector>, signal: Signal, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    collector.observe_route(&head.headers);
+    collector.watch_for_a_loop(&head.headers);
     let ingest = &collector.ingest;
     let refuse = |error: IngestError| {
         ingest.note_refusal(signal, &error);
-        status(&error)
+        status(error.statuses().1, error.to_string(), error.is_retryable())
     };
-    let frames = match ingest.receive(body, Compression::None).await {
+    let frames = match ingest.receive(body, &head.headers).await {
         Ok(frames) => frames,
         Err(error) => return refuse(error).into_http(),
     };
@@ -75,13 +75,16 @@ async fn export(collector: Arc<Collector>, signal: Signal, request: Request) -> 
         Some(status) if status.code() == Code::Internal => {
             refuse(IngestError::Unreadable(status.message().to_owned())).into_http()
         }
-        _ => response.map(Body::new),
+        Some(status) => {
+            ingest.note_refusal(signal, &status.message());
+            response.map(Body::new)
+        }
+        None => response.map(Body::new),
     }
 }
 
-fn status(error: &IngestError) -> Status {
-    let (code, message) = (error.statuses().1, error.to_string());
-    if error.is_retryable() {
+pub(crate) fn status(code: Code, message: String, is_retryable: bool) -> Status {
+    if is_retryable {
         return Status::with_error_details(code, message, ErrorDetails::with_retry_info(Some(RETRY_AFTER)));
     }
     Status::new(code, message)

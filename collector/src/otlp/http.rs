@@ -21,7 +21,7 @@ use tonic::Code;
 use super::{ExportResponse, PartialSuccess};
 use crate::{
     Caller, Collector,
-    ingest::{Compression, IngestError, RETRY_AFTER, Receipt},
+    ingest::{IngestError, RETRY_AFTER, Receipt},
 };
 
 pub(crate) fn router() -> Router<Arc<Collector>> {
@@ -39,7 +39,7 @@ async fn export(
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    collector.observe_route(&headers);
+    collector.watch_for_a_loop(&headers);
     let encoding = reply_encoding(&headers);
     match accept(&collector, signal, &headers, body, super::audit_writer(&headers, &caller)).await {
         Ok(receipt) => success(signal, encoding, receipt),
@@ -62,11 +62,8 @@ pub(crate) async fn accept(
     body: Body,
     writer: Option<Writer>,
 ) -> Result<Receipt, IngestError> {
-    let (encoding, compression) = (request_encoding(headers)?, Compression::of(headers)?);
-    collector
-        .ingest
-        .accept(signal, encoding, collector.ingest.receive(body, compression).await?, writer)
-        .await
+    let payload = collector.ingest.receive(body, headers).await?;
+    collector.ingest.accept(signal, request_encoding(headers)?, payload, writer).await
 }
 
 fn request_encoding(headers: &HeaderMap) -> Result<Encoding, IngestError> {

@@ -4,29 +4,17 @@ pub(crate) mod grpc;
 pub(crate) mod http;
 
 use ::http::HeaderMap;
-use prost::Message;
-use spanbook_exporters::Route;
-use spanbook_schema::audit::Writer;
+use spanbook_exporters::LoopDetector;
+use spanbook_schema::{
+    audit::Writer,
+    otlp::{ExportResponse, PartialSuccess},
+};
 
 use crate::{Caller, Collector, ingest::Receipt};
 
-/// The export response, which has the same encoding for every signal.
-#[derive(Clone, PartialEq, Message)]
-struct ExportResponse {
-    #[prost(message, optional, tag = "1")]
-    partial_success: Option<PartialSuccess>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct PartialSuccess {
-    #[prost(uint64, tag = "1")]
-    rejected: u64,
-    #[prost(string, tag = "2")]
-    error_message: String,
-}
-
 impl From<Receipt> for ExportResponse {
     fn from(Receipt { rejected, reason, .. }: Receipt) -> Self {
+        let rejected = rejected.cast_signed();
         Self { partial_success: reason.map(|error_message| PartialSuccess { rejected, error_message }) }
     }
 }
@@ -34,13 +22,13 @@ impl From<Receipt> for ExportResponse {
 /// Who may write the audit events of a request. What another spanbook forwards is a copy of some of its
 /// events, without their authors or its refusals, and must not pass for a history.
 fn audit_writer(headers: &HeaderMap, caller: &Caller) -> Option<Writer> {
-    (!headers.contains_key(Route::HEADER)).then(|| caller.writer())
+    (!headers.contains_key(LoopDetector::HEADER)).then(|| caller.writer())
 }
 
 impl Collector {
-    fn observe_route(&self, headers: &HeaderMap) {
-        if let Some(via) = headers.get(Route::HEADER) {
-            self.route.observe(via);
+    fn watch_for_a_loop(&self, headers: &HeaderMap) {
+        if let Some(via) = headers.get(LoopDetector::HEADER) {
+            self.loops.observe(via);
         }
     }
 }

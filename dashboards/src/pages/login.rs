@@ -7,10 +7,10 @@ use axum::{
 };
 use maud::html;
 use serde::Deserialize;
+use spanbook_schema::access::TOKEN_COOKIE;
 
 use crate::{assets, links, page::Page, request::Parameters};
 
-const COOKIE: &str = "spanbook_token";
 const ATTRIBUTES: &str = "Path=/; HttpOnly; SameSite=Strict";
 
 #[derive(Default, Deserialize)]
@@ -22,7 +22,7 @@ pub(crate) struct Credentials {
 
 pub(crate) fn has_cookie(headers: &HeaderMap) -> bool {
     let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
-    lines.flat_map(|line| line.split(';')).any(|pair| pair.trim().split('=').next() == Some(COOKIE))
+    lines.flat_map(|line| line.split(';')).any(|pair| pair.trim().split('=').next() == Some(TOKEN_COOKIE))
 }
 
 pub(crate) async fn page(parameters: Parameters, headers: HeaderMap) -> Page {
@@ -47,12 +47,12 @@ pub(crate) async fn sign_in(headers: HeaderMap, Form(credentials): Form<Credenti
     let is_secure =
         headers.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https://"));
     let token = links::encode(credentials.token.trim());
-    let cookie = format!("{COOKIE}={token}; {ATTRIBUTES}{}", if is_secure { "; Secure" } else { "" });
+    let cookie = format!("{TOKEN_COOKIE}={token}; {ATTRIBUTES}{}", if is_secure { "; Secure" } else { "" });
     ([(header::SET_COOKIE, cookie)], Redirect::to(own_path(&credentials.next)))
 }
 
 pub(crate) async fn sign_out() -> impl IntoResponse {
-    ([(header::SET_COOKIE, format!("{COOKIE}=; {ATTRIBUTES}; Max-Age=0"))], Redirect::to("/login"))
+    ([(header::SET_COOKIE, format!("{TOKEN_COOKIE}=; {ATTRIBUTES}; Max-Age=0"))], Redirect::to("/login"))
 }
 
 /// Browsers read `//host` and `/\host` as another site, and skip tabs and newlines while they do.

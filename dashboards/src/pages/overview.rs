@@ -4,7 +4,8 @@ use axum::http::{HeaderMap, Uri};
 use chrono::TimeDelta;
 use maud::{Markup, Render, html};
 use spanbook_schema::{
-    diagnosis::{Listed, format_cost, format_duration},
+    Listed,
+    diagnosis::{format_cost, format_duration},
     query::{Measures, Overview, Period, Series, Slice},
 };
 

@@ -117,7 +117,7 @@ fn table(result: &SqlResult, took: &str) -> Markup {
                 } } }
             } }
             p.footnote {
-                @if result.truncated { "The first " (whole(result.rows.len())) " rows; the CSV has them all." }
+                @if result.truncated { "The first " (whole(result.rows.len())) " rows; the CSV has up to a million." }
                 @else { (counted(result.rows.len(), "row")) "." }
                 " " (took)
             }

@@ -164,7 +164,7 @@ impl UpstreamConfig {
     }
 
     /// Where the first of its signals goes, with nothing in it that could be a key.
-    pub fn shown_endpoint(&self) -> String {
+    pub(crate) fn shown_endpoint(&self) -> String {
         let Some(&signal) = self.signals().first() else { return String::new() };
         match self.protocol() {
             Protocol::File => self.path(signal).map(|path| path.display().to_string()),

@@ -1,10 +1,11 @@
 //! Gets given records to a lane's upstream: retries what may pass, and splits what is refused.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use spanbook_schema::{
     Reply,
     outbox::{Lane, Outbox, Progress},
@@ -77,7 +78,7 @@ impl Courier {
     }
 
     pub(super) fn batch_bytes(&self) -> usize {
-        self.state().batch_bytes
+        self.state.lock().batch_bytes
     }
 
     pub(super) fn linger(&self) -> Duration {
@@ -97,7 +98,7 @@ impl Courier {
                     return Ok(Answer::Taken { progress: Progress::default(), bytes: 0 });
                 }
             }
-            let is_failing = self.state().is_failing;
+            let is_failing = self.state.lock().is_failing;
             let attempt = self.attempt(records.clone());
             let outcome = if is_failing { self.unless_draining(attempt).await? } else { attempt.await };
             match outcome {
@@ -156,7 +157,7 @@ impl Courier {
     }
 
     pub(super) fn report_failure(&self, error: String) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.is_failing = true;
         if is_due(&mut state.failure_logged) {
             let Lane { upstream, signal } = &self.lane;
@@ -184,7 +185,7 @@ impl Courier {
             (_, None) => Some(format!("rejected {rejected} of {count} {kind}")),
             (_, Some(words)) => Some(format!("rejected {rejected} of {count} {kind}: {words}")),
         };
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if std::mem::take(&mut state.is_failing) {
             tracing::info!("upstream {upstream} takes {kind} again");
         }
@@ -203,12 +204,8 @@ impl Courier {
     }
 
     fn resize(&self, change: impl Fn(usize) -> usize) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.batch_bytes = change(state.batch_bytes).max(MIN_BATCH_BYTES).min(self.max_batch_bytes);
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,12 +1,9 @@
 //! Saves a lane's progress behind its back. Each save is a durable commit that queues with ingest, so
 //! the lane never waits for one, and what gathers meanwhile shares the next.
 
-use std::{
-    mem,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{mem, time::Duration};
 
+use parking_lot::Mutex;
 use spanbook_schema::{
     Error,
     outbox::{Lane, Outbox, Progress},
@@ -35,14 +32,14 @@ struct Unsaved {
 
 impl Ledger {
     pub(super) fn record(&self, progress: Progress) {
-        let mut unsaved = self.unsaved();
+        let mut unsaved = self.unsaved.lock();
         merge(&mut unsaved.progress, progress);
         unsaved.error = None;
         self.changed.notify_one();
     }
 
     pub(super) fn record_error(&self, error: String) {
-        self.unsaved().error = Some(error);
+        self.unsaved.lock().error = Some(error);
         self.changed.notify_one();
     }
 
@@ -75,11 +72,11 @@ impl Ledger {
     }
 
     async fn save(&self, outbox: &dyn Outbox, lane: &Lane) -> Result<(), Error> {
-        let Unsaved { progress, error } = mem::take(&mut *self.unsaved());
+        let Unsaved { progress, error } = mem::take(&mut *self.unsaved.lock());
         if progress != Progress::default()
             && let Err(failure) = outbox.advance(lane, progress.clone()).await
         {
-            let mut unsaved = self.unsaved();
+            let mut unsaved = self.unsaved.lock();
             let newer = mem::replace(&mut unsaved.progress, progress);
             merge(&mut unsaved.progress, newer);
             return Err(failure);
@@ -88,10 +85,6 @@ impl Ledger {
             Some(error) => outbox.report_error(lane, error).await,
             None => Ok(()),
         }
-    }
-
-    fn unsaved(&self) -> MutexGuard<'_, Unsaved> {
-        self.unsaved.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

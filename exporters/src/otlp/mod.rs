@@ -9,12 +9,15 @@ use std::{collections::BTreeMap, error::Error as StdError, io::Write, path::Path
 use ::http::{HeaderMap, HeaderName, HeaderValue, header};
 use bytes::Bytes;
 use flate2::write::GzEncoder;
-use spanbook_schema::otlp::{Encoding, Signal};
+use spanbook_schema::{
+    otlp::{Encoding, Signal},
+    root_cause,
+};
 use url::Url;
 
 use crate::{
-    Accepted, Compression, Export, ExportError, Exporter, Fault, Protocol, Records, Route, UpstreamConfig,
-    config::host_and_port, exporter::blocking, secret::basic_credentials,
+    Accepted, Compression, Export, ExportError, Exporter, Fault, LoopDetector, Protocol, Records,
+    UpstreamConfig, config::host_and_port, exporter::blocking, secret::basic_credentials,
 };
 
 const USER_AGENT: &str = concat!("spanbook/", env!("CARGO_PKG_VERSION"));
@@ -27,7 +30,7 @@ pub(crate) struct OtlpExporter {
     encoding: Encoding,
     compression: Compression,
     timeout: Duration,
-    route: Option<Route>,
+    loops: Option<LoopDetector>,
 }
 
 struct Target {
@@ -50,14 +53,14 @@ struct Body {
 
 impl OtlpExporter {
     /// Connects to nothing yet, so an upstream that is down does not keep the collector from starting.
-    pub(crate) fn new(config: &UpstreamConfig, route: Option<Route>) -> Result<Self, String> {
+    pub(crate) fn new(config: &UpstreamConfig, loops: Option<LoopDetector>) -> Result<Self, String> {
         let mut targets = BTreeMap::new();
         for signal in config.signals() {
             targets.insert(signal, Target::new(config, config.url(signal)?)?);
         }
         let is_json = config.protocol() == Protocol::HttpJson;
         let encoding = if is_json { Encoding::Json } else { Encoding::Protobuf };
-        Ok(Self { targets, encoding, compression: config.compression, timeout: config.timeout(), route })
+        Ok(Self { targets, encoding, compression: config.compression, timeout: config.timeout(), loops })
     }
 
     /// Sends what `encode` returns, whether or not that is OTLP.
@@ -77,8 +80,8 @@ impl OtlpExporter {
         .await?;
 
         let mut headers = target.headers.clone();
-        if let Some(via) = self.route.as_ref().and_then(Route::header_value) {
-            headers.insert(Route::HEADER, via);
+        if let Some(via) = self.loops.as_ref().and_then(LoopDetector::header_value) {
+            headers.insert(LoopDetector::HEADER, via);
         }
         let exchange = async {
             match &target.transport {
@@ -159,12 +162,6 @@ fn read_pem(path: &Option<PathBuf>) -> Result<Option<Vec<u8>>, String> {
         Err(error) => Err(format!("cannot read {}: {error}", path.display())),
     };
     path.as_ref().map(read).transpose()
-}
-
-/// The innermost cause: the layers above it only say that a request failed.
-fn root_cause(error: &(dyn StdError + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |&error| error.source());
-    causes.last().unwrap_or(error).to_string()
 }
 
 fn unreachable(error: &(dyn StdError + 'static)) -> ExportError {

@@ -2,23 +2,9 @@
 
 use prost::Message;
 use serde_json::Value;
+use spanbook_schema::otlp::{ExportResponse, PartialSuccess};
 
 use crate::Accepted;
-
-/// The export response of any signal: they differ only in their fields' names.
-#[derive(Message)]
-struct ExportResponse {
-    #[prost(message, optional, tag = "1")]
-    partial_success: Option<PartialSuccess>,
-}
-
-#[derive(Message)]
-struct PartialSuccess {
-    #[prost(int64, tag = "1")]
-    rejected: i64,
-    #[prost(string, tag = "2")]
-    error_message: String,
-}
 
 /// What the body of a success adds to it. One that cannot be read adds nothing.
 pub(super) fn accepted(body: &[u8]) -> Accepted {

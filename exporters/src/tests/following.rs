@@ -13,7 +13,7 @@ use super::{
     outbox::{MemoryOutbox, SPAN_BYTES},
     until,
 };
-use crate::{Accepted, Export, ExportError, Exporter, Fault, Forwarder, Records, Route};
+use crate::{Accepted, Export, ExportError, Exporter, Fault, Forwarder, LoopDetector, Records};
 
 type Rule = Box<dyn FnMut(&[Seq]) -> Option<Fault> + Send>;
 
@@ -56,7 +56,8 @@ impl Setup {
         let upstream = Arc::new(Scripted { rule: Mutex::new(Box::new(rule)), taken, requests });
         let configs = [config(json!({"protocol": "clickhouse", "endpoint": "http://unused.invalid"}))];
         let supply = |_: &_| Ok(Some(Arc::clone(&upstream) as _));
-        let forwarder = Forwarder::start(&configs, outbox.clone(), Route::new("me"), supply).await.unwrap();
+        let forwarder =
+            Forwarder::start(&configs, outbox.clone(), LoopDetector::new("me"), supply).await.unwrap();
         Self { outbox, upstream, forwarder }
     }
 

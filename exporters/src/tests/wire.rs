@@ -17,7 +17,7 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 use super::{config, outbox::MemoryOutbox, until};
-use crate::{Accepted, ExportError, Fault, Forwarder, Route, otlp::OtlpExporter};
+use crate::{Accepted, ExportError, Fault, Forwarder, LoopDetector, otlp::OtlpExporter};
 
 type Seen = Arc<Mutex<Vec<(Parts, Bytes)>>>;
 
@@ -43,8 +43,9 @@ async fn outcome(scheme: &str, response: fn(&Parts) -> Response) -> Result<Accep
 async fn forward(table: Value, spans: u64) -> (Arc<MemoryOutbox>, Forwarder) {
     let outbox = Arc::new(MemoryOutbox::default());
     outbox.commit(spans);
-    let forwarder =
-        Forwarder::start(&[config(table)], outbox.clone(), Route::new("me"), |_| Ok(None)).await.unwrap();
+    let forwarder = Forwarder::start(&[config(table)], outbox.clone(), LoopDetector::new("me"), |_| Ok(None))
+        .await
+        .unwrap();
     (outbox, forwarder)
 }
 
@@ -59,7 +60,7 @@ fn spans_in(encoding: Encoding, gzipped: &[u8]) -> usize {
 }
 
 #[tokio::test]
-async fn http_requests_carry_length_keys_and_route() {
+async fn http_requests_carry_length_keys_and_via() {
     for (protocol, encoding) in [("http/protobuf", Encoding::Protobuf), ("http/json", Encoding::Json)] {
         let partial = r#"{"partialSuccess":{"rejectedSpans":"3"}}"#;
         let (address, seen) = serve(move |_| (StatusCode::ACCEPTED, partial).into_response()).await;
@@ -76,7 +77,7 @@ async fn http_requests_carry_length_keys_and_route() {
             ("content-length", &body.len().to_string()),
             ("authorization", "Basic YTpi"),
             ("x-key", "key"),
-            (Route::HEADER, "me"),
+            (LoopDetector::HEADER, "me"),
         ] {
             assert_eq!(head.headers[name], value);
         }

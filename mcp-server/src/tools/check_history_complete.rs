@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use spanbook_schema::{
     Error, ErrorCode, TraceId,
     audit::{AuditLog, DecisionFilter, Question},
-    query::{Query, Search},
+    query::{Query, Search, ThreadFilter, ThreadKind},
+    rows::IncompleteReason,
 };
 
 use super::{Sources, Tool};
@@ -134,7 +135,7 @@ impl Findings {
     async fn explain_decision(&mut self, audit: &dyn AuditLog, id: String) -> Result<(), Error> {
         let report = audit.report(Question::new(&id)).await?;
         for refusal in report.refusals.into_iter().filter(|refusal| refusal.code.is_incompleteness()) {
-            self.add(refusal.code.code(), refusal.explanation, None, Some(id.clone()));
+            self.add(refusal.code.name(), refusal.explanation, None, Some(id.clone()));
         }
         Ok(())
     }
@@ -167,8 +168,10 @@ impl Findings {
                 break;
             }
         }
-        if traces.is_empty() && decisions.is_empty() {
-            return Err(Error::not_found(format!("no trace and no decision belongs to the run {id:?}")));
+        let filter = ThreadFilter { kind: ThreadKind::Run, id: Some(id.clone()), ..ThreadFilter::default() };
+        let run = query.threads(filter).await?.threads.pop();
+        if run.is_none() && decisions.is_empty() {
+            return Err(Error::not_found(format!("no record and no decision belongs to the run {id:?}")));
         }
         for (index, row) in traces.iter().filter(|row| !row.history_complete).enumerate() {
             if self.note(row.incomplete_reasons.iter().map(|reason| reason.name())) || index < MOST_EXPLAINED
@@ -178,8 +181,13 @@ impl Findings {
                 self.is_cut = true;
             }
         }
+        // What none of its traces explains is in log records that have no spans with them.
+        if self.reasons.is_empty() && run.is_some_and(|run| !run.history_complete) {
+            let explanation = "some of its log records are cut, or name a trace of which no span has arrived";
+            self.add(IncompleteReason::DroppedData.name(), explanation.to_owned(), None, None);
+        }
         for (index, row) in decisions.iter().filter(|row| !row.history_complete).enumerate() {
-            if self.note(row.incomplete_reasons.iter().map(|reason| reason.code())) || index < MOST_EXPLAINED
+            if self.note(row.incomplete_reasons.iter().map(|reason| reason.name())) || index < MOST_EXPLAINED
             {
                 self.explain_decision(audit, row.decision_id.clone()).await?;
             } else {

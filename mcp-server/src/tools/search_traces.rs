@@ -10,7 +10,7 @@ use spanbook_schema::{
     rows::TraceRow,
 };
 
-use super::{Sources, Tool};
+use super::{Sources, Tool, get_conversation::GetConversation};
 use crate::{
     answer::Answer,
     budget::{Clipped, NAME_BYTES, Room},
@@ -60,8 +60,10 @@ impl Tool for SearchTraces {
         {
             answer
                 .note("GetConversation reads an agent that sent only logs; next_call opens the latest one.");
-            answer
-                .continue_with("GetConversation", json!({ "conversation_id": conversation.conversation_id }));
+            answer.continue_with(
+                GetConversation::NAME,
+                json!({ "conversation_id": conversation.conversation_id }),
+            );
         }
         if next_cursor.is_some() {
             answer.note(format!("More traces match than these {shown}. To count or sum them, use QuerySql."));

@@ -5,7 +5,10 @@ use std::borrow::Cow;
 
 use serde_json::Value as Json;
 
-use crate::otlp::{self, AnyValue, KeyValue, Value, plain};
+use crate::{
+    json_text,
+    otlp::{self, AnyValue, KeyValue, Value, plain},
+};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Attributes<'a> {
@@ -73,7 +76,7 @@ impl<'a> Attributes<'a> {
 
     /// A structured value, or a string that holds JSON.
     pub(super) fn json(&self, key: &str) -> Option<Json> {
-        parse_json(&self.payload(key)?)
+        json_text::parse(&self.payload(key)?)
     }
 
     pub(super) fn flag(&self, key: &str) -> Option<bool> {
@@ -100,10 +103,6 @@ pub(super) fn payload(value: &AnyValue) -> Cow<'_, str> {
         Some(Value::BytesValue(bytes)) if let Ok(text) = str::from_utf8(bytes) => text.into(),
         _ => plain::to_json(Some(value)).to_string().into(),
     }
-}
-
-pub(super) fn parse_json(text: &str) -> Option<Json> {
-    serde_json::from_str(&plain::without_lone_surrogates(text)).ok()
 }
 
 fn namespace(key: &str) -> &str {

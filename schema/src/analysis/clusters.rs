@@ -62,6 +62,10 @@ impl<'f> Clusters<'f> {
         Self { forest, sets: Sets::new(voices.len()), voices, has_many_voices: known.len() > 1 }
     }
 
+    pub(super) fn set_of(&mut self, report: usize) -> usize {
+        self.sets.find(report)
+    }
+
     pub(super) fn join(&mut self, a: usize, b: usize, certainty: Match) {
         let (a, b) = (self.sets.find(a), self.sets.find(b));
         if certainty == Match::Certain || self.voices[a] & self.voices[b] == 0 {

@@ -6,7 +6,7 @@ use super::{
     calls::Call,
     content::ToolRequest,
     forest::{Forest, Link, Node},
-    observer::Parent,
+    observation::Parent,
     reader::IdHash,
     transcript::Transcripts,
 };
@@ -65,6 +65,13 @@ fn in_structure(nodes: &[Node], gaps: &mut Vec<Gap>) {
         if record.has_dropped_data {
             let explanation = format!("the SDK dropped attributes, events or links of {}", named(node));
             add(IncompleteReason::DroppedData, id, explanation);
+        }
+        if record.is_unread {
+            add(
+                IncompleteReason::DroppedData,
+                id,
+                "a bug in spanbook kept a record from being read".to_owned(),
+            );
         }
         if node.facts.has_cut_content {
             let explanation = format!("the messages of {} end in the middle of their JSON", named(node));

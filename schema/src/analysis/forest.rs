@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::{
     Observation,
-    observer::Parent,
+    observation::Parent,
     reader::{Facts, Kind},
 };
 

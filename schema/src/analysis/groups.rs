@@ -5,11 +5,10 @@ use std::cmp::Ordering;
 use foldhash::{HashMap, HashMapExt};
 
 use super::{
-    Analysis, Observation, Unit,
+    Observation, Unit,
     clusters::Sets,
     reader::{CHOICE_RANK, Kind},
 };
-use crate::rows::{Finding, Level};
 
 /// Within a group, each unit's records lie together: its spans by start, then its log records by time.
 pub(super) fn related(observations: &[Observation]) -> Vec<Vec<&Observation>> {
@@ -100,46 +99,5 @@ fn join_ties(units: &[&[&Observation]], sets: &mut Sets) {
                 longest = (tie, index);
             }
         }
-    }
-}
-
-/// Of the versions of a span, keeps the finished one, else the later.
-pub(super) fn without_superseded<'a>(
-    mut group: Vec<&'a Observation>,
-    analysis: &mut Analysis,
-) -> Vec<&'a Observation> {
-    let ids = |record: &Observation| (record.span_id, record.trace_id());
-    let mut spans: Vec<usize> = (0..group.len()).filter(|index| group[*index].is_span()).collect();
-    spans.sort_unstable_by_key(|&index| (ids(group[index]), group[index].end != 0, group[index].seq));
-    let mut superseded = Vec::new();
-    for versions in spans.chunk_by(|a, b| ids(group[*a]) == ids(group[*b])) {
-        if let [older @ .., kept] = versions
-            && !older.is_empty()
-        {
-            superseded.extend_from_slice(older);
-            analysis.findings.push(conflict(group[*kept], versions.len()));
-        }
-    }
-    if !superseded.is_empty() {
-        analysis.superseded.extend(superseded.iter().map(|index| group[*index].seq));
-        superseded.sort_unstable();
-        let mut indexes = 0..;
-        group.retain(|_| indexes.next().is_some_and(|index| superseded.binary_search(&index).is_err()));
-    }
-    group
-}
-
-fn conflict(kept: &Observation, versions: usize) -> Finding {
-    Finding {
-        trace_id: kept.trace_id(),
-        span_id: kept.span_id,
-        service_name: kept.sender.service_name.clone(),
-        rule: "duplicate_span".to_owned(),
-        level: Level::Improvement,
-        attribute: None,
-        message: format!(
-            "the span was sent in {versions} versions; the finished one is shown, else the latest"
-        ),
-        fix: "export each span once, when it has ended, and give every span an id of its own".to_owned(),
     }
 }

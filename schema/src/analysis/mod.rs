@@ -16,8 +16,10 @@ mod clusters;
 mod completeness;
 mod content;
 mod dialects;
+mod evaluations;
 mod forest;
 mod groups;
+mod observation;
 mod observer;
 mod prices;
 mod reader;
@@ -25,27 +27,37 @@ mod summary;
 mod tools;
 mod transcript;
 mod usage;
+mod versions;
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::{Deserialize, Serialize};
 
 use self::forest::Forest;
 pub use self::{
-    observer::{Observation, Observer},
+    observation::Observation,
+    observer::Observer,
     prices::{Price, Prices},
 };
 use crate::{
     Seq, TraceId,
+    conventions::Rule,
     rows::{
-        ConversationShare, Evaluation, Finding, Gap, Level, LlmCall, MessageList, RunShare, ToolCall,
-        TraceRow, Uncounted,
+        ConversationShare, Evaluation, Finding, Gap, LlmCall, MessageList, RunShare, ToolCall, TraceRow,
+        Uncounted,
     },
 };
 
 /// Raise this whenever the same records would give other rows. Stores then rebuild theirs.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
+
+/// Differs whenever the same records could give other rows. A store keeps it, to tell when to rebuild.
+pub fn fingerprint(prices: &Prices) -> String {
+    format!("{VERSION} {}", prices.fingerprint())
+}
 
 /// The smallest set of records that is analysed together.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -105,38 +117,35 @@ impl<'a> Group<'a> {
         &self.0
     }
 
-    /// The group's own rows of what [`analyse`] gives.
+    /// The group's own rows of what [`analyse`] gives. A bug in a rule costs this group its rows, with a
+    /// finding that says so, and does not block a store for good.
     pub fn analyse(&self, prices: &Prices) -> Analysis {
-        let mut analysis = Analysis::default();
-        analyse_group(self.0.clone(), prices, &mut analysis);
-        analysis
+        let rows = catch_unwind(AssertUnwindSafe(|| {
+            let mut analysis = Analysis::default();
+            analyse_group(self.0.clone(), prices, &mut analysis);
+            analysis
+        }));
+        rows.unwrap_or_else(|_| {
+            let units = self.0.chunk_by(|a, b| a.unit == b.unit);
+            let findings = units.map(|unit| analysis_failed(unit[0].trace_id())).collect();
+            Analysis { findings, ..Analysis::default() }
+        })
     }
 }
 
-impl Analysis {
-    /// What stands in for the rows of `units` when analysing them panicked.
-    pub fn failed<'u>(units: impl IntoIterator<Item = &'u Unit>) -> Self {
-        let finding = |unit: &Unit| Finding {
-            trace_id: if let Unit::Trace(id) = unit { Some(*id) } else { None },
-            span_id: None,
-            service_name: None,
-            rule: "analysis_failed".to_owned(),
-            level: Level::Information,
-            attribute: None,
-            message: "a bug in spanbook kept these records out of the totals; they are stored whole"
-                .to_owned(),
-            fix: "report it with the output of `spanbook export`".to_owned(),
-        };
-        Self { findings: units.into_iter().map(finding).collect(), ..Self::default() }
-    }
+fn analysis_failed(trace_id: Option<TraceId>) -> Finding {
+    let message = "a bug in spanbook kept records out of the totals; they are stored whole";
+    let fix = "report it with the output of `spanbook export`";
+    Finding { trace_id, ..Rule::AnalysisFailed.finding(None, message, fix) }
 }
 
 fn analyse_group(group: Vec<&Observation>, prices: &Prices, analysis: &mut Analysis) {
-    let group = groups::without_superseded(group, analysis);
+    let group = versions::without_superseded(group, analysis);
     let forest = Forest::new(&group);
     let mut ledger = summary::Ledger::new(&forest);
     let calls = calls::count(&forest, prices, &mut ledger, analysis);
     let tools = tools::count(&forest, &mut ledger, analysis);
+    evaluations::write(&forest, &calls, analysis);
     let transcripts = transcript::write(&forest, &calls, analysis);
     let gaps = completeness::gaps(&forest, &calls, &transcripts, &tools);
     summary::write(&forest, ledger, &gaps, analysis);

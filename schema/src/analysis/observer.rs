@@ -1,159 +1,30 @@
 //! The first step: each record, alone, is read into an [`Observation`].
 
-use std::sync::Arc;
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use prost::Message;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
-    ResponseTie, Unit,
+    Unit,
     attributes::Attributes,
     content::MessageCache,
     dialects,
-    reader::{Facts, Fill, Kind, Reader},
+    observation::{Observation, Parent, Sender, SpanFacts},
+    reader::{Facts, Reader},
 };
 use crate::{
-    Seq, SpanId, TraceId, conventions,
+    Seq, conventions,
     otlp::{
         Batch, LogRecord, Origin, Point, Record, Span, Value,
         trace::{SpanFlags, status::StatusCode},
     },
+    outbox::Stored,
     rows::Finding,
-    time::{self, Timestamp},
 };
-
-/// What analysis needs to know of one record.
-#[derive(Debug, Clone)]
-pub struct Observation {
-    pub(super) seq: Seq,
-    pub(super) unit: Unit,
-    pub(super) sender: Arc<Sender>,
-    /// A span's own id, or that of the span that a log record was written in.
-    pub(super) span_id: Option<SpanId>,
-    pub(super) span: Option<SpanFacts>,
-    /// Unix nanoseconds; 0 when not set. A log record stands at the end of what it describes.
-    pub(super) start: u64,
-    pub(super) end: u64,
-    /// Reports in one voice come from one piece of code, which does not report a call twice.
-    pub(super) voice: u64,
-    /// These two order records that have the same time and no id of their own.
-    pub(super) observed: u64,
-    pub(super) digest: u64,
-    pub(super) has_dropped_data: bool,
-    /// Boxed, since it is large and an observation is moved many times.
-    pub(super) facts: Box<Facts>,
-    pub(super) findings: Vec<Finding>,
-}
-
-#[derive(Debug, Clone)]
-pub(super) struct SpanFacts {
-    pub name: String,
-    pub parent: Parent,
-    pub has_error_status: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Parent {
-    None,
-    Local(SpanId),
-    /// In another process, which need not send its spans here.
-    Remote(SpanId),
-    Malformed,
-}
-
-/// What the records of one resource and scope share.
-#[derive(Debug, Default)]
-pub(super) struct Sender {
-    pub service_name: Option<String>,
-    service_hash: u64,
-    scope_hash: u64,
-    /// The ids on the resource, which hold for records that inherit none.
-    pub ids: Facts,
-}
-
-impl Observation {
-    pub fn seq(&self) -> Seq {
-        self.seq
-    }
-
-    /// For a record that was observed before it had its place.
-    pub fn set_seq(&mut self, seq: Seq) {
-        self.seq = seq;
-        if let Unit::Alone(own) = &mut self.unit {
-            *own = seq;
-        }
-    }
-
-    pub fn is_span_without_parent(&self) -> bool {
-        self.span.as_ref().is_some_and(|span| matches!(span.parent, Parent::None | Parent::Malformed))
-    }
-
-    /// The service, if this is a span.
-    pub fn span_service(&self) -> Option<&str> {
-        self.sender.service_name.as_deref().filter(|_| self.is_span())
-    }
-
-    pub fn unit(&self) -> &Unit {
-        &self.unit
-    }
-
-    pub fn conversation_id(&self) -> Option<&str> {
-        self.facts.conversation_id.as_deref().or(self.sender.ids.conversation_id.as_deref())
-    }
-
-    pub fn response_tie(&self) -> Option<ResponseTie> {
-        let is_call =
-            self.facts.is(Kind::Model) || (self.facts.kind.is_none() && self.facts.usage.has_tokens());
-        let response_id = self.facts.response_id.filter(|_| is_call && self.start != 0)?;
-        let lag = if self.trace_id().is_none() { super::clusters::LOG_LAG_NANOS } else { 0 };
-        Some(ResponseTie {
-            key: xxh3_64_with_seed(&response_id.0.to_le_bytes(), self.sender.service_hash),
-            start_unix_nano: self.start.saturating_sub(lag),
-            end_unix_nano: self.last(),
-        })
-    }
-
-    pub(super) fn trace_id(&self) -> Option<TraceId> {
-        match self.unit {
-            Unit::Trace(trace_id) => Some(trace_id),
-            Unit::Conversation(_) | Unit::Alone(_) => None,
-        }
-    }
-
-    pub(super) fn is_span(&self) -> bool {
-        self.span.is_some()
-    }
-
-    /// The end, or the start of a span whose end is missing or before it.
-    pub(super) fn last(&self) -> u64 {
-        self.end.max(self.start)
-    }
-
-    pub(super) fn contains(&self, other: &Self) -> bool {
-        self.start <= other.start && other.last() <= self.last()
-    }
-
-    pub(super) fn start_time(&self) -> Option<Timestamp> {
-        time::from_nanos(self.start)
-    }
-
-    pub(super) fn duration_ms(&self) -> Option<f64> {
-        time::duration_ms(self.start, self.end).filter(|_| self.is_span() || self.facts.duration_nanos > 0)
-    }
-
-    /// Gives the findings and evaluations the record's ids.
-    fn signed(mut self) -> Self {
-        let trace_id = self.trace_id();
-        for finding in &mut self.findings {
-            (finding.trace_id, finding.span_id) = (trace_id, self.span_id);
-            finding.service_name.fill(self.sender.service_name.as_deref());
-        }
-        for evaluation in &mut self.facts.evaluations {
-            (evaluation.trace_id, evaluation.span_id) = (trace_id, self.span_id);
-        }
-        self
-    }
-}
 
 /// Reads records. It remembers recent messages, within a bound, so that a resent history is parsed once.
 #[derive(Debug, Default)]
@@ -165,8 +36,23 @@ pub struct Observer {
 }
 
 impl Observer {
-    /// Reads the batch's record `index`, whatever its signal.
+    /// Reads the batch's record `index`. A bug in a rule costs this record's facts, with a finding that
+    /// says so, and does not block a store for good.
     pub fn record(&mut self, seq: Seq, batch: &Batch, index: usize) -> Observation {
+        let parsed_before = self.messages.parsed_bytes();
+        let read = catch_unwind(AssertUnwindSafe(|| self.record_unguarded(seq, batch, index)));
+        let mut observation = read.unwrap_or_else(|_| self.unread(seq, batch, index));
+        let payloads = [&observation.facts.arguments, &observation.facts.result];
+        observation.content_bytes = self.messages.parsed_bytes() - parsed_before
+            + payloads.into_iter().flatten().map(|text| text.len()).sum::<usize>();
+        observation
+    }
+
+    pub fn stored<'a>(&'a mut self, stored: &'a Stored) -> impl Iterator<Item = Observation> + 'a {
+        stored.seqs.iter().enumerate().map(|(index, &seq)| self.record(seq, &stored.batch, index))
+    }
+
+    pub(super) fn record_unguarded(&mut self, seq: Seq, batch: &Batch, index: usize) -> Observation {
         match batch {
             Batch::Spans(records) => self.span(seq, &records[index]),
             Batch::Logs(records) => self.log(seq, &records[index]),
@@ -174,7 +60,21 @@ impl Observer {
         }
     }
 
-    pub fn span(&mut self, seq: Seq, record: &Record<Span>) -> Observation {
+    /// It stays with its trace, so that the trace tells what it lacks and is forgotten whole.
+    fn unread(&self, seq: Seq, batch: &Batch, index: usize) -> Observation {
+        let trace_id = match batch {
+            Batch::Spans(records) => Some(records[index].trace_id()),
+            Batch::Logs(records) => records[index].trace_id(),
+            Batch::Points(_) => None,
+        };
+        Observation {
+            unit: trace_id.map_or(Unit::Alone(seq), Unit::Trace),
+            is_unread: true,
+            ..self.only_findings(seq, vec![super::analysis_failed(trace_id)])
+        }
+    }
+
+    pub(crate) fn span(&mut self, seq: Seq, record: &Record<Span>) -> Observation {
         let span = &record.item;
         let sender = self.sender(&record.origin);
         let parent = parent_of(record);
@@ -205,14 +105,16 @@ impl Observer {
             has_dropped_data: dropped != 0
                 || span.events.iter().any(|event| event.dropped_attributes_count != 0)
                 || span.links.iter().any(|link| link.dropped_attributes_count != 0),
+            is_unread: false,
+            content_bytes: 0,
             sender,
             facts,
             findings,
         };
-        observation.signed()
+        observation.with_own_ids()
     }
 
-    pub fn log(&mut self, seq: Seq, record: &Record<LogRecord>) -> Observation {
+    fn log(&mut self, seq: Seq, record: &Record<LogRecord>) -> Observation {
         let sender = self.sender(&record.origin);
         let name = record.event_name().or_else(|| name_in_body(&record.item)).unwrap_or_default();
         let (facts, mut findings) = read(Reader {
@@ -241,17 +143,23 @@ impl Observer {
             observed: record.item.observed_time_unix_nano,
             digest: xxh3_64_with_seed(&record.item.encode_to_vec(), sender.service_hash ^ sender.scope_hash),
             has_dropped_data: record.item.dropped_attributes_count != 0,
+            is_unread: false,
+            content_bytes: 0,
             sender,
             facts,
             findings,
         };
-        observation.signed()
+        observation.with_own_ids()
     }
 
     /// Metrics repeat what spans and logs say, so a point gives only findings.
-    pub fn point(&mut self, seq: Seq, record: &Record<Point>) -> Observation {
+    fn point(&self, seq: Seq, record: &Record<Point>) -> Observation {
         let mut findings = Vec::new();
         conventions::check_point(record, &mut findings);
+        self.only_findings(seq, findings)
+    }
+
+    fn only_findings(&self, seq: Seq, findings: Vec<Finding>) -> Observation {
         let texts = findings
             .iter()
             .flat_map(|finding| [finding.service_name.as_deref().unwrap_or_default(), &finding.message]);
@@ -267,6 +175,8 @@ impl Observer {
             observed: 0,
             digest,
             has_dropped_data: false,
+            is_unread: false,
+            content_bytes: 0,
             sender: Arc::clone(&self.no_sender),
             facts: Box::default(),
             findings,

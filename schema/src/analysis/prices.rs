@@ -65,7 +65,7 @@ impl Prices {
     }
 
     /// Differs whenever a call could cost something else.
-    pub fn fingerprint(&self) -> String {
+    pub(super) fn fingerprint(&self) -> String {
         format!("{LIST_VERSION}-{:016x}", xxh3_64(format!("{:?}", self.overrides).as_bytes()))
     }
 

@@ -11,27 +11,13 @@ use super::{
     usage::{Count, Excludes, Usage, UsageKeys},
 };
 use crate::{
+    conventions::{self, Rule},
     otlp::{AnyValue, trace::span::Event},
-    rows::{Direction, Evaluation, Finding, Level, RunStatus},
+    rows::{Direction, Evaluation, Finding, RunStatus},
 };
 
 /// The [`Facts::ordinal`] of a call's first answer. Those of its history are lower.
 pub(super) const CHOICE_RANK: u32 = 4;
-
-/// The keys read here whose faults [`crate::conventions`] reports.
-const JUDGED_BY_CONVENTIONS: &[&str] = &[
-    "gen_ai.input.messages",
-    "gen_ai.output.messages",
-    "gen_ai.system_instructions",
-    "gen_ai.usage.cache_creation.input_tokens",
-    "gen_ai.usage.cache_read.input_tokens",
-    "gen_ai.usage.cache_write.input_tokens",
-    "gen_ai.usage.completion_tokens",
-    "gen_ai.usage.input_tokens",
-    "gen_ai.usage.output_tokens",
-    "gen_ai.usage.prompt_tokens",
-    "gen_ai.usage.reasoning.output_tokens",
-];
 
 /// What a record stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,8 +32,10 @@ pub(super) enum Kind {
     Agent,
     /// Anything else that a framework marks: a chain, a step, a handoff.
     Step,
-    /// A log record of what was sent to a model. The call is counted by its response.
+    /// What was sent to a model, on a record that is not the call. The call is counted by its response.
     Request,
+    /// A span that ends once a stream is open. The record of the stream's end repeats all that it says.
+    StreamOpening,
     /// A log record of one message of a call.
     Message,
 }
@@ -75,6 +63,8 @@ pub(super) struct Facts {
     pub has_attachment: bool,
     /// For a log record, how long before it the operation began.
     pub duration_nanos: u64,
+    /// It covers only the end of a call, so it does not tell how long that took.
+    pub is_only_the_end: bool,
     /// Orders log records that have the same time.
     pub ordinal: u32,
     pub conversation_id: Option<String>,
@@ -150,7 +140,7 @@ impl Reader<'_, '_> {
             let count = Count::of_value(attributes.get(key)?)?;
             // Keys without a namespace have no declared type.
             let is_excused = !key.contains('.') && matches!(count, Count::Mistyped(_));
-            if !matches!(count, Count::Integer(_)) && !is_excused && !JUDGED_BY_CONVENTIONS.contains(&key) {
+            if !matches!(count, Count::Integer(_)) && !is_excused && !conventions::defines(key) {
                 self.report_count(key, count);
             }
             Some(count)
@@ -180,32 +170,23 @@ impl Reader<'_, '_> {
     fn report_count(&mut self, key: &str, count: Count) {
         let (rule, problem) = match count {
             Count::Integer(_) => return,
-            Count::Mistyped(_) => ("wrong_type", "is not an integer"),
-            Count::NotANumber => ("wrong_type", "is not a number, so it is unknown"),
-            Count::OutOfRange => ("bad_value", "is not a whole number from 0 to 2^53, so it is unknown"),
+            Count::Mistyped(_) => (Rule::WrongType, "is not an integer"),
+            Count::NotANumber => (Rule::WrongType, "is not a number, so it is unknown"),
+            Count::OutOfRange => (Rule::BadValue, "is not a whole number from 0 to 2^53, so it is unknown"),
         };
         let fix = "send the count as an integer, or leave it out when it is not known";
-        self.report(rule, Level::Violation, key, format!("a token count in {key} {problem}"), fix);
+        self.report(rule, key, format!("a token count in {key} {problem}"), fix);
     }
 
-    pub(super) fn report(&mut self, rule: &str, level: Level, key: &str, message: String, fix: &str) {
-        self.findings.push(Finding {
-            trace_id: None,
-            span_id: None,
-            service_name: None,
-            rule: rule.to_owned(),
-            level,
-            attribute: Some(key.to_owned()),
-            message,
-            fix: fix.to_owned(),
-        });
+    pub(super) fn report(&mut self, rule: Rule, key: &str, message: String, fix: &str) {
+        self.findings.push(rule.finding(Some(key), message, fix));
     }
 
     /// Frameworks repeat the content on every step. Only these records' copies are worth reading.
     pub(super) fn wants(&self, direction: Direction) -> bool {
         let speaks = match self.facts.kind {
             Some(Kind::Model | Kind::Agent | Kind::Request | Kind::Message) => true,
-            Some(Kind::Tool | Kind::ToolStage) => false,
+            Some(Kind::Tool | Kind::ToolStage | Kind::StreamOpening) => false,
             Some(Kind::Step) => self.is_root,
             None => self.is_root || self.facts.usage.is_reported(),
         };
@@ -217,7 +198,7 @@ impl Reader<'_, '_> {
     pub(super) fn messages(&mut self, direction: Direction, key: &str) {
         if self.attributes.has(key)
             && self.wants(direction)
-            && let Some(text) = self.attributes.payload(key)
+            && let Some(text) = self.attributes.payload(key).filter(|text| !is_withheld(text))
         {
             self.append_messages(direction, key, &text);
         }
@@ -229,10 +210,10 @@ impl Reader<'_, '_> {
             return;
         }
         self.facts.has_cut_content = true;
-        if !JUDGED_BY_CONVENTIONS.contains(&key) {
+        if !conventions::defines(key) {
             let message = format!("{key} ends in the middle of its JSON, so its last messages are lost");
             let fix = "raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, or shorten the text inside the messages";
-            self.report("bad_message", Level::Violation, key, message, fix);
+            self.report(Rule::BadMessage, key, message, fix);
         }
     }
 
@@ -246,8 +227,6 @@ impl Reader<'_, '_> {
 
     /// Takes the attribute `key` as the text of one message, whatever it looks like.
     pub(super) fn text_message(&mut self, direction: Direction, key: &str) {
-        // Coding agents write a marker in place of text that they were told to keep back.
-        let is_withheld = |text: &str| matches!(text, "<REDACTED>" | "[REDACTED]");
         if let Some(text) = self.attributes.payload(key).filter(|text| !is_withheld(text)) {
             self.message(direction, &Json::from(text));
         }
@@ -272,12 +251,12 @@ impl Reader<'_, '_> {
 
     pub(super) fn tool_arguments(&mut self, text: Option<&str>) {
         if self.facts.arguments.is_none() {
-            self.facts.arguments.fill(text.map(payloads::arguments));
+            self.facts.arguments.fill(text.filter(|text| !is_withheld(text)).map(payloads::arguments));
         }
     }
 
     pub(super) fn tool_result(&mut self, text: Option<&str>) {
-        if let Some(text) = text.filter(|_| self.facts.result.is_none()) {
+        if let Some(text) = text.filter(|text| self.facts.result.is_none() && !is_withheld(text)) {
             let result = payloads::result(text);
             self.facts.result.fill(Some(result.text));
             self.facts.call_id.fill(result.call_id);
@@ -290,4 +269,9 @@ impl Reader<'_, '_> {
         self.facts.duration_nanos = self.attributes.number("duration_ms").map_or(0, |ms| (ms * 1e6) as u64);
         self.facts.failed |= self.attributes.flag("success") == Some(false);
     }
+}
+
+/// Senders write a marker in place of content that they were told to keep back.
+fn is_withheld(text: &str) -> bool {
+    matches!(text, "<REDACTED>" | "[REDACTED]" | "__REDACTED__")
 }

@@ -61,6 +61,12 @@ fn join_nested(forest: &Forest, clusters: &mut Clusters) {
             let is_same = match forest[outer].facts.call_id.as_ref().zip(node.facts.call_id.as_ref()) {
                 Some((a, b)) if a == b => true,
                 Some(_) if is_same_voice => false,
+                // One piece of code gives a tool one name.
+                None if is_same_voice
+                    && differ(forest[outer].facts.tool_name.as_ref(), node.facts.tool_name.as_ref()) =>
+                {
+                    false
+                }
                 _ => !has_twin[outer] && (!is_same_voice || same_arguments(forest[outer].facts, node.facts)),
             };
             if is_same {

@@ -1,5 +1,5 @@
 //! Gives each call its messages once, from whichever of its records has them, and keeps what was said
-//! outside any call. Evaluations are tied to their calls here too.
+//! outside any call.
 
 use std::sync::Arc;
 
@@ -22,7 +22,6 @@ const MAX_REQUEST_SKEW_NANOS: u64 = 1_000_000_000;
 pub(super) type Transcripts = Vec<[Messages; 3]>;
 
 pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) -> Transcripts {
-    write_evaluations(forest, calls, analysis);
     if !forest.nodes.iter().any(|node| node.facts.has_messages()) {
         return Vec::new();
     }
@@ -90,6 +89,11 @@ fn owners(forest: &Forest, calls: &[Call]) -> Vec<Option<usize>> {
     if !forest.nodes.iter().any(is_fragment) {
         return owners;
     }
+    for (call, report) in reports() {
+        if let Some(parent) = forest[report].parent().filter(|parent| is_fragment(&forest[*parent])) {
+            owners[parent] = Some(call);
+        }
+    }
     let mut by_start: Vec<_> =
         reports().map(|(call, report)| (forest[report].record.start, call, report)).collect();
     by_start.sort_unstable();
@@ -105,7 +109,7 @@ fn owners(forest: &Forest, calls: &[Call]) -> Vec<Option<usize>> {
         };
         let nearby = nearby.filter(|(.., report)| forest[*report].is_beside(node) && belongs(*report));
         let nearest = || nearby.min_by_key(|(.., report)| distance(*report)).map(|(_, call, _)| *call);
-        owners[index] = node.parent().and_then(|span| owners[span]).or_else(nearest);
+        owners[index] = owners[index].or(node.parent().and_then(|span| owners[span])).or_else(nearest);
     }
     owners
 }
@@ -187,25 +191,5 @@ fn list(node: &Node, conversation: Option<&str>, direction: Direction, messages:
         time: node.record.start_time(),
         direction,
         messages: messages.iter().map(|parsed| Arc::clone(&parsed.message)).collect(),
-    }
-}
-
-/// An evaluation with no span names the response that it judges.
-fn write_evaluations(forest: &Forest, calls: &[Call], analysis: &mut Analysis) {
-    let mut by_response: Option<HashMap<IdHash, usize>> = None;
-    let index = || {
-        let reports = calls.iter().flat_map(|call| call.iter().map(|report| (*report, call[0])));
-        reports.filter_map(|(report, counted)| Some((forest[report].facts.response_id?, counted))).collect()
-    };
-    for node in &forest.nodes {
-        for mut evaluation in node.facts.evaluations.iter().cloned() {
-            if let Some(id) = node.facts.response_id.filter(|_| evaluation.span_id.is_none())
-                && let Some(judged) = by_response.get_or_insert_with(index).get(&id)
-            {
-                let judged = forest[*judged].record;
-                (evaluation.trace_id, evaluation.span_id) = (judged.trace_id(), judged.span_id);
-            }
-            analysis.evaluations.push(evaluation);
-        }
     }
 }

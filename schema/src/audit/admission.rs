@@ -172,22 +172,28 @@ fn admit_reviews<L: Lookup>(reviews: &[Review], log: &L) -> Result<Admission, L:
     Ok(Admission::accepted(new, reviews.len(), Vec::new()))
 }
 
-/// Only a repeat of the very last release is a retry. Going back to an older revision is a release.
+/// A retry repeats the very last release, or one that says when it occurred. Otherwise going back to an
+/// older revision is a release.
 fn admit_releases<L: Lookup>(releases: Vec<Release>, log: &L, now: Timestamp) -> Result<Admission, L::Error> {
     let ids: Vec<String> = releases.iter().filter_map(|release| release.decision_id.clone()).collect();
     let decisions = log.decisions(&ids)?;
     let mut last = log.last_release()?.as_ref().and_then(RecordedRelease::read);
-    let (mut new, mut recorded) = (Vec::new(), Vec::new());
+    let revisions: Vec<String> = releases.iter().map(|release| release.revision.clone()).collect();
+    let earlier = log.entries(EntryKind::Release, &revisions)?;
+    let earlier: Vec<_> = earlier.iter().filter_map(RecordedRelease::read).collect();
+    let (mut new, mut recorded) = (Vec::new(), Vec::<RecordedRelease>::new());
     for release in releases {
         let decision =
             decisions.iter().find(|decision| Some(decision.id()) == release.decision_id.as_deref());
         let judged = RecordedRelease::judge(release, decision, now);
-        let release = last.filter(|last| last.is_repeated_by(&judged)).unwrap_or_else(|| {
-            new.push(Draft::new(EntryKind::Release, judged.revision.clone(), None, &judged));
-            judged
-        });
-        last = Some(release.clone());
-        recorded.push(release);
+        let dated = earlier.iter().chain(&recorded).filter(|other| other.occurred_at.is_some());
+        if let Some(repeated) = last.iter().chain(dated).find(|other| other.is_repeated_by(&judged)) {
+            recorded.push(repeated.clone());
+            continue;
+        }
+        new.push(Draft::new(EntryKind::Release, judged.revision.clone(), None, &judged));
+        last = Some(judged.clone());
+        recorded.push(judged);
     }
     Ok(Admission::accepted(new, recorded.len(), recorded))
 }

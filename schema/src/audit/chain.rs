@@ -11,33 +11,21 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::{Error, time::Timestamp};
+use crate::{Error, named_enum, time::Timestamp};
 
 /// What the first entry follows.
 const GENESIS: &str = "0000000000000000000000000000000000000000000000000000000000000000";
 const MOST_FAULTS: usize = 100;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum EntryKind {
-    Event,
-    /// An event that contradicted a stored one.
-    RefusedEvent,
-    Gate,
-    RefusedGate,
-    Review,
-    Release,
-}
-
-impl EntryKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Event => "event",
-            Self::RefusedEvent => "refused_event",
-            Self::Gate => "gate",
-            Self::RefusedGate => "refused_gate",
-            Self::Review => "review",
-            Self::Release => "release",
-        }
+named_enum! {
+    EntryKind {
+        Event = "event",
+        /// An event that contradicted a stored one.
+        RefusedEvent = "refused_event",
+        Gate = "gate",
+        RefusedGate = "refused_gate",
+        Review = "review",
+        Release = "release",
     }
 }
 

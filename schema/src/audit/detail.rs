@@ -2,15 +2,14 @@
 
 use std::collections::HashSet;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
 
 use super::{
     EventType,
     fields::{check_name, invalid},
 };
-use crate::{Error, ErrorCode};
+use crate::{Error, ErrorCode, named_enum};
 
 pub(super) const SCHEMA_VERSION: &str = "detail_schema_version";
 pub(super) const MOST_BYTES: usize = 64 * 1024;
@@ -19,27 +18,28 @@ const MOST_DEPTH: usize = 32;
 
 type Detail = Map<String, Json>;
 
-/// Defines an enum whose variants are fixed words.
-macro_rules! words {
-    ($name:ident { $($variant:ident = $word:literal),+ }) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-        pub enum $name {
-            $(#[serde(rename = $word)] $variant),+
-        }
-
-        impl $name {
-            const WORDS: &[&str] = &[$($word),+];
-
-            pub fn name(self) -> &'static str {
-                Self::WORDS[self as usize]
-            }
-        }
-    };
+named_enum! {
+    Disposition {
+        Selected = "selected",
+        Skipped = "skipped",
+    }
 }
 
-words!(Disposition { Selected = "selected", Skipped = "skipped" });
-words!(CheckResult { Passed = "passed", Failed = "failed", TimedOut = "timed_out", Unavailable = "unavailable" });
-words!(Verdict { Support = "support", Escalate = "escalate" });
+named_enum! {
+    CheckResult {
+        Passed = "passed",
+        Failed = "failed",
+        TimedOut = "timed_out",
+        Unavailable = "unavailable",
+    }
+}
+
+named_enum! {
+    Verdict {
+        Support = "support",
+        Escalate = "escalate",
+    }
+}
 
 pub(super) fn text<'a>(detail: &'a Detail, key: &str) -> Option<&'a str> {
     detail.get(key)?.as_str().filter(|text| !text.trim().is_empty())
@@ -99,7 +99,7 @@ pub(super) fn check(event_type: EventType, detail: &Detail) -> Result<(), Error>
         EventType::CheckStarted => require_check_id(detail, "detail").map(drop),
         EventType::CheckFinished => check_finish(detail),
         EventType::VerdictIssued => {
-            require_word(detail, "detail", "verdict", Verdict::WORDS)?;
+            require_word(detail, "detail", "verdict", Verdict::ALL)?;
             if !overrides(detail).iter().all(Json::is_string) {
                 return Err(invalid("detail.overrides must be a list of event ids"));
             }
@@ -119,7 +119,7 @@ fn check_plan(detail: &Detail) -> Result<(), Error> {
         let check =
             check.as_object().ok_or_else(|| invalid(format!("{path} is no object")).with_hint(shape))?;
         let id = require_check_id(check, &path)?;
-        require_word(check, &path, "disposition", Disposition::WORDS)?;
+        require_word(check, &path, "disposition", Disposition::ALL)?;
         if !seen.insert(id) {
             return Err(
                 invalid(format!("the plan repeats the check_id {id:?}")).with_hint("list each check once")
@@ -135,7 +135,7 @@ fn check_plan(detail: &Detail) -> Result<(), Error> {
 
 fn check_finish(detail: &Detail) -> Result<(), Error> {
     let id = require_check_id(detail, "detail")?;
-    require_word(detail, "detail", "result", CheckResult::WORDS)?;
+    require_word(detail, "detail", "result", CheckResult::ALL)?;
     if given(detail, "exit_code").is_some_and(|code| code.as_f64().is_none_or(|code| code.fract() != 0.0)) {
         return Err(invalid("detail.exit_code must be a whole number"));
     }
@@ -161,7 +161,8 @@ fn require_check_id<'a>(object: &'a Detail, path: &str) -> Result<&'a str, Error
     check_name(&field, id).map(|()| id)
 }
 
-fn require_word(object: &Detail, path: &str, key: &str, words: &[&str]) -> Result<(), Error> {
+fn require_word(object: &Detail, path: &str, key: &str, words: &[impl ToString]) -> Result<(), Error> {
+    let words: Vec<String> = words.iter().map(ToString::to_string).collect();
     let fault = match given(object, key) {
         Some(value) if words.iter().any(|word| value == word) => return Ok(()),
         Some(value) => format!("cannot be {:.80}", value.to_string()),

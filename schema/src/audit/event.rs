@@ -8,29 +8,19 @@ use super::{
     CheckResult, Entry, Role, Verdict, detail,
     fields::{self, check_name, invalid},
 };
-use crate::{Error, TraceId, redact::Redactor, time::Timestamp};
+use crate::{Error, TraceId, named_enum, redact::Redactor, time::Timestamp};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum EventType {
-    PlanCreated,
-    CheckStarted,
-    CheckFinished,
-    VerdictIssued,
-    DecisionInvalidated,
+named_enum! {
+    EventType {
+        PlanCreated = "plan_created",
+        CheckStarted = "check_started",
+        CheckFinished = "check_finished",
+        VerdictIssued = "verdict_issued",
+        DecisionInvalidated = "decision_invalidated",
+    }
 }
 
 impl EventType {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::PlanCreated => "plan_created",
-            Self::CheckStarted => "check_started",
-            Self::CheckFinished => "check_finished",
-            Self::VerdictIssued => "verdict_issued",
-            Self::DecisionInvalidated => "decision_invalidated",
-        }
-    }
-
     pub(super) fn role(self) -> Role {
         match self {
             Self::PlanCreated => Role::Planner,

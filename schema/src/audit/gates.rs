@@ -49,7 +49,7 @@ impl fmt::Display for Round {
 
 impl GateOutcome {
     pub(super) fn key(&self) -> String {
-        json!([self.gate_name, self.run_id, self.attempt_id]).to_string()
+        attempt_key(&self.gate_name, self.run_id.as_deref(), &self.attempt_id)
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
@@ -87,7 +87,7 @@ pub enum Cause {
 
 impl Review {
     pub(super) fn key(&self) -> String {
-        json!([self.gate_name, self.run_id, self.attempt_id]).to_string()
+        attempt_key(&self.gate_name, self.run_id.as_deref(), &self.attempt_id)
     }
 
     pub(super) fn prepare(&mut self, redactor: &Redactor) -> Result<(), Error> {
@@ -95,6 +95,11 @@ impl Review {
         check_name("actor", self.actor.as_deref())?;
         prepare_reason(&mut self.reason, redactor)
     }
+}
+
+/// What joins a review to its outcome.
+fn attempt_key(gate_name: &str, run_id: Option<&str>, attempt_id: &str) -> String {
+    json!([gate_name, run_id, attempt_id]).to_string()
 }
 
 fn check_names(gate_name: &str, run_id: Option<&str>, attempt_id: &str) -> Result<(), Error> {

@@ -61,7 +61,7 @@ impl RecordedRelease {
         let mut release: Self = entry.read()?;
         if !entry.matches_its_hash() {
             release.audited = false;
-            release.unaudited_reasons = vec![super::Obstacle::ChainBroken.code().to_owned()];
+            release.unaudited_reasons = vec![super::Obstacle::ChainBroken.name().to_owned()];
         }
         Some(release)
     }
@@ -71,7 +71,7 @@ impl RecordedRelease {
         let mut unaudited_reasons: Vec<String> = match (decision, &decision_id) {
             (Some(decision), _) => {
                 let refusals = decision.report(&Question::new(decision.id()).at(&revision)).refusals;
-                refusals.iter().map(|refusal| refusal.code.code().to_owned()).collect()
+                refusals.iter().map(|refusal| refusal.code.name().to_owned()).collect()
             }
             (None, Some(_)) => vec!["unknown_decision".to_owned()],
             (None, None) => vec!["no_decision".to_owned()],

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{CheckResult, Disposition, Event, EventType, RecordedEvent, Verdict};
-use crate::Error;
+use crate::{Error, named_enum};
 
 /// The actor of the verdicts that the rules themselves issue.
 pub const RULES_ACTOR: &str = "spanbook.rules";
@@ -87,54 +87,31 @@ pub struct Refusal {
     pub explanation: String,
 }
 
-/// What can stand against a release. Up to `chain_broken`, these make a history incomplete.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Obstacle {
-    NoPlan,
-    PlanNotFirst,
-    NoVerdict,
-    VerdictNotLast,
-    Invalidated,
-    UnfinishedCheck,
-    ChainBroken,
-    Missing,
-    NotPassed,
-    Unexplained,
-    NoEvidence,
-    Conflicts,
-    SupersededConflict,
-    Stale,
-    StaleVerdict,
-    NoRevision,
-    SelfApproved,
-    Escalated,
+named_enum! {
+    /// What can stand against a release. Up to `chain_broken`, these make a history incomplete.
+    Obstacle {
+        NoPlan = "no_plan",
+        PlanNotFirst = "plan_not_first",
+        NoVerdict = "no_verdict",
+        VerdictNotLast = "verdict_not_last",
+        Invalidated = "invalidated",
+        UnfinishedCheck = "unfinished_check",
+        ChainBroken = "chain_broken",
+        Missing = "missing",
+        NotPassed = "not_passed",
+        Unexplained = "unexplained",
+        NoEvidence = "no_evidence",
+        Conflicts = "conflicts",
+        SupersededConflict = "superseded_conflict",
+        Stale = "stale",
+        StaleVerdict = "stale_verdict",
+        NoRevision = "no_revision",
+        SelfApproved = "self_approved",
+        Escalated = "escalated",
+    }
 }
 
 impl Obstacle {
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::NoPlan => "no_plan",
-            Self::PlanNotFirst => "plan_not_first",
-            Self::NoVerdict => "no_verdict",
-            Self::VerdictNotLast => "verdict_not_last",
-            Self::Invalidated => "invalidated",
-            Self::UnfinishedCheck => "unfinished_check",
-            Self::ChainBroken => "chain_broken",
-            Self::Missing => "missing",
-            Self::NotPassed => "not_passed",
-            Self::Unexplained => "unexplained",
-            Self::NoEvidence => "no_evidence",
-            Self::Conflicts => "conflicts",
-            Self::SupersededConflict => "superseded_conflict",
-            Self::Stale => "stale",
-            Self::StaleVerdict => "stale_verdict",
-            Self::NoRevision => "no_revision",
-            Self::SelfApproved => "self_approved",
-            Self::Escalated => "escalated",
-        }
-    }
-
     pub fn is_incompleteness(self) -> bool {
         self <= Self::ChainBroken
     }
@@ -171,7 +148,7 @@ impl Report {
     pub fn rules_verdict(&self, question: &Question, key_suffix: String) -> Event {
         let mut fired: Vec<&str> = (self.refusals.iter())
             .filter(|refusal| !refusal.code.is_about_verdicts())
-            .map(|refusal| refusal.code.code())
+            .map(|refusal| refusal.code.name())
             .collect();
         fired.dedup();
         let (verdict, summary) = match fired.as_slice() {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Quadrants, Round, gates::Comparison};
+use crate::named_enum;
 
 /// Only an attempt that the gate blocks can show a miss. With none in three rounds of ten, the audit
 /// misses under a tenth of them, at 95% confidence.
@@ -42,26 +43,14 @@ impl Thresholds {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum ConditionKind {
-    NoRealMiss,
-    FalseBlockRate,
-    DisagreementsAttributed,
-    RoundsInARow,
-    /// Listed only when it fails.
-    ChainIntact,
-}
-
-impl ConditionKind {
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::NoRealMiss => "no_real_miss",
-            Self::FalseBlockRate => "false_block_rate",
-            Self::DisagreementsAttributed => "disagreements_attributed",
-            Self::RoundsInARow => "rounds_in_a_row",
-            Self::ChainIntact => "chain_intact",
-        }
+named_enum! {
+    ConditionKind {
+        NoRealMiss = "no_real_miss",
+        FalseBlockRate = "false_block_rate",
+        DisagreementsAttributed = "disagreements_attributed",
+        RoundsInARow = "rounds_in_a_row",
+        /// Listed only when it fails.
+        ChainIntact = "chain_intact",
     }
 }
 

@@ -5,29 +5,19 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value as Json;
 
 use super::{Event, GateOutcome, RecordedRelease, Release, Review, Role, Writer, fields::invalid};
-use crate::{Error, redact::Redactor};
+use crate::{Error, named_enum, redact::Redactor};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum SubmissionKind {
-    Events,
-    Gates,
-    Reviews,
-    Releases,
+named_enum! {
+    /// Its name is the last part of its route.
+    SubmissionKind {
+        Events = "events",
+        Gates = "gates",
+        Reviews = "reviews",
+        Releases = "releases",
+    }
 }
 
 impl SubmissionKind {
-    pub const ALL: [Self; 4] = [Self::Events, Self::Gates, Self::Reviews, Self::Releases];
-
-    /// The last part of its route.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Events => "events",
-            Self::Gates => "gates",
-            Self::Reviews => "reviews",
-            Self::Releases => "releases",
-        }
-    }
-
     fn item(self) -> &'static str {
         match self {
             Self::Events => "event",

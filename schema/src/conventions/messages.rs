@@ -8,7 +8,7 @@ use std::{borrow::Cow, fmt};
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::{Report, Rule, report::quote, structured::Structured, text};
-use crate::otlp::{Value, plain};
+use crate::{json_text, otlp::Value};
 
 /// What the elements of an array are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -160,7 +160,7 @@ fn read_json(
         let read = Reader { expect: Expect::List(shape), faults }.deserialize(&mut deserializer)?;
         deserializer.end().map(|()| read.kind)
     };
-    read(json).or_else(|error| match plain::without_lone_surrogates(json) {
+    read(json).or_else(|error| match json_text::without_lone_surrogates(json) {
         Cow::Borrowed(_) => Err(error),
         Cow::Owned(repaired) => {
             text::invalid(Some(key), &quote(key), report);

@@ -8,15 +8,15 @@ use crate::{
 
 macro_rules! rules {
     ($($variant:ident, $name:literal, $level:ident, $meaning:literal;)*) => {
-        /// A rule that a single record can break.
+        /// Why a finding was made.
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        #[non_exhaustive]
         pub enum Rule {
             $(#[doc = $meaning] $variant,)*
         }
 
         impl Rule {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
+            #[cfg(test)]
+            pub(super) const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// As in `findings.rule`.
             pub fn name(self) -> &'static str {
@@ -27,7 +27,8 @@ macro_rules! rules {
                 match self { $(Self::$variant => Level::$level,)* }
             }
 
-            pub fn meaning(self) -> &'static str {
+            #[cfg(test)]
+            pub(super) fn meaning(self) -> &'static str {
                 match self { $(Self::$variant => $meaning,)* }
             }
         }
@@ -51,6 +52,30 @@ rules! {
     SecretRedacted, "secret_redacted", Improvement, "The record holds a `[REDACTED:kind]` marker.";
     InvalidText, "invalid_text", Information, "Text holds U+FFFD, which stands for invalid UTF-8 or half a surrogate pair.";
     TooManyFindings, "too_many_findings", Information, "A record has over 64 findings; of the rest, only violations are listed.";
+    InconsistentUsage, "inconsistent_usage", Improvement, "A call has more cached than input tokens, or more reasoning than output tokens.";
+    DuplicateSpan, "duplicate_span", Improvement, "A span was sent in several versions.";
+    AnalysisFailed, "analysis_failed", Information, "A bug in spanbook kept records out of the totals. They are stored whole.";
+}
+
+impl Rule {
+    /// A finding that names no record yet.
+    pub fn finding(
+        self,
+        attribute: Option<&str>,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Finding {
+        Finding {
+            trace_id: None,
+            span_id: None,
+            service_name: None,
+            rule: self.name().to_owned(),
+            level: self.level(),
+            attribute: attribute.map(str::to_owned),
+            message: message.into(),
+            fix: fix.into(),
+        }
+    }
 }
 
 const MOST_FINDINGS: usize = 64;
@@ -107,11 +132,7 @@ impl<'a> Report<'a> {
             trace_id: self.trace_id,
             span_id: self.span_id,
             service_name: self.origin.service_name().map(str::to_owned),
-            rule: rule.name().to_owned(),
-            level: rule.level(),
-            attribute: attribute.map(str::to_owned),
-            message,
-            fix: fix.into(),
+            ..rule.finding(attribute, message, fix)
         });
     }
 }

@@ -1,3 +1,5 @@
+//! Each rule on a record that breaks it, and the tables against the published conventions.
+
 use std::{env, fs, path::PathBuf};
 
 use serde_json::{Value as Json, json};
@@ -214,14 +216,10 @@ fn the_manual_lists_every_rule() {
 }
 
 /// A file of the conventions' own repository, which is not part of this one.
-fn published(path: &str) -> Option<String> {
-    let named = env::var_os("SPANBOOK_SEMCONV_DIR").map(PathBuf::from);
-    let beside = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared/reference/semconv");
-    let Some(folder) = named.or(beside.is_dir().then_some(beside)) else {
-        eprintln!("skipped: set SPANBOOK_SEMCONV_DIR to compare with the published conventions");
-        return None;
-    };
-    Some(fs::read_to_string(folder.join(path)).unwrap())
+fn published(path: &str) -> String {
+    let folder =
+        env::var_os("SPANBOOK_SEMCONV_DIR").expect("SPANBOOK_SEMCONV_DIR names the conventions' files");
+    fs::read_to_string(PathBuf::from(folder).join(path)).unwrap()
 }
 
 /// The values of a YAML key at one indentation. The model files are regular enough for this.
@@ -233,10 +231,11 @@ fn values<'a>(yaml: &'a str, indent: usize, key: &str) -> Vec<&'a str> {
 }
 
 #[test]
+#[ignore = "needs the published conventions in SPANBOOK_SEMCONV_DIR"]
 fn attributes_match_the_published_registry() {
     let mut compared = 0;
     for file in ["registry.yaml", "deprecated/registry-deprecated.yaml"] {
-        let Some(yaml) = published(&format!("model/gen-ai/{file}")) else { return };
+        let yaml = published(&format!("model/gen-ai/{file}"));
         for entry in yaml.split("\n      - id: ").skip(1) {
             let key = entry.lines().next().unwrap();
             let ours = registry::definition(key).unwrap_or_else(|| panic!("{key} is missing"));
@@ -266,18 +265,18 @@ fn attributes_match_the_published_registry() {
 }
 
 #[test]
+#[ignore = "needs the published conventions in SPANBOOK_SEMCONV_DIR"]
 fn metrics_events_and_parts_match_the_published_model() {
-    let Some(metrics) = published("model/gen-ai/metrics.yaml") else { return };
+    let metrics = published("model/gen-ai/metrics.yaml");
     let names = values(&metrics, 4, "metric_name");
     assert!(!names.is_empty());
     for (name, unit) in names.into_iter().zip(values(&metrics, 4, "unit")) {
         assert!(registry::METRICS.iter().any(|ours| (ours.0, ours.1) == (name, unit)), "{name}");
     }
-    let events = published("model/gen-ai/events.yaml").unwrap();
+    let events = published("model/gen-ai/events.yaml");
     assert_eq!(values(&events, 4, "name"), registry::EVENTS.iter().map(|event| event.0).collect::<Vec<_>>());
 
-    let schema: Json =
-        serde_json::from_str(&published("schemas/gen-ai-output-messages.json").unwrap()).unwrap();
+    let schema: Json = serde_json::from_str(&published("schemas/gen-ai-output-messages.json")).unwrap();
     let required = |definition: &Json| {
         let names = definition["required"].as_array().unwrap().iter().map(|name| name.as_str().unwrap());
         names.filter(|name| *name != "type").map(str::to_owned).collect::<Vec<_>>()

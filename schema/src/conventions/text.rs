@@ -16,7 +16,7 @@ struct Marks {
 impl Marks {
     fn read(&mut self, text: &[u8]) {
         static FINDERS: LazyLock<[Finder; 2]> =
-            LazyLock::new(|| [Finder::new("[REDACTED:"), Finder::new("\u{fffd}")]);
+            LazyLock::new(|| [Finder::new(crate::redact::OPENING), Finder::new("\u{fffd}")]);
         // Most strings hold the first byte of neither.
         let Some(first) = memchr::memchr2(b'[', 0xef, text) else { return };
         let [marker, replacement] = &*FINDERS;

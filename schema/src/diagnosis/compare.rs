@@ -12,8 +12,8 @@ use super::{
     usage,
 };
 use crate::{
-    SpanId,
-    rows::{Direction, LlmCall, Message, ToolCall, Totals, named_enum},
+    SpanId, named_enum,
+    rows::{Direction, LlmCall, Message, ToolCall, Totals},
 };
 
 /// How far ahead the runs are searched for a common step. It keeps the work linear.

@@ -38,15 +38,15 @@ pub use self::{
     usage::{CallRef, Context, LeftOut, ModelUsage, Usage},
 };
 use crate::{
-    SpanId,
+    Listed, SpanId,
     audit::{Obstacle, Verdict},
+    json_text,
+    listed::SHOWN,
     query::{Trace, TraceDelivery},
     rows::{Evaluation, Finding, IncompleteReason, Level, LogRow},
     time::Timestamp,
 };
 
-/// How many items a list of the diagnosis shows.
-const SHOWN: usize = 5;
 const NAME_CHARS: usize = 120;
 const TEXT_CHARS: usize = 400;
 
@@ -77,25 +77,6 @@ pub struct Diagnosis {
     /// The audit's decisions that name this trace.
     pub decisions: Listed<LinkedDecision>,
     pub deliveries: Vec<TraceDelivery>,
-}
-
-/// The first items of a list, and its true length.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Listed<T> {
-    pub total: usize,
-    pub shown: Vec<T>,
-}
-
-impl<T> Listed<T> {
-    fn of<S>(all: impl IntoIterator<Item = S>, show: impl FnMut(S) -> T) -> Self {
-        Self::at_most(SHOWN, all, show)
-    }
-
-    fn at_most<S>(most: usize, all: impl IntoIterator<Item = S>, show: impl FnMut(S) -> T) -> Self {
-        let mut all = all.into_iter();
-        let shown: Vec<T> = all.by_ref().take(most).map(show).collect();
-        Self { total: shown.len() + all.count(), shown }
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -198,16 +179,19 @@ fn violations(findings: &[Finding]) -> Listed<Violation> {
 }
 
 fn log_problems(logs: &[LogRow]) -> Listed<LogLine> {
-    let gravity = |log: &LogRow| {
+    const WARN: i32 = 13;
+    let by_word = |log: &LogRow| {
         let severity = log.severity.as_deref()?.to_ascii_uppercase();
-        ["FATAL", "CRIT", "SEVERE", "ERR", "WARN"].iter().position(|level| severity.starts_with(level))
+        let words = [("FATAL", 21), ("CRIT", 18), ("SEVERE", 17), ("ERR", 17), ("WARN", WARN)];
+        words.into_iter().find(|(word, _)| severity.starts_with(word)).map(|(_, number)| number)
     };
+    let gravity = |log: &LogRow| log.severity_number.max(by_word(log)).filter(|number| *number >= WARN);
     let mut problems: Vec<_> = logs.iter().filter_map(|log| Some((gravity(log)?, log))).collect();
-    problems.sort_by_key(|(gravity, _)| *gravity);
+    problems.sort_by_key(|(gravity, _)| std::cmp::Reverse(*gravity));
     Listed::of(problems, |(_, log)| {
         let text = match &log.body {
             serde_json::Value::Null => log.event_name.clone().unwrap_or_default(),
-            body => payload::text_of(body).into_owned(),
+            body => json_text::of(body).into_owned(),
         };
         let severity = log.severity.as_deref().map(name);
         LogLine { time: log.time, span_id: log.span_id, severity, text: excerpt(&text, TEXT_CHARS) }

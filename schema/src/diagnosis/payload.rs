@@ -6,6 +6,8 @@ use regex::{Captures, Regex};
 use serde_json::Value as Json;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::json_text;
+
 /// Shorter runs of base64's letters are more often ids, digests or signatures.
 const LEAST_BINARY_CHARS: usize = 512;
 
@@ -78,17 +80,12 @@ fn without_binary(text: &str) -> Cow<'_, str> {
     })
 }
 
-/// A string as it is, and anything else as JSON.
-pub(super) fn text_of(json: &Json) -> Cow<'_, str> {
-    json.as_str().map_or_else(|| json.to_string().into(), Cow::Borrowed)
-}
-
 /// A hash that is the same for texts that spell the same JSON, whatever their spaces and order of keys.
 pub(super) fn canonical(text: &str) -> u64 {
     match serde_json::from_str::<Json>(text) {
         Ok(mut json) => {
             json.sort_all_objects();
-            xxh3_64(text_of(&json).as_bytes())
+            xxh3_64(json_text::of(&json).as_bytes())
         }
         Err(_) => xxh3_64(text.trim().as_bytes()),
     }

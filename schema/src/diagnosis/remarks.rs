@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Diagnosis, Failure, excerpt};
-use crate::{SpanId, query::Trace, rows::named_enum};
+use crate::{SpanId, named_enum, query::Trace};
 
 named_enum! {
     Severity {

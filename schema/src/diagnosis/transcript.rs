@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::payload::{canonical, hide_binary, text_of};
+use super::payload::{canonical, hide_binary};
 use crate::{
-    SpanId, TraceId,
+    SpanId, TraceId, json_text,
     rows::{Direction, LlmCall, Message, MessageList, ToolCall},
     time::Timestamp,
 };
@@ -157,12 +157,12 @@ fn keyed_parts(message: &Message) -> Parts {
     let keyed = |mut part: Json| {
         let (label, content) = match part["type"].as_str() {
             // An answer may lack the id that its call has when it comes back as history.
-            Some("tool_call") => (text_of(&part["name"]), text_of(&part["arguments"])),
-            Some("tool_call_response") => (text_of(&part["id"]), text_of(&part["response"])),
+            Some("tool_call") => (json_text::of(&part["name"]), json_text::of(&part["arguments"])),
+            Some("tool_call_response") => (json_text::of(&part["id"]), json_text::of(&part["response"])),
             Some("text" | "reasoning") => {
-                (message.role.as_deref().unwrap_or_default().into(), text_of(&part["content"]))
+                (message.role.as_deref().unwrap_or_default().into(), json_text::of(&part["content"]))
             }
-            _ => ("".into(), text_of(&part)),
+            _ => ("".into(), json_text::of(&part)),
         };
         let key = xxh3_64_with_seed(label.as_bytes(), canonical(&content));
         hide_binary(&mut part);

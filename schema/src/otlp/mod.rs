@@ -7,6 +7,8 @@ pub mod plain;
 mod point;
 mod record;
 mod request;
+mod response;
+mod signal;
 mod wire;
 
 pub use bounds::Bounds;
@@ -14,14 +16,13 @@ pub use opentelemetry_proto::tonic::{
     common::v1::{
         AnyValue, ArrayValue, EntityRef, InstrumentationScope, KeyValue, KeyValueList, any_value::Value,
     },
-    logs::v1 as logs,
-    logs::v1::LogRecord,
-    metrics::v1 as metrics,
-    metrics::v1::Metric,
+    logs::{v1 as logs, v1::LogRecord},
+    metrics::{v1 as metrics, v1::Metric},
     resource::v1::Resource,
-    trace::v1 as trace,
-    trace::v1::Span,
+    trace::{v1 as trace, v1::Span},
 };
 pub use point::Point;
-pub use record::{Batch, Origin, Record, Rejected, Signal, attribute, text_attribute};
+pub use record::{Batch, Origin, Record, Rejected, attribute, text_attribute};
 pub use request::{DecodeError, Encoding, Request};
+pub use response::{ExportResponse, PartialSuccess};
+pub use signal::Signal;

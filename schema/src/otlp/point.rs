@@ -61,7 +61,7 @@ impl Point {
     }
 
     /// For changing text in place. The data point itself must stay.
-    pub fn metric_mut(&mut self) -> &mut Metric {
+    pub(crate) fn metric_mut(&mut self) -> &mut Metric {
         &mut self.0
     }
 

@@ -1,77 +1,14 @@
 //! Requests, flattened: each span, log record or data point on its own, with where it came from.
 
-use std::{fmt, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 use prost::{Message, encoding};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::{
-    AnyValue, Encoding, InstrumentationScope, KeyValue, LogRecord, Point, Request, Resource, Span, Value,
-    descriptor::{self, Fields},
-    wire,
+    AnyValue, Encoding, InstrumentationScope, KeyValue, LogRecord, Point, Request, Resource, Signal, Span,
+    Value, wire,
 };
 use crate::{SpanId, TraceId};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Signal {
-    Traces,
-    Logs,
-    Metrics,
-}
-
-impl Signal {
-    pub const ALL: [Self; 3] = [Self::Traces, Self::Logs, Self::Metrics];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Traces => "traces",
-            Self::Logs => "logs",
-            Self::Metrics => "metrics",
-        }
-    }
-
-    /// What its records are called, in the plural.
-    pub fn records(self) -> &'static str {
-        match self {
-            Self::Traces => "spans",
-            Self::Logs => "log records",
-            Self::Metrics => "data points",
-        }
-    }
-
-    pub fn grpc_path(self) -> &'static str {
-        match self {
-            Self::Traces => "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
-            Self::Logs => "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
-            Self::Metrics => "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
-        }
-    }
-
-    pub(super) fn fields(self) -> Fields {
-        match self {
-            Self::Traces => descriptor::TRACES,
-            Self::Logs => descriptor::LOGS,
-            Self::Metrics => descriptor::METRICS,
-        }
-    }
-}
-
-impl std::str::FromStr for Signal {
-    type Err = crate::Error;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let unknown = || crate::Error::bad_request(format!("{name:?} is not traces, logs or metrics"));
-        Self::ALL.into_iter().find(|signal| signal.name() == name).ok_or_else(unknown)
-    }
-}
-
-impl fmt::Display for Signal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
 
 /// The value of `key`; of a repeated key, the last.
 pub fn attribute<'a>(attributes: &'a [KeyValue], key: &str) -> Option<&'a AnyValue> {
@@ -237,6 +174,19 @@ impl Batch {
         }
     }
 
+    /// None if the batch is of another signal, as with [`Self::logs`] and [`Self::points`].
+    pub fn spans(&self) -> &[Record<Span>] {
+        if let Self::Spans(records) = self { records } else { &[] }
+    }
+
+    pub fn logs(&self) -> &[Record<LogRecord>] {
+        if let Self::Logs(records) = self { records } else { &[] }
+    }
+
+    pub fn points(&self) -> &[Record<Point>] {
+        if let Self::Points(records) = self { records } else { &[] }
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Spans(records) => records.len(),
@@ -252,6 +202,11 @@ impl Batch {
     /// The batch as one export request.
     pub fn encode(&self, encoding: Encoding) -> Vec<u8> {
         self.encode_range(0..self.len(), encoding)
+    }
+
+    /// The batch as one export request in OTLP/JSON, which has no line breaks.
+    pub fn to_json_line(&self) -> String {
+        String::from_utf8(self.encode(Encoding::Json)).expect("JSON is UTF-8")
     }
 
     /// Some of the records as one export request. In protobuf, two requests back to back are one.

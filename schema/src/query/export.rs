@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Search;
-use crate::otlp::Signal;
+use crate::otlp::{Batch, Signal};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -20,10 +20,29 @@ pub struct Export {
 impl Export {
     /// Of protobuf. A line of this size, as JSON, is one that any collector takes.
     pub const PAGE_BYTES: usize = 1 << 20;
-    pub const PAGE_TRACES: usize = 50;
+    const PAGE_TRACES: usize = 50;
 
     pub fn signals(&self) -> &[Signal] {
         if self.signals.is_empty() { &Signal::ALL } else { &self.signals }
+    }
+
+    /// The search for this page's traces, if it is an export of some.
+    pub fn search_for_page(&self) -> Option<Search> {
+        Some(Search { cursor: self.cursor.clone(), limit: Some(Self::PAGE_TRACES), ..self.search.clone()? })
+    }
+
+    /// Leaves out the batches of other signals.
+    pub fn page<'a>(
+        &self,
+        batches: impl IntoIterator<Item = &'a Batch>,
+        next_cursor: Option<String>,
+    ) -> ExportPage {
+        let mut page = ExportPage { next_cursor, ..ExportPage::default() };
+        for batch in batches.into_iter().filter(|batch| self.signals().contains(&batch.signal())) {
+            page.lines.push(batch.to_json_line());
+            page.records += batch.len() as u64;
+        }
+        page
     }
 }
 

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    rows::{Finding, RunStatus, Totals, TraceRow, named_enum},
+    named_enum,
+    rows::{Finding, RunStatus, Totals, TraceRow},
     time::Timestamp,
 };
 

@@ -11,6 +11,7 @@ mod overview;
 mod search;
 mod sql;
 mod status;
+mod text;
 mod trace;
 
 pub use conversation::{Conversation, ConversationRow};
@@ -21,9 +22,10 @@ pub use overview::{Bucket, Measures, Overview, Period, Series, Slice, Timeline};
 pub use search::{Order, Position, Search, SearchPage, TraceStatus};
 pub use sql::{Column, Sql, SqlResult};
 pub use status::{AnalysisStatus, Delivery, IngestCounts, ServerStatus, SignalStatus, Status};
+pub use text::any_searched_value;
 pub use trace::{Trace, TraceDelivery, TraceRef};
 
-use crate::{Reply, diagnosis::Listed};
+use crate::{Listed, Reply};
 
 /// Every answer covers all that was acknowledged before the call, or fails with `catching_up`.
 pub trait Query: Send + Sync {

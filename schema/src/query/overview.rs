@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Search;
-use crate::{Error, diagnosis::Listed, time::Timestamp};
+use crate::{Error, Listed, time::Timestamp};
 
 /// Traces and calls belong to a period by their own start. Those with no start belong to none.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

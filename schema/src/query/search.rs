@@ -8,8 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value as Json};
 
 use crate::{
-    Error, TraceId,
-    rows::{TraceRow, named_enum},
+    Error, TraceId, named_enum,
+    rows::TraceRow,
     time::{self, Timestamp},
 };
 
@@ -62,7 +62,7 @@ pub struct Search {
     /// A substring, in any letter case, of a message, a tool's arguments or result, or an error.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
-    /// A model that was called, by its name or the start of it.
+    /// A model that was called, with or without the date in its name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     /// An agent that called a model, by its name, or by its service if it has none.
@@ -137,7 +137,7 @@ impl Position {
         BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(fields).to_string())
     }
 
-    pub fn from_cursor(cursor: &str) -> Option<Self> {
+    fn from_cursor(cursor: &str) -> Option<Self> {
         let (order, key, trace_id, now) =
             serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?).ok()?;
         Some(Self { order, key, trace_id, now: Timestamp::from_timestamp_micros(now)? })
@@ -145,7 +145,11 @@ impl Position {
 }
 
 impl Search {
-    pub const DEFAULT_LIMIT: usize = 20;
+    /// Providers answer with a dated name. Without this part of it, `gpt-4o` finds `gpt-4o-2024-08-06`, but
+    /// not `gpt-4o-mini`.
+    pub const MODEL_DATE_PATTERN: &str = "[-@]([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{8}|latest)$";
+    pub(super) const DEFAULT_LIMIT: usize = 20;
+    const LONGEST_TEXT_CHARS: usize = 2000;
     pub const MAX_LIMIT: usize = 1000;
 
     pub fn page_size(&self) -> usize {
@@ -172,6 +176,15 @@ impl Search {
                 "pass next_cursor unchanged, with the same filters and order_by, or leave it out",
             )),
         }
+    }
+
+    /// The text to search for, if it is of a length that a store can search for.
+    pub fn checked_text(&self) -> Result<&Option<String>, Error> {
+        if self.text.as_ref().is_some_and(|text| text.chars().count() > Self::LONGEST_TEXT_CHARS) {
+            let problem = format!("text is longer than {} characters", Self::LONGEST_TEXT_CHARS);
+            return Err(Error::bad_request(problem).with_hint("search for a telling part of it"));
+        }
+        Ok(&self.text)
     }
 
     /// The earliest and the latest start that a trace may have.

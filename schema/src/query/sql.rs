@@ -15,7 +15,7 @@ pub struct Sql {
 }
 
 impl Sql {
-    pub const DEFAULT_LIMIT: usize = 10_000;
+    const DEFAULT_LIMIT: usize = 10_000;
     pub const MAX_LIMIT: usize = 1_000_000;
 
     pub fn new(query: impl Into<String>) -> Self {

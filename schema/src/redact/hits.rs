@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-pub(super) const OPENING: &str = "[REDACTED:";
+pub(crate) const OPENING: &str = "[REDACTED:";
 
 pub(super) struct Hit {
     pub(super) range: Range<usize>,

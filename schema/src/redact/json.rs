@@ -9,7 +9,7 @@ use super::{
     hits::{self, Edits, is_base64, run_end},
     private_key,
 };
-use crate::otlp::plain;
+use crate::json_text;
 
 /// Each level doubles the backslashes, so real data never comes near. Deeper text is redacted as plain.
 const MOST_DEPTH: usize = 24;
@@ -97,7 +97,7 @@ fn redact_document(redactor: &Redactor, json: &str, depth: usize, count: &mut u6
         let inside = || (first == b'"').then(|| redactor.once(&text, depth + 1, count))?;
         if let Some(redacted) = whole_kind.map(hits::marker).or_else(inside) {
             let mut encoded = String::new();
-            plain::write_text(&redacted, &mut encoded);
+            json_text::write_text(&redacted, &mut encoded);
             edits.put(start..at, &encoded[..encoded.len() - usize::from(!is_closed)]);
         }
     }
@@ -128,7 +128,8 @@ fn decode(literal: &str) -> (Cow<'_, str>, bool) {
     if let Some(text) = literal[1..].strip_suffix('"').filter(|text| !text.contains('\\')) {
         return (text.into(), true);
     }
-    let parse = |literal: &str| serde_json::from_str::<String>(&plain::without_lone_surrogates(literal)).ok();
+    let parse =
+        |literal: &str| serde_json::from_str::<String>(&json_text::without_lone_surrogates(literal)).ok();
     if let Some(text) = parse(literal) {
         return (text.into(), true);
     }

@@ -21,6 +21,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+pub(crate) use self::hits::OPENING;
 pub use self::stream::StreamRedactor;
 use self::{hits::Hit, named::SecretKey};
 use crate::{Error, ErrorCode};
@@ -83,14 +84,14 @@ impl Redactor {
     }
 
     /// Redacts keys and values in place, and returns the number of replacements.
-    pub fn redact_json(&self, value: &mut Json) -> u64 {
+    pub(crate) fn redact_json(&self, value: &mut Json) -> u64 {
         let mut count = 0;
         self.json_value(None, value, &mut count);
         count
     }
 
     /// For output that is whole. Bytes that are not UTF-8 pass unchanged.
-    pub fn redact_bytes(&self, bytes: &[u8]) -> Vec<u8> {
+    pub(crate) fn redact_bytes(&self, bytes: &[u8]) -> Vec<u8> {
         let mut redacted = Vec::with_capacity(bytes.len());
         for chunk in bytes.utf8_chunks() {
             redacted.extend_from_slice(self.redact_text(chunk.valid()).as_bytes());

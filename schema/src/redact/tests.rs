@@ -1,3 +1,5 @@
+//! What is replaced, and what must be left alone.
+
 use std::sync::Arc;
 
 use base64::{

@@ -45,7 +45,10 @@ impl Subject {
             }
             _ => {}
         }
-        let name = METADATA_PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix))?;
+        Self::of_metadata_name(METADATA_PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix))?)
+    }
+
+    pub(crate) fn of_metadata_name(name: &str) -> Option<Self> {
         match name.replace(['_', '.', '-'], "").to_ascii_lowercase().as_str() {
             "sessionid" | "conversationid" | "threadid" | "chatid" => Some(Self::Conversation),
             "userid" => Some(Self::User),

@@ -89,6 +89,8 @@ pub struct LogRow {
     pub span_id: Option<SpanId>,
     pub service_name: Option<String>,
     pub severity: Option<String>,
+    /// From 1 (TRACE) to 24 (FATAL4).
+    pub severity_number: Option<i32>,
     pub event_name: Option<String>,
     pub body: Json,
     pub attributes: Attributes,
@@ -152,6 +154,7 @@ impl From<&Record<LogRecord>> for LogRow {
             span_id: record.span_id(),
             service_name: record.origin.service_name().map(str::to_owned),
             severity: record.severity().map(str::to_owned),
+            severity_number: Some(record.item.severity_number).filter(|number| (1..=24).contains(number)),
             event_name: record.event_name().map(str::to_owned),
             body: plain::to_json(record.item.body.as_ref()),
             attributes: plain::to_object(&record.item.attributes),

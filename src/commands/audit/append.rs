@@ -16,7 +16,7 @@ pub(super) struct Args {
     /// One JSON object, an array or JSON Lines; - for standard input
     file: PathBuf,
     /// What the file holds [default: whatever its first object is]
-    #[arg(long, value_parser = PossibleValuesParser::new(SubmissionKind::ALL.map(SubmissionKind::name)).map(kind))]
+    #[arg(long, value_parser = PossibleValuesParser::new(SubmissionKind::ALL.iter().map(|kind| kind.name())).map(kind))]
     kind: Option<SubmissionKind>,
     /// Report as JSON
     #[arg(long)]
@@ -24,7 +24,7 @@ pub(super) struct Args {
 }
 
 fn kind(name: String) -> SubmissionKind {
-    SubmissionKind::ALL.into_iter().find(|kind| kind.name() == name).expect("clap checked the name")
+    SubmissionKind::from_name(&name).expect("clap checked the name")
 }
 
 pub(super) async fn run(global: &Global, args: Args) -> Outcome {

@@ -75,7 +75,7 @@ fn advice(gate: &GateReport, output: &mut Output) -> Result<(), Error> {
         let state = if condition.holds { "holds".to_owned() } else { format!("{RED}fails{RED:#}") };
         output.line(format_args!(
             "  {state}  {}: {}",
-            condition.condition.code(),
+            condition.condition.name(),
             plain(&condition.explanation)
         ))?;
     }

@@ -10,16 +10,8 @@ mod report;
 mod revision;
 mod run;
 
-use std::process::ExitCode;
-
-use serde::Serialize;
-use spanbook_schema::Error;
-
-use super::Outcome;
-use crate::{
-    cli::Global,
-    terminal::{self, Output},
-};
+use super::{Outcome, present, yes_or_no};
+use crate::cli::Global;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -55,25 +47,6 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         Command::Gates(args) => gates::run(global, args).await,
         Command::Check(args) => check::run(global, args).await,
     }
-}
-
-/// Prints an answer as JSON, or for people.
-fn present<T: Serialize>(
-    answer: &T,
-    as_json: bool,
-    write: impl FnOnce(&T, &mut Output) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let mut output = Output::stdout();
-    if as_json {
-        output.line(terminal::json(answer))?;
-    } else {
-        write(answer, &mut output)?;
-    }
-    output.finish()
-}
-
-fn yes_or_no(is_yes: bool) -> ExitCode {
-    if is_yes { ExitCode::SUCCESS } else { ExitCode::from(crate::NO) }
 }
 
 /// A suffix that no other run or verdict has, on any machine.

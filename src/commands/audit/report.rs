@@ -97,7 +97,7 @@ fn summary(report: &Report, output: &mut Output) -> Result<(), Error> {
     for refusal in &report.refusals {
         output.line(format_args!(
             "  {RED}{}{RED:#}: {}",
-            refusal.code.code(),
+            refusal.code.name(),
             plain(&refusal.explanation)
         ))?;
     }

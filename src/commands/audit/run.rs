@@ -24,7 +24,13 @@ use super::{
     fresh_key_suffix, name,
     revision::Snapshot,
 };
-use crate::{cli::Global, client::Client, config::Reader, data_folder::DataFolder, terminal};
+use crate::{
+    cli::Global,
+    client::Client,
+    config::ReadBy,
+    data_folder::{DataFolder, EVIDENCE_FOLDER},
+    terminal,
+};
 
 const MOST_COMMAND_BYTES: usize = 2000;
 
@@ -141,14 +147,15 @@ struct Recording<'a> {
 impl<'a> Recording<'a> {
     fn prepare(global: &Global, args: &'a Args) -> Result<Self, Error> {
         let folder = DataFolder::locate(global)?;
-        let evidence_folder = args.evidence_dir.clone().unwrap_or_else(|| folder.path().join("evidence"));
+        let evidence_folder =
+            args.evidence_dir.clone().unwrap_or_else(|| folder.path().join(EVIDENCE_FOLDER));
         let evidence_folder = std::path::absolute(&evidence_folder).unwrap_or(evidence_folder);
         let own_folders = [folder.path().to_owned(), evidence_folder.clone()];
         let (revision, tree) = match &args.revision {
             Some(given) => (given.clone(), None),
             None => Snapshot::take(&own_folders).map(|tree| (tree.revision(), Some(tree)))?,
         };
-        let redactor = Redactor::new(&folder.config(Reader::Command)?.redact)?;
+        let redactor = Redactor::new(&folder.config(ReadBy::Command)?.redact)?;
         let (log, key_suffix) = (Client::new(global)?, fresh_key_suffix());
         Ok(Self { args, log, redactor, evidence_folder, own_folders, key_suffix, revision, tree })
     }

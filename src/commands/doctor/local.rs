@@ -10,7 +10,7 @@ use tokio::{net::TcpStream, time::timeout};
 use super::failure;
 use crate::{
     client::reachable,
-    config::{Config, Reader},
+    config::{Config, ReadBy},
     data_folder::DataFolder,
     ports,
 };
@@ -20,7 +20,7 @@ const LOW_DISK: ByteSize = ByteSize::gib(1);
 const FULL_DISK: ByteSize = ByteSize::mib(64);
 
 pub(super) fn config(folder: &DataFolder) -> (Check, Option<Config>) {
-    match folder.config(Reader::Server) {
+    match folder.config(ReadBy::Server) {
         Ok(config) => (Check::new("config", Outcome::Passed, "nothing is wrong with it"), Some(config)),
         Err(error) => (failure("config", "", &error), None),
     }
@@ -78,10 +78,4 @@ pub(super) fn disk(folder: &Path) -> Check {
     }
     Check::new("disk", if free < FULL_DISK { Outcome::Failed } else { Outcome::Warning }, detail)
         .with_fix("free some space; on a full disk senders are refused")
-}
-
-/// Asking a store that does not exist would create it.
-pub(super) fn has_store(folder: &Path) -> bool {
-    let mut entries = folder.read_dir().into_iter().flatten().flatten();
-    entries.any(|entry| entry.path().extension().is_some_and(|extension| extension == "duckdb"))
 }

@@ -2,8 +2,6 @@
 
 mod local;
 
-use std::process::ExitCode;
-
 use serde::Serialize;
 use spanbook_exporters::{
     UpstreamConfig,
@@ -52,7 +50,7 @@ pub(super) async fn run(global: &Global, args: Args) -> super::Outcome {
         checks.extend(local::ports(&folder, config.as_ref()).await);
         checks.push(local::disk(folder.path()));
         upstreams.extend(config.into_iter().flat_map(|config| config.upstreams));
-        has_store = local::has_store(folder.path());
+        has_store = folder.has_store();
     }
     let status = if has_store { Some(async { Client::new(global)?.status().await }.await) } else { None };
     checks.extend(store(status.as_ref()));
@@ -80,14 +78,8 @@ pub(super) async fn run(global: &Global, args: Args) -> super::Outcome {
     }
 
     let report = Report::new(checks, diagnoses);
-    let mut output = Output::stdout();
-    if args.json {
-        output.line(terminal::json(&report))?;
-    } else {
-        report.write(&mut output)?;
-    }
-    output.finish()?;
-    Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::from(crate::NO) })
+    super::present(&report, args.json, Report::write)?;
+    Ok(super::yes_or_no(report.ok))
 }
 
 fn store(status: Option<&Result<Status, Error>>) -> Vec<Check> {

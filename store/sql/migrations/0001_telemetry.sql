@@ -1,10 +1,10 @@
 -- Compression is named for each text column: letting DuckDB try every method costs four times the CPU.
 -- zstd takes four bytes a row even for NULL, so columns that repeat or are mostly empty get a dictionary.
--- No table has a key or an index, for the same reason. Ids and sequence numbers only grow, so zone
+-- No table has a key or an index, which cost CPU and disk. Ids and sequence numbers only grow, so zone
 -- maps find them.
 -- A span id is a number, which takes half the room and time of its hex digits.
--- Rows are replaced by DELETE and INSERT, never by UPDATE, which would hold up checkpoints for as
--- long as any older query runs.
+-- Rows are replaced by DELETE and INSERT. UPDATE would hold up checkpoints for as long as any older
+-- query runs, so it serves only at the start and for a replay.
 
 CREATE TABLE store.state (key VARCHAR NOT NULL, value VARCHAR NOT NULL);
 

@@ -17,7 +17,7 @@ use spanbook_schema::{
     redact::Redactor,
 };
 
-pub(crate) use self::read::decisions_of_trace;
+pub(crate) use self::read::page as decision_page;
 use crate::Store;
 
 /// A store's audit log. It never waits for telemetry to be analysed.

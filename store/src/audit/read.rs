@@ -3,19 +3,19 @@
 use duckdb::{Connection, Params, params};
 use serde_json::json;
 use spanbook_schema::{
-    Error, TraceId,
-    audit::{ChainCheck, ChainChecker, Decision, DecisionFilter, DecisionPage, DecisionRow, Entry, Stub},
+    Error,
+    audit::{ChainCheck, ChainChecker, Decision, DecisionFilter, DecisionPage, Entry, Stub},
     time::Timestamp,
 };
 
-use crate::{error::Result, select};
+use crate::{
+    error::Result,
+    select::{self, IN_LIST},
+};
 
 const DEFAULT_PAGE_ROWS: usize = 100;
 /// So many decisions have their events in memory at once.
 const DECISIONS_PER_READ: usize = 2048;
-
-/// Completes a condition on a column. The parameter is a JSON list of strings.
-pub(super) const IN_LIST: &str = r#"IN (SELECT unnest(from_json(?::VARCHAR, '["VARCHAR"]')))"#;
 
 fn for_each_entry(
     connection: &Connection,
@@ -62,16 +62,13 @@ pub(super) fn decisions(connection: &Connection, ids: &[String]) -> Result<Vec<D
     Ok(Decision::assemble(entries(connection, &condition, [&ids])?, stubs(connection, &condition, [&ids])?))
 }
 
-/// Most traces have none, which a much simpler query than that of [`page`] can tell.
-pub(crate) fn decisions_of_trace(connection: &Connection, id: TraceId) -> Result<Vec<DecisionRow>> {
+pub(crate) fn page(connection: &Connection, filter: &DecisionFilter) -> Result<DecisionPage> {
+    let trace_id = filter.trace_id.map(|id| id.to_string());
+    // Most traces have no decision, which a much simpler query can tell.
     let mentions = "SELECT seq FROM store.audit_log WHERE contains(body, ?)";
-    if select::column::<u64>(connection, mentions, [id.to_string()])?.is_empty() {
-        return Ok(Vec::new());
+    if trace_id.is_some() && select::column::<u64>(connection, mentions, [&trace_id])?.is_empty() {
+        return Ok(DecisionPage { decisions: Vec::new(), next_cursor: None });
     }
-    Ok(page(connection, &DecisionFilter::of_trace(id))?.decisions)
-}
-
-pub(super) fn page(connection: &Connection, filter: &DecisionFilter) -> Result<DecisionPage> {
     let sql = "
         WITH events AS (
             SELECT seq, decision_id, body FROM store.audit_log WHERE kind = 'event'
@@ -84,12 +81,8 @@ pub(super) fn page(connection: &Connection, filter: &DecisionFilter) -> Result<D
             AND ($2::VARCHAR IS NULL OR bool_or(spanbook_field(body, 'run_id') = $2))
             AND ($3::UBIGINT IS NULL OR min(seq) < $3)
         ORDER BY min(seq) DESC";
-    let mut ids: Vec<String> = Vec::new();
-    let trace_id = filter.trace_id.map(|id| id.to_string());
-    select::for_each(connection, sql, params![trace_id, filter.run_id, filter.cursor], |row| {
-        ids.push(row.get(0)?);
-        Ok(())
-    })?;
+    let mut ids: Vec<String> =
+        select::column(connection, sql, params![trace_id, filter.run_id, filter.cursor])?;
     let limit = filter.limit.unwrap_or(DEFAULT_PAGE_ROWS).max(1);
     let has_more = ids.len() > limit;
     ids.truncate(limit);

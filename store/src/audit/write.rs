@@ -9,11 +9,12 @@ use spanbook_schema::{
     redact::Redactor,
 };
 
-use super::read::{self, IN_LIST};
+use super::read;
 use crate::{
     columns::Columns,
     error::{Result, StoreError},
     select,
+    select::IN_LIST,
 };
 
 /// The inner error is a refusal. The transaction must still commit, since it may record a conflict.
@@ -65,7 +66,11 @@ impl Lookup for Log<'_> {
     type Error = StoreError;
 
     fn entries(&self, kind: EntryKind, keys: &[String]) -> Result<Vec<Entry>> {
-        read::entries(self.0, &format!("kind = ? AND key {IN_LIST}"), [kind.name(), &json!(keys).to_string()])
+        read::entries(
+            self.0,
+            &format!("key {IN_LIST} AND kind = $2"),
+            [&json!(keys).to_string(), kind.name()],
+        )
     }
 
     fn decisions(&self, ids: &[String]) -> Result<Vec<Decision>> {

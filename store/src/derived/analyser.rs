@@ -16,13 +16,7 @@ use super::{
     tables::{self, Group},
     units::{self, Members, Units},
 };
-use crate::{
-    Core,
-    error::Result,
-    inbox::Next,
-    raw, state,
-    texts::{Interner, sorted},
-};
+use crate::{Core, error::Result, inbox::Next, raw, select::sorted_distinct, state, texts::Interner};
 
 const READ_BYTES: usize = 8 << 20;
 /// Rows are written after this many records or reads, or this long, whichever comes first.
@@ -33,8 +27,9 @@ const WRITE_EVERY: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Requests on parallel connections overtake each other, so a root's children may follow it closely.
 const OVERTAKING_RECORDS: u64 = 2048;
-/// Past this, nothing waits any longer.
+/// Past either of these, nothing waits any longer.
 const MOST_WAITING_RECORDS: usize = 50_000;
+const MOST_WAITING_BYTES: usize = 64 << 20;
 
 pub(super) struct Analyser {
     observer: Observer,
@@ -89,7 +84,8 @@ impl Analyser {
         let (written_at, written_through) = self.last_write;
         let is_time = self.observed - written_through >= WRITE_EVERY_RECORDS
             || self.reads_since_write >= WRITE_EVERY_READS
-            || written_at.elapsed() >= WRITE_EVERY;
+            || written_at.elapsed() >= WRITE_EVERY
+            || self.is_crowded();
         if self.observed > self.analysed_through && (is_asked || is_time) {
             return self.write_due(core, if is_asked { wanted } else { 0 });
         }
@@ -97,6 +93,10 @@ impl Analyser {
             Some(rebuild) if self.observed >= core.tail.last_seq() => self.rebuild_some(core, rebuild),
             _ => Ok(0),
         }
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.waiting.len() > MOST_WAITING_RECORDS || self.waiting.content_bytes() > MOST_WAITING_BYTES
     }
 
     fn read_on(&mut self, core: &Core) -> Result<()> {
@@ -119,7 +119,7 @@ impl Analyser {
 
     /// Writes the units that look whole, have waited long, or hold a record up to `wanted`.
     fn write_due(&mut self, core: &Core, wanted: Seq) -> Result<u64> {
-        let is_crowded = self.waiting.len() > MOST_WAITING_RECORDS;
+        let is_crowded = self.is_crowded();
         let now = Instant::now();
         let is_due = |unit: &Unit, members: &mut Members| {
             let looks_whole = members.has_root && members.last_seq + OVERTAKING_RECORDS <= self.observed;
@@ -167,7 +167,7 @@ impl Analyser {
             for part in seqs.parts(2048) {
                 raw::load(connection, &part)?.iter().for_each(|stored| rest.add(&mut self.observer, stored));
             }
-            Ok(sorted(outdated))
+            Ok(sorted_distinct(outdated))
         })?;
         self.replace(core, &outdated, rest, delete).map(drop)
     }

@@ -13,7 +13,8 @@ use crate::{
     error::Result,
     raw::{RawWriter, pieces},
     removal, select,
-    texts::{Interned, Interner, Texts, sorted},
+    select::sorted_distinct,
+    texts::{Interned, Interner, Texts},
 };
 
 /// How a search of the pieces tells a message's parts from a payload. Others are not shared.
@@ -76,7 +77,7 @@ pub(crate) fn fetch(
 ) -> Result<HashMap<u64, Message>> {
     let (mut contents, mut shared) = (HashMap::default(), Vec::new());
     let select = "SELECT id, text, piece_id, role, has_attachment FROM store.contents";
-    select::for_each_among(connection, select, "id", &sorted(ids), |row| {
+    select::for_each_among(connection, select, "id", &sorted_distinct(ids), |row| {
         let (id, parts): (u64, Option<String>) = (row.get(0)?, row.get(1)?);
         let message =
             Message { role: row.get(3)?, parts: parts.unwrap_or_default(), has_attachment: row.get(4)? };

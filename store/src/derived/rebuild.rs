@@ -22,7 +22,7 @@ pub(super) struct Rebuild {
 
 impl Rebuild {
     pub(super) fn start_if_outdated(connection: &Connection, prices: &Prices) -> Result<Option<Self>> {
-        let current = format!("{} {}", analysis::VERSION, prices.fingerprint());
+        let current = analysis::fingerprint(prices);
         let previous: Option<String> = state::get(connection, state::ANALYSED_WITH)?;
         if previous.as_ref() == Some(&current) {
             return state::get(connection, state::REBUILD);
@@ -33,7 +33,7 @@ impl Rebuild {
         }
         let rebuild = Self {
             done: 0,
-            through: crate::raw::RawWriter::last_seqs(connection)?.into_iter().max().unwrap_or(0),
+            through: crate::raw::RawWriter::last_seq(connection)?,
             last_old_group: tables::last_group(connection)?,
             last_old_content: select::number(connection, "SELECT max(id) FROM store.contents")?,
         };

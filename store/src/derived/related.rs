@@ -12,7 +12,7 @@ use crate::{
     error::Result,
     raw::{self, Seqs},
     select,
-    texts::sorted,
+    select::sorted_distinct,
 };
 
 /// How a group can be found by a record of another unit.
@@ -54,7 +54,7 @@ pub(super) fn gather(
         let mut groups = stored_relatives(connection, units, &mut searched)?;
         groups.retain(|group| outdated.insert(*group));
         if groups.is_empty() {
-            return Ok(sorted(outdated));
+            return Ok(sorted_distinct(outdated));
         }
         let present: HashSet<Seq> = units.observations().map(Observation::seq).collect();
         let mut absent = units::members_of(connection, &groups)?;
@@ -85,10 +85,7 @@ fn stored_relatives(
         if unit_keys.is_empty() { Vec::new() } else { units::groups_with(connection, &unit_keys)? };
     if !conversations.is_empty() {
         let sql = format!("SELECT group_no FROM store.ties WHERE {}", select::among("key", &conversations));
-        select::for_each(connection, &sql, [], |row| {
-            groups.push(row.get(0)?);
-            Ok(())
-        })?;
+        groups.extend(select::column::<u64>(connection, &sql, [])?);
     }
     groups.extend(groups_with_responses(connection, responses)?);
     Ok(groups)
@@ -127,7 +124,7 @@ fn groups_with_responses(connection: &Connection, mut wanted: Vec<Tie>) -> Resul
 }
 
 /// A unit, ready to be stored.
-pub(super) struct Member {
+pub(super) struct StoredUnit {
     pub(super) unit: Unit,
     pub(super) seqs: Seqs,
     pub(super) ties: Vec<Tie>,
@@ -135,13 +132,13 @@ pub(super) struct Member {
     pub(super) services: Vec<String>,
 }
 
-impl Member {
+impl StoredUnit {
     /// `observations` are all of one unit's, and `seqs` its records.
     pub(super) fn new(observations: &[&Observation], seqs: Seqs) -> Self {
         let (unit, all) = (observations[0].unit(), || observations.iter().copied());
         let conversations = conversation_keys(unit, all()).map(|key| Tie { key, seconds: None });
-        let ties = sorted(all().filter_map(response_tie).chain(conversations));
-        let services = sorted(all().filter_map(Observation::span_service));
+        let ties = sorted_distinct(all().filter_map(response_tie).chain(conversations));
+        let services = sorted_distinct(all().filter_map(Observation::span_service));
         Self { unit: unit.clone(), seqs, ties, services: services.into_iter().map(str::to_owned).collect() }
     }
 }

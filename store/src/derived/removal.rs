@@ -6,7 +6,7 @@ use parking_lot::MutexGuard;
 use spanbook_schema::{TraceId, analysis::Unit};
 
 use super::{Derived, analyser::Analyser, units};
-use crate::{Core, error::Result, raw::Seqs, texts::sorted};
+use crate::{Core, error::Result, raw::Seqs, select::sorted_distinct};
 
 /// The records that were analysed with any of `traces`.
 pub(crate) fn records_of_traces(connection: &Connection, traces: &HashSet<TraceId>) -> Result<Seqs> {
@@ -25,7 +25,7 @@ pub(crate) fn without(
     let mut slot = core.derived.analyser.lock();
     let mut analyser = slot.take().map_or_else(|| core.database.read(Analyser::load), Ok)?;
     let may_be_in_memory = gone.last() > Some(analyser.analysed_through());
-    let keys = sorted(units.iter().map(units::key));
+    let keys = sorted_distinct(units.iter().map(units::key));
     let outcome = analyser.write_without(core, &keys, gone, delete);
     // Also after a failure, since a commit that reported one may still have reached the disk.
     if may_be_in_memory {

@@ -7,7 +7,7 @@ use spanbook_schema::{
     rows::{MessageList, Share, ToolCall, Totals, TraceRow},
 };
 
-use super::{contents::NewContents, related::Member, units};
+use super::{contents::NewContents, related::StoredUnit, units};
 use crate::{columns::Columns, error::Result, select, texts::Interner};
 
 /// The tables whose rows belong to a group.
@@ -29,7 +29,7 @@ const TABLES: [&str; 13] = [
 
 pub(super) struct Group {
     pub(super) number: u64,
-    pub(super) members: Vec<Member>,
+    pub(super) members: Vec<StoredUnit>,
     pub(super) analysis: Analysis,
 }
 

@@ -1,9 +1,6 @@
 //! Observations, gathered by the unit that they belong to.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    time::Instant,
-};
+use std::time::Instant;
 
 use duckdb::{Connection, Row, types::Value};
 use foldhash::HashMap;
@@ -15,13 +12,12 @@ use spanbook_schema::{
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::related::Member;
+use super::related::StoredUnit;
 use crate::{
     error::{Result, StoreError},
-    observers::observe_stored,
     raw::Seqs,
     select,
-    texts::sorted,
+    select::sorted_distinct,
 };
 
 /// The key under which a unit is stored. Units that collide are merely analysed together.
@@ -41,6 +37,7 @@ pub(super) struct Members {
     pub(super) observations: Vec<Observation>,
     pub(super) seqs: Seqs,
     pub(super) has_root: bool,
+    content_bytes: usize,
     pub(super) first_seq: Seq,
     pub(super) last_seq: Seq,
     pub(super) since: Instant,
@@ -51,7 +48,7 @@ pub(super) struct Units(pub(super) HashMap<Unit, Members>);
 
 impl Units {
     pub(super) fn add(&mut self, observer: &mut Observer, stored: &Stored) {
-        self.extend(stored.batch.signal(), observe_stored(observer, stored));
+        self.extend(stored.batch.signal(), observer.stored(stored));
     }
 
     pub(super) fn extend(&mut self, signal: Signal, observations: impl IntoIterator<Item = Observation>) {
@@ -62,6 +59,7 @@ impl Units {
                 observations: Vec::new(),
                 seqs: Seqs::default(),
                 has_root: false,
+                content_bytes: 0,
                 first_seq: seq,
                 last_seq: seq,
                 since: now,
@@ -69,27 +67,26 @@ impl Units {
             members.first_seq = members.first_seq.min(seq);
             members.last_seq = members.last_seq.max(seq);
             members.has_root |= observation.is_span_without_parent();
+            members.content_bytes += observation.content_bytes();
             members.seqs.extend(signal, [seq]);
             members.observations.push(observation);
         }
     }
 
     /// Each group of related units with its rows, in commit order.
-    pub(super) fn analyse(mut self, prices: &Prices) -> Vec<(Vec<Member>, Analysis)> {
+    pub(super) fn analyse(mut self, prices: &Prices) -> Vec<(Vec<StoredUnit>, Analysis)> {
         let mut observations = Vec::with_capacity(self.len());
         self.0.values_mut().for_each(|members| observations.append(&mut members.observations));
         let mut groups = Group::split(&observations);
         groups.sort_by_cached_key(|group| group.observations().iter().map(|it| it.seq()).min());
         let mut member = |of_unit: &[&Observation]| {
             let seqs = self.0.remove(of_unit[0].unit()).map(|members| members.seqs);
-            Member::new(of_unit, seqs.unwrap_or_default())
+            StoredUnit::new(of_unit, seqs.unwrap_or_default())
         };
         let analysed = |group: &Group| {
             let members: Vec<_> =
                 group.observations().chunk_by(|a, b| a.unit() == b.unit()).map(&mut member).collect();
-            let analysis = catch_unwind(AssertUnwindSafe(|| group.analyse(prices)))
-                .unwrap_or_else(|_| Analysis::failed(members.iter().map(|member| &member.unit)));
-            (members, analysis)
+            (members, group.analyse(prices))
         };
         groups.iter().map(analysed).collect()
     }
@@ -97,6 +94,10 @@ impl Units {
     /// In records.
     pub(super) fn len(&self) -> usize {
         self.0.values().map(|members| members.observations.len()).sum()
+    }
+
+    pub(super) fn content_bytes(&self) -> usize {
+        self.0.values().map(|members| members.content_bytes).sum()
     }
 
     pub(super) fn observations(&self) -> impl Iterator<Item = &Observation> {
@@ -132,7 +133,13 @@ pub(super) fn members_of(connection: &Connection, groups: &[u64]) -> Result<Seqs
     let select = "SELECT span_seqs, log_seqs, point_seqs FROM store.units";
     // These rows are small, so many of them are best found in one scan, however far apart they lie.
     if groups.len() <= FEW {
-        select::for_each_among(connection, select, "group_no", &sorted(groups.iter().copied()), add)?;
+        select::for_each_among(
+            connection,
+            select,
+            "group_no",
+            &sorted_distinct(groups.iter().copied()),
+            add,
+        )?;
     } else {
         select::for_each(
             connection,

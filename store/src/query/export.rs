@@ -13,23 +13,17 @@ use super::{search, trace};
 use crate::{Core, raw, sandbox::Failure};
 
 pub(super) fn page(core: &Core, connection: &Connection, request: &Export) -> Result<ExportPage, Failure> {
-    let (mut batches, next_cursor) = match &request.search {
-        Some(search) => of_search(connection, search, request.cursor.clone())?,
+    let (batches, next_cursor) = match request.search_for_page() {
+        Some(search) => of_search(connection, &search)?,
         None => of_all(core, connection, request)?,
     };
-    batches.retain(|batch| request.signals().contains(&batch.signal()));
-    Ok(ExportPage {
-        lines: batches.iter().map(trace::json_line).collect(),
-        records: batches.iter().map(|batch| batch.len() as u64).sum(),
-        next_cursor,
-    })
+    Ok(request.page(&batches, next_cursor))
 }
 
 type Batches = (Vec<Batch>, Option<String>);
 
-fn of_search(connection: &Connection, search: &Search, cursor: Option<String>) -> Result<Batches, Failure> {
-    let found =
-        search::page(connection, &Search { cursor, limit: Some(Export::PAGE_TRACES), ..search.clone() })?;
+fn of_search(connection: &Connection, search: &Search) -> Result<Batches, Failure> {
+    let found = search::page(connection, search)?;
     let ids: Vec<_> = found.traces.iter().map(|trace| trace.trace_id).collect();
     Ok((trace::records(connection, &ids)?, found.next_cursor))
 }

@@ -4,7 +4,7 @@ use duckdb::{Connection, params_from_iter};
 use foldhash::HashMap;
 use serde::Deserialize;
 use spanbook_schema::{
-    diagnosis::Listed,
+    Listed,
     query::{Arrivals, FindingGroup, ThreadFilter, ThreadKind, ThreadPage},
     rows::Finding,
 };
@@ -27,11 +27,8 @@ pub(super) fn threads(connection: &Connection, filter: &ThreadFilter) -> Result<
          ORDER BY max(last_time) DESC NULLS LAST, 1 LIMIT {} OFFSET {offset}",
         ThreadPage::SIZE + 1
     );
-    let mut ids: Vec<String> = Vec::new();
-    select::for_each(connection, &sql, params_from_iter(id.iter().chain(parent_run_id)), |row| {
-        ids.push(row.get(0)?);
-        Ok(())
-    })?;
+    let mut ids: Vec<String> =
+        select::column(connection, &sql, params_from_iter(id.iter().chain(parent_run_id)))?;
     let has_more = ids.len() > ThreadPage::SIZE;
     ids.truncate(ThreadPage::SIZE);
     if ids.is_empty() {

@@ -10,8 +10,7 @@ mod status;
 mod trace;
 
 use spanbook_schema::{
-    Reply,
-    diagnosis::Listed,
+    Listed, Reply,
     query::{
         Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Query, Search,
         SearchPage, Sql, SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,

@@ -4,7 +4,7 @@ use chrono::Utc;
 use duckdb::{Connection, params_from_iter};
 use serde::Deserialize;
 use spanbook_schema::{
-    diagnosis::Listed,
+    Counted, Listed,
     query::{Bucket, Measures, Overview, Period, Series, Slice, Timeline},
     time::Timestamp,
 };
@@ -97,21 +97,13 @@ impl Scope<'_> {
     }
 
     fn slices(&self, table: &str, name: &str, measures: &str, order: &str) -> Result<Listed<Slice>> {
-        #[derive(Deserialize)]
-        struct Row {
-            total: usize,
-            #[serde(flatten)]
-            slice: Slice,
-        }
         let (source, most) = (self.source(table), Overview::MOST_SLICES);
         let sql = format!(
             "SELECT *, {RANKS}, count(*) OVER () AS total
              FROM (SELECT {name} AS name, {measures}, {PERCENTILES} FROM {source} GROUP BY 1)
              ORDER BY {order}, name LIMIT {most}"
         );
-        let rows: Vec<Row> = select::rows(self.connection, &sql, params_from_iter(self.service))?;
-        let total = rows.first().map_or(0, |row| row.total);
-        Ok(Listed { total, shown: rows.into_iter().map(|row| row.slice).collect() })
+        Ok(select::rows::<Counted<Slice>>(self.connection, &sql, params_from_iter(self.service))?.into())
     }
 
     fn services(&self) -> Result<Vec<String>> {
@@ -121,11 +113,6 @@ impl Scope<'_> {
             "FROM (SELECT DISTINCT service_name FROM {traces} UNION SELECT DISTINCT service_name FROM {calls})
              WHERE service_name IS NOT NULL ORDER BY 1 LIMIT {most}"
         );
-        let mut services = Vec::new();
-        select::for_each(self.connection, &sql, [], |row| {
-            services.push(row.get(0)?);
-            Ok(())
-        })?;
-        Ok(services)
+        select::column(self.connection, &sql, [])
     }
 }

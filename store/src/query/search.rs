@@ -3,7 +3,7 @@
 use chrono::Utc;
 use duckdb::{Connection, params_from_iter, types::Value};
 use spanbook_schema::{
-    Error,
+    Error, json_text,
     otlp::plain,
     query::{Order, Position, Search, SearchPage, TraceStatus},
     time::Timestamp,
@@ -75,7 +75,7 @@ fn filters(search: &Search, now: Timestamp) -> Result<Vec<Filter>, Error> {
         ),
         text("trace_id IN (SELECT trace_id FROM store.run_shares WHERE run_id = ?)", &search.run_id),
         text("user_id = ?", &search.user_id),
-        text(MODEL, &search.model),
+        text(&model(), &search.model),
         text(
             "trace_id IN (SELECT trace_id FROM store.llm_calls WHERE coalesce(agent_name, service_name) = ?)",
             &search.agent,
@@ -85,15 +85,15 @@ fn filters(search: &Search, now: Timestamp) -> Result<Vec<Filter>, Error> {
             "trace_id IN (SELECT trace_id FROM store.raw_spans WHERE name = ? OR operation = ?)",
             &search.operation_name,
         ),
-        text(TEXT, &search.text),
+        text(TEXT, search.checked_text()?),
     ];
     Ok(filters.into_iter().flatten().chain(search.tags.iter().map(|(key, value)| tag(key, value))).collect())
 }
 
-/// Providers answer with a dated name, so `gpt-4o` finds `gpt-4o-2024-08-06`, but not `gpt-4o-mini`.
-const MODEL: &str = r"trace_id IN (
-    SELECT trace_id FROM store.llm_calls
-    WHERE model = ? OR regexp_replace(model, '[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$', '') = ?)";
+fn model() -> String {
+    let undated = format!("regexp_replace(model, '{}', '')", Search::MODEL_DATE_PATTERN);
+    format!("trace_id IN (SELECT trace_id FROM store.llm_calls WHERE model = ? OR {undated} = ?)")
+}
 
 const TEXT: &str = "trace_id IN (
     WITH found AS MATERIALIZED (
@@ -114,15 +114,20 @@ const TEXT: &str = "trace_id IN (
 fn tag(key: &str, value: &str) -> Filter {
     let is_value = |json: &str| {
         format!(
-            "CASE WHEN starts_with({json}, '[') THEN list_contains({json}::JSON::VARCHAR[], ?) ELSE ({json} ->> '$') = ? END"
+            "CASE WHEN starts_with({json}, '[') THEN list_contains({json}::JSON::VARCHAR[], ?) ELSE ({json} ->> '$') = ? OR {json} = ? END"
         )
     };
+    // Senders write 1 and 1.0 for the same number. No stored value is empty.
+    let mut as_double = String::new();
+    if let Some(number) = value.parse().ok().filter(|number: &f64| number.is_finite()) {
+        plain::write_double(number, &mut as_double);
+    }
     let (mut key_line, mut must_contain) = (String::new(), String::new());
-    plain::write_text(key, &mut key_line);
+    json_text::write_text(key, &mut key_line);
     // A plain search of the stored text spares looking into most rows. But a long value is not in its row.
     let line = "split_part(attribute_values, chr(10), line)";
     let of_span = if pieces::is_always_in_row(value) {
-        plain::write_escaped(value, &mut must_contain);
+        json_text::write_escaped(value, &mut must_contain);
         line.to_owned()
     } else {
         format!("spanbook_restore({line})::VARCHAR")
@@ -132,7 +137,7 @@ fn tag(key: &str, value: &str) -> Filter {
             SELECT trace_id FROM store.raw_spans
             JOIN (SELECT id AS shape_id, list_position(string_split(text, chr(10)), ?) AS line FROM store.shapes)
                 USING (shape_id)
-            WHERE line IS NOT NULL AND contains(attribute_values, ?) AND {}
+            WHERE line IS NOT NULL AND (contains(attribute_values, ?) OR contains(attribute_values, ?)) AND {}
             UNION ALL
             SELECT trace_id FROM store.raw_spans WHERE origin_id IN (
                 SELECT id FROM (SELECT id, (text -> ?)::VARCHAR AS found FROM store.origins) WHERE {}))",
@@ -140,6 +145,8 @@ fn tag(key: &str, value: &str) -> Filter {
         is_value("found"),
     );
     let pointer = format!("/{}", key.replace('~', "~0").replace('/', "~1"));
-    let values = [&key_line, &must_contain, value, value, &pointer, value, value];
+    let or_contain = if as_double.is_empty() { &must_contain } else { &as_double };
+    let values =
+        [&key_line, &must_contain, or_contain, value, value, &as_double, &pointer, value, value, &as_double];
     Filter { condition, values: values.map(|text| Value::from(text.to_owned())).into() }
 }

@@ -3,10 +3,10 @@
 use spanbook_schema::{
     analysis,
     otlp::Signal,
-    query::{AnalysisStatus, Status},
+    query::{AnalysisStatus, Status, manual::Dialect},
 };
 
-use crate::{Core, FORMAT_VERSION, error::Result, raw, select};
+use crate::{Core, error::Result, migrations::FORMAT_VERSION, raw, select};
 
 pub(super) fn read(core: &Core) -> Result<Status> {
     let progress = core.derived.progress();
@@ -20,7 +20,7 @@ pub(super) fn read(core: &Core) -> Result<Status> {
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             format_version: FORMAT_VERSION,
-            sql_dialect: "DuckDB".to_owned(),
+            sql_dialect: Dialect::DuckDb.to_string(),
             size_bytes: core.database.size_bytes(),
             signals: select::rows(connection, &Signal::ALL.map(of_signal).join(" UNION ALL "), [])?,
             analysis: AnalysisStatus {

@@ -6,13 +6,14 @@ use foldhash::HashSet;
 use spanbook_schema::{
     Seq, TraceId,
     analysis::{self, Observer, Prices},
-    otlp::{Batch, Encoding},
+    audit::DecisionFilter,
+    otlp::Batch,
     outbox::Stored,
     query::{Trace, TraceRef},
     rows::{LogRow, SpanRow},
 };
 
-use crate::{audit, derived, error::StoreError, observers::observe_stored, raw, sandbox::Failure, select};
+use crate::{audit, derived, error::StoreError, raw, sandbox::Failure, select};
 
 fn resolve(connection: &Connection, id: &TraceRef) -> Result<TraceId, Failure> {
     if let Some(whole) = id.whole() {
@@ -36,32 +37,23 @@ pub(super) fn analysed(
     let group = raw::load(connection, &derived::group_of_trace(connection, id)?)?;
     let (mut observer, mut observations) = (Observer::default(), Vec::new());
     for stored in &group {
-        observations.extend(observe_stored(&mut observer, stored));
+        observations.extend(observer.stored(stored));
     }
     let analysis = analysis::analyse(&observations, prices);
     let superseded: HashSet<Seq> = analysis.superseded.iter().copied().collect();
     let (mut spans, mut span_seqs, mut logs) = (Vec::new(), Vec::new(), Vec::new());
     for Stored { seqs, batch, .. } in &group {
-        match &**batch {
-            Batch::Spans(records) => {
-                let shown = records
-                    .iter()
-                    .zip(seqs)
-                    .filter(|(span, seq)| span.trace_id() == id && !superseded.contains(seq));
-                for (span, seq) in shown {
-                    spans.push(SpanRow::from(span));
-                    span_seqs.push(*seq);
-                }
+        for (span, seq) in batch.spans().iter().zip(seqs) {
+            if span.trace_id() == id && !superseded.contains(seq) {
+                spans.push(SpanRow::from(span));
+                span_seqs.push(*seq);
             }
-            Batch::Logs(records) => {
-                logs.extend(records.iter().filter(|log| log.trace_id() == Some(id)).map(LogRow::from));
-            }
-            Batch::Points(_) => {}
         }
+        logs.extend(batch.logs().iter().filter(|log| log.trace_id() == Some(id)).map(LogRow::from));
     }
     let mut trace = Trace::assemble(id, analysis, spans, logs).ok_or_else(|| reference.not_found())?;
     trace.deliveries = super::delivery::of_spans(connection, &span_seqs)?;
-    trace.decisions = audit::decisions_of_trace(connection, id)?;
+    trace.decisions = audit::decision_page(connection, &DecisionFilter::of_trace(id))?.decisions;
     Ok(trace)
 }
 
@@ -91,9 +83,5 @@ pub(super) fn as_otlp(connection: &Connection, reference: &TraceRef) -> Result<S
     let batches = records(connection, &[resolve(connection, reference)?])?;
     let spans =
         batches.iter().find(|batch| matches!(batch, Batch::Spans(_))).ok_or_else(|| reference.not_found())?;
-    Ok(json_line(spans))
-}
-
-pub(super) fn json_line(batch: &Batch) -> String {
-    String::from_utf8(batch.encode(Encoding::Json)).expect("JSON is UTF-8")
+    Ok(spans.to_json_line())
 }

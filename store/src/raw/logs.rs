@@ -65,7 +65,7 @@ impl Item for LogRecord {
     }
 
     fn records(batch: &Batch) -> &[Record<Self>] {
-        if let Batch::Logs(records) = batch { records } else { &[] }
+        batch.logs()
     }
 
     fn batch(records: Vec<Record<Self>>) -> Batch {

@@ -10,7 +10,7 @@
 use std::borrow::Cow;
 
 use duckdb::Connection;
-use spanbook_schema::otlp::plain;
+use spanbook_schema::json_text;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{
@@ -41,7 +41,7 @@ impl<'a> Pieces<'a> {
     /// Appends `text` as a JSON string, or as a reference when it is long.
     pub(super) fn write_text(&mut self, text: &'a str, out: &mut String) {
         if text.len() < LONG_BYTES {
-            return plain::write_text(text, out);
+            return json_text::write_text(text, out);
         }
         out.push_str(MARK);
         for piece in cut(text) {
@@ -132,7 +132,7 @@ pub(crate) fn restore<'j>(json: &'j str, pieces: &Texts) -> Result<Cow<'j, str>>
     for (at, list) in references(json) {
         whole.push_str(json.get(copied..=at).unwrap_or_default());
         for id in ids(list) {
-            plain::write_escaped(pieces.get(id)?, &mut whole);
+            json_text::write_escaped(pieces.get(id)?, &mut whole);
         }
         copied = at + MARK.len() + list.len();
     }

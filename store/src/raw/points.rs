@@ -47,7 +47,7 @@ impl Item for Point {
     }
 
     fn records(batch: &Batch) -> &[Record<Self>] {
-        if let Batch::Points(records) = batch { records } else { &[] }
+        batch.points()
     }
 
     fn batch(records: Vec<Record<Self>>) -> Batch {

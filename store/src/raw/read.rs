@@ -15,7 +15,7 @@ use super::{Item, TextIds, table};
 use crate::{
     error::{Result, StoreError},
     select,
-    texts::sorted,
+    select::sorted_distinct,
 };
 
 /// Sequence numbers of records, by the table that they lie in.
@@ -47,7 +47,7 @@ impl Seqs {
     pub(crate) fn parts(&self, records: usize) -> Vec<Self> {
         let mut parts = Vec::new();
         for signal in Signal::ALL {
-            for seqs in sorted(self.of(signal).iter().copied()).chunks(records) {
+            for seqs in sorted_distinct(self.of(signal).iter().copied()).chunks(records) {
                 let mut part = Self::default();
                 part.extend(signal, seqs.iter().copied());
                 parts.push(part);
@@ -91,7 +91,7 @@ pub(crate) fn next_seqs(
 /// Those of `seqs` that are not deleted, in order.
 pub(crate) fn stored_among(connection: &Connection, signal: Signal, seqs: &[Seq]) -> Result<Vec<Seq>> {
     let sql = format!("SELECT seq FROM {} WHERE {}", table(signal).0, select::among("seq", seqs));
-    select::column(connection, &sql, []).map(sorted)
+    select::column(connection, &sql, []).map(sorted_distinct)
 }
 
 /// One batch for each signal that has any of the records, in commit order. Deleted ones are left out.
@@ -107,16 +107,22 @@ pub(crate) fn load(connection: &Connection, seqs: &Seqs) -> Result<Vec<Stored>> 
 fn load_of<T: Item>(connection: &Connection, seqs: &Seqs) -> Result<Stored> {
     let (mut rows, mut text_ids) = (Vec::new(), TextIds::default());
     let select = format!("SELECT {}, digest, seq, origin_id FROM {}", T::COLUMNS, table(T::SIGNAL).0);
-    select::for_each_among(connection, &select, "seq", &sorted(seqs.of(T::SIGNAL).iter().copied()), |row| {
-        let last = row.as_ref().column_count() - 1;
-        rows.push((
-            row.get::<_, Seq>(last - 1)?,
-            row.get::<_, u64>(last)?,
-            row.get::<_, u64>(last - 2)?,
-            T::from_row(row, &mut text_ids)?,
-        ));
-        Ok(())
-    })?;
+    select::for_each_among(
+        connection,
+        &select,
+        "seq",
+        &sorted_distinct(seqs.of(T::SIGNAL).iter().copied()),
+        |row| {
+            let last = row.as_ref().column_count() - 1;
+            rows.push((
+                row.get::<_, Seq>(last - 1)?,
+                row.get::<_, u64>(last)?,
+                row.get::<_, u64>(last - 2)?,
+                T::from_row(row, &mut text_ids)?,
+            ));
+            Ok(())
+        },
+    )?;
     rows.sort_unstable_by_key(|(seq, ..)| *seq);
     let texts = text_ids.fetch(connection)?;
     let origins = load_origins(connection, rows.iter().map(|(_, origin_id, ..)| *origin_id))?;
@@ -137,10 +143,16 @@ fn load_origins(
     ids: impl Iterator<Item = u64>,
 ) -> Result<HashMap<u64, Arc<Origin>>> {
     let mut origins = HashMap::default();
-    select::for_each_among(connection, "SELECT id, exact FROM store.origins", "id", &sorted(ids), |row| {
-        let origin = Origin::decode(row.get::<_, Vec<u8>>(1)?.as_slice()).map_err(StoreError::damaged)?;
-        origins.insert(row.get(0)?, Arc::new(origin));
-        Ok(())
-    })?;
+    select::for_each_among(
+        connection,
+        "SELECT id, exact FROM store.origins",
+        "id",
+        &sorted_distinct(ids),
+        |row| {
+            let origin = Origin::decode(row.get::<_, Vec<u8>>(1)?.as_slice()).map_err(StoreError::damaged)?;
+            origins.insert(row.get(0)?, Arc::new(origin));
+            Ok(())
+        },
+    )?;
     Ok(origins)
 }

@@ -4,7 +4,7 @@
 //! each list of keys is stored once, and a row has its id and the values alone. Both are JSON, one a line.
 
 use duckdb::Connection;
-use spanbook_schema::otlp::{KeyValue, plain};
+use spanbook_schema::{json_text, otlp::KeyValue};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{
@@ -39,7 +39,7 @@ impl<'a> Shapes<'a> {
             Interned::New(id) => {
                 let mut keys = String::new();
                 for attribute in attributes {
-                    plain::write_text(&attribute.key, &mut keys);
+                    json_text::write_text(&attribute.key, &mut keys);
                     keys.push('\n');
                 }
                 self.new.push((id, keys));

@@ -5,8 +5,9 @@ use prost::Message;
 use serde::Deserialize;
 use serde_json::json;
 use spanbook_schema::{
+    json_text,
     otlp::{
-        Batch, Record, Signal, Span, plain,
+        Batch, Record, Signal, Span,
         trace::{Status, span::Event},
     },
     rows::{Attributes, LinkRow},
@@ -36,7 +37,7 @@ fn encode<'r, 'a>(new: &'r NewRow<'a, Span>, texts: &mut NewTexts<'a>) -> Encode
     let mut events = String::new();
     for (number, event) in (1..).zip(&span.events) {
         events.push_str(if number == 1 { "[{\"name\":" } else { ",{\"name\":" });
-        plain::write_text(&event.name, &mut events);
+        json_text::write_text(&event.name, &mut events);
         events.push_str(&format!(
             ",\"time\":{},\"attributes\":",
             json!(time::from_nanos(event.time_unix_nano))
@@ -95,7 +96,7 @@ impl Item for Span {
     }
 
     fn records(batch: &Batch) -> &[Record<Self>] {
-        if let Batch::Spans(records) = batch { records } else { &[] }
+        batch.spans()
     }
 
     fn batch(records: Vec<Record<Self>>) -> Batch {

@@ -103,7 +103,7 @@ pub(crate) struct RawWriter {
 impl RawWriter {
     pub(crate) fn load(connection: &Connection) -> Result<Self> {
         Ok(Self {
-            last_seq: Self::last_seqs(connection)?.into_iter().max().unwrap_or(0),
+            last_seq: Self::last_seq(connection)?,
             seen: Signal::ALL.iter().map(|signal| Seen::load(connection, *signal)).collect::<Result<_>>()?,
             pieces: Interner::load(connection, "pieces")?,
             shapes: Interner::load(connection, "shapes")?,
@@ -119,6 +119,10 @@ impl RawWriter {
                 select::number(connection, &format!("SELECT max(seq) FROM {}", table(signal).0))?.max(*last);
         }
         Ok(last_seqs)
+    }
+
+    pub(crate) fn last_seq(connection: &Connection) -> Result<Seq> {
+        Ok(Self::last_seqs(connection)?.into_iter().max().unwrap_or(0))
     }
 
     /// Appends what is new in `requests`, and returns that for each of them.

@@ -7,8 +7,9 @@ use spanbook_schema::{Seq, TraceId, otlp::Signal, removal::Removed};
 use crate::{
     derived,
     error::{Result, StoreError},
-    raw, select, state,
-    texts::sorted,
+    raw, select,
+    select::sorted_distinct,
+    state,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -57,7 +58,7 @@ pub(super) fn complete(connection: &Connection, entries: &mut Vec<Entry>) -> Res
     let analysed_through: Seq = state::get(connection, state::ANALYSED_THROUGH)?.unwrap_or(0);
     for signal in [Signal::Traces, Signal::Logs] {
         let mut conditions = vec![format!("seq > {analysed_through} AND {}", in_traces(&traces))];
-        let seqs = sorted(listed.of(signal).iter().copied());
+        let seqs = sorted_distinct(listed.of(signal).iter().copied());
         conditions.extend(seqs.chunk_by(|a, b| b - a < FAR_APART).map(|near| select::among("seq", near)));
         for condition in conditions {
             let found = self::entries(connection, signal, &condition)?.into_iter();

@@ -20,11 +20,8 @@ use super::{
 use crate::{
     Core, Store, copy,
     error::{Result, StoreError},
-    select,
+    select::{self, IN_LIST},
 };
-
-/// Completes a condition on a column. The first parameter is a JSON list of strings.
-const IN_LIST: &str = r#"IN (SELECT unnest(from_json($1::VARCHAR, '["VARCHAR"]')))"#;
 
 impl Store {
     /// Removes all that was acknowledged before the call and matches, and then erases it from the files.
@@ -41,33 +38,31 @@ impl Store {
 
 fn forget(core: &Core, request: &Forget, elsewhere: &Names) -> Result<Forgotten> {
     let _turn = core.removals.turn.lock();
-    let (wholes, conversations, mut forgotten) = core.database.read(|connection| {
-        let wholes = choose(connection, request)?;
+    let (wholes, whole_conversations) = core.database.read(|connection| choose(connection, request))?;
+    let subjects: Vec<String> = whole_conversations.into_iter().chain(request.user_ids.clone()).collect();
+    let (conversations, mut forgotten) = core.database.read(|connection| {
         let mut traces: HashSet<TraceId> = wholes.iter().filter_map(|whole| whole[0].trace_id).collect();
         traces.extend(&request.trace_ids);
         let conversations = conversations_of(connection, &traces, &request.user_ids)?;
         let runs =
             format!("SELECT DISTINCT run_id FROM store.run_shares WHERE {}", choice::in_traces(&traces));
         let mut names: HashSet<String> = select::column(connection, &runs, [])?.into_iter().collect();
-        names.extend(
-            request.conversation_ids.iter().chain(&request.user_ids).chain(&elsewhere.run_ids).cloned(),
-        );
+        names.extend(subjects.iter().chain(&elsewhere.run_ids).cloned());
         let forgotten = Forgotten {
             removed: Needs::load(connection)?.count(&wholes),
             audit_references: audit_references::find(connection, &traces, &names)?,
             ..Forgotten::default()
         };
-        Ok((wholes, conversations, forgotten))
+        Ok((conversations, forgotten))
     })?;
     if request.dry_run {
         return Ok(forgotten);
     }
-    if !wholes.is_empty() || !elsewhere.trace_ids.is_empty() {
+    if !wholes.is_empty() || !elsewhere.trace_ids.is_empty() || !elsewhere.conversation_ids.is_empty() {
         let traces =
             wholes.iter().filter_map(|whole| whole[0].trace_id).chain(elsewhere.trace_ids.iter().copied());
         let traces = traces.map(|id| id.to_string());
-        let ids: Vec<String> =
-            traces.chain(request.conversation_ids.iter().chain(&request.user_ids).cloned()).collect();
+        let ids: Vec<String> = traces.chain(subjects).collect();
         core.database.write(|connection| accesses::strike_out(connection, &ids))?;
     }
     step::steps(&wholes).try_for_each(|wholes| step::delete(core, wholes, |_| Ok(())))?;
@@ -105,8 +100,9 @@ fn forget(core: &Core, request: &Forget, elsewhere: &Names) -> Result<Forgotten>
     Ok(forgotten)
 }
 
-/// What names a user comes last, so that a forget that is cut short finds the rest when it is repeated.
-fn choose(connection: &Connection, request: &Forget) -> Result<Vec<Whole>> {
+/// The records that go, and the conversations that go whole. What names a user comes last, so that a forget
+/// that is cut short finds the rest when it is repeated.
+fn choose(connection: &Connection, request: &Forget) -> Result<(Vec<Whole>, Vec<String>)> {
     let of_users = naming(connection, Subject::User, &request.user_ids)?;
     let mut traces = traces_shown_with(connection, "user_id", &request.user_ids)?;
     traces.extend(of_users.iter().filter_map(|entry| entry.trace_id));
@@ -127,7 +123,7 @@ fn choose(connection: &Connection, request: &Forget) -> Result<Vec<Whole>> {
     }
     let mut wholes = choice::into_wholes(entries);
     wholes.sort_by_cached_key(|whole| whole.iter().any(|entry| names_user.contains(&entry.seq)));
-    Ok(wholes)
+    Ok((wholes, conversations))
 }
 
 /// The traces that the views show with one of `ids` in `column`, by whatever rule.

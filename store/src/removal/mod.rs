@@ -12,6 +12,7 @@ mod choice;
 mod forget;
 mod naming;
 mod retention;
+mod size_limit;
 mod step;
 mod sweep;
 #[cfg(test)]

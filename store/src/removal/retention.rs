@@ -14,22 +14,9 @@ use spanbook_schema::{
 use super::{
     accesses, buffer,
     choice::{self, Entry, Needs, Whole},
-    holds_deleted_bytes, step, sweep,
+    step, sweep,
 };
-use crate::{
-    Core, Store, copy,
-    error::{Result, StoreError},
-    raw, select,
-};
-
-/// Shares of the size limit. Above the first, traces go until the second is reached. The rest is room
-/// for the write-ahead log, and for the blocks that a checkpoint writes before it frees the old ones.
-const FULL: f64 = 0.9;
-const TRIMMED: f64 = 0.8;
-/// The share that the access log may keep of a full store.
-const ACCESS_LOG: f64 = 0.05;
-/// A store below this is rewritten within seconds.
-const SMALL_BYTES: f64 = 256e6;
+use crate::{Core, Store, error::Result, raw, select};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Expiry {
@@ -65,70 +52,11 @@ impl Store {
         })
         .await
     }
-
-    /// Brings the store's files under `max_bytes`. What upstreams still need goes last, and is counted as lost.
-    /// This is cheap while there is room.
-    pub async fn trim(&self, max_bytes: u64) -> Result<Removed, Error> {
-        self.blocking(move |core| trim(core, max_bytes as f64)).await
-    }
-}
-
-fn trim(core: &Core, limit: f64) -> Result<Removed> {
-    let (database, mut removed) = (&core.database, Removed::default());
-    let used = || database.used_bytes().map(|bytes| bytes as f64);
-    let is_file_too_large = || database.size_bytes() as f64 > limit;
-    if !is_file_too_large() && (database.size_bytes() as f64 <= FULL * limit || used()? <= FULL * limit) {
-        return Ok(removed);
-    }
-    let _turn = core.removals.turn.lock();
-    database.write(|connection| accesses::trim(connection, (ACCESS_LOG * limit) as u64))?;
-    database.checkpoint()?;
-    if used()? > FULL * limit {
-        let (last_seq, mut excess) = (core.tail.last_seq(), Excess::measure(core, limit)?);
-        let mut freed = remove(core, Reach::Unneeded, last_seq, excess.wanted, &mut removed)?;
-        // In a small store, deleted rows can be much of what is used. They must not cost an upstream anything.
-        if freed < excess.least && used()? < SMALL_BYTES && database.read(holds_deleted_bytes)? {
-            sweep::run_if_due(core)?;
-            if copy::rewrite(core).is_ok() {
-                (excess, freed) = (Excess::measure(core, limit)?, 0);
-            }
-        }
-        if freed < excess.least {
-            remove(core, Reach::Any, last_seq, excess.wanted - freed, &mut removed)?;
-        }
-        if removed.records() == 0 && used()? > limit {
-            return Err(StoreError::OverLimit);
-        }
-        sweep::run_if_due(core)?;
-        database.checkpoint()?;
-    }
-    // DuckDB frees a row group only once most of it is deleted, and shortens a file only from its end.
-    let has_dead_rows = removed.records() > 0 && used()? > FULL * limit;
-    if has_dead_rows || (is_file_too_large() && used()? <= FULL * limit) {
-        copy::rewrite(core)?;
-    }
-    Ok(removed)
-}
-
-/// How many bytes of records, as they were received, have to go.
-struct Excess {
-    least: u64,
-    wanted: u64,
-}
-
-impl Excess {
-    /// A record's share of the file is taken to be its share of what was received.
-    fn measure(core: &Core, limit: f64) -> Result<Self> {
-        let (used, received) =
-            (core.database.used_bytes()? as f64, core.database.read(received_bytes)? as f64);
-        let down_to = |share: f64| (received * (1.0 - share * limit / used)).max(0.0).ceil() as u64;
-        Ok(Self { least: down_to(FULL), wanted: down_to(TRIMMED) })
-    }
 }
 
 /// Which records may go.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Reach {
+pub(super) enum Reach {
     /// Those that some upstream took, and that no other needs.
     Delivered,
     Unneeded,
@@ -152,7 +80,13 @@ impl Reach {
 }
 
 /// Removes wholes that end by `through`, until they add up to `enough_bytes`. Returns their bytes.
-fn remove(core: &Core, reach: Reach, through: Seq, enough_bytes: u64, removed: &mut Removed) -> Result<u64> {
+pub(super) fn remove(
+    core: &Core,
+    reach: Reach,
+    through: Seq,
+    enough_bytes: u64,
+    removed: &mut Removed,
+) -> Result<u64> {
     let (mut after, mut bytes) = (0, 0);
     while after < through && bytes < enough_bytes {
         let (needs, mut wholes, end) = core.database.read(|connection| {
@@ -248,13 +182,6 @@ fn held_back(connection: &Connection, through: Seq) -> Result<u64> {
             connection,
             &format!("SELECT count(*) FROM {table} WHERE seq <= {through} AND ({is_needed})"),
         )
-    };
-    Signal::ALL.into_iter().map(of_signal).sum()
-}
-
-fn received_bytes(connection: &Connection) -> Result<u64> {
-    let of_signal = |signal| {
-        select::number(connection, &format!("SELECT sum(bytes)::UBIGINT FROM {}", raw::table(signal).0))
     };
     Signal::ALL.into_iter().map(of_signal).sum()
 }

@@ -13,7 +13,6 @@ use super::{choice::Whole, sweep};
 use crate::{
     Core, derived,
     error::{Result, StoreError},
-    observers::observe_stored,
     raw::{self, RawWriter, Seqs},
     select, state,
 };
@@ -79,7 +78,7 @@ pub(super) fn delete(core: &Core, wholes: &[Whole], also: impl Fn(&Connection) -
 
 /// Must come before the rows go, in the same transaction.
 pub(super) fn note_deletion(connection: &Connection, newest_piece: u64) -> Result<()> {
-    let last_seq: Seq = RawWriter::last_seqs(connection)?.into_iter().max().unwrap_or(0);
+    let last_seq: Seq = RawWriter::last_seq(connection)?;
     state::set(connection, state::SEQ_FLOOR, last_seq)?;
     state::set(connection, state::HOLDS_DELETED_BYTES, true)?;
     sweep::ask_for_sweep(connection, newest_piece)
@@ -98,8 +97,7 @@ fn units_of(connection: &Connection, wholes: &[Whole]) -> Result<Vec<Unit>> {
     let mut observer = Observer::default();
     for part in untraced_logs.parts(1024) {
         for stored in raw::load(connection, &part)? {
-            units
-                .extend(observe_stored(&mut observer, &stored).map(|observation| observation.unit().clone()));
+            units.extend(observer.stored(&stored).map(|observation| observation.unit().clone()));
         }
     }
     Ok(units)

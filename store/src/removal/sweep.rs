@@ -18,7 +18,7 @@ use crate::{
     error::{Result, StoreError},
     raw::{self, pieces},
     select, state,
-    texts::{self, Interner},
+    texts::Interner,
 };
 
 /// The columns that can refer to pieces.
@@ -88,7 +88,7 @@ fn sweep(core: &Core, table: &str, last: u64, references: &[String]) -> Result<(
     })?;
     let mut ids = unused.ids().peekable();
     while ids.peek().is_some() {
-        let among = select::among("id", &texts::sorted(ids.by_ref().take(IDS_AT_ONCE)));
+        let among = select::among("id", &select::sorted_distinct(ids.by_ref().take(IDS_AT_ONCE)));
         core.database.write(|connection| match table {
             "contents" => contents::delete(connection, &among),
             _ => Ok(connection.execute_batch(&format!("DELETE FROM store.{table} WHERE {among}"))?),

@@ -57,6 +57,7 @@ impl Store {
                     |failure| match failure {
                         Failure::Store(error) => error,
                         Failure::Refused(error) => {
+                            // Never shown: it only makes the pool drop the connection.
                             refusal = Some(error);
                             StoreError::Closed
                         }

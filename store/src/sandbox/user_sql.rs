@@ -14,6 +14,8 @@ use crate::{Core, Store, error::StoreError, select::literal, values};
 
 /// A result is built in memory, so its size is limited besides its rows.
 const MAX_RESULT_BYTES: usize = 128 << 20;
+/// How the engine's own errors start, and that of `spanbook_fits`.
+const STORE_FAULTS: [&str; 4] = ["FATAL", "IO Error", "Out of Memory", "Invalid Input Error: Out of Memory"];
 
 impl Store {
     pub(crate) async fn run_sql(&self, request: Sql) -> Result<SqlResult, Error> {
@@ -106,7 +108,10 @@ fn size_in_memory(value: &Json) -> usize {
 fn blame_the_query(error: StoreError) -> Failure {
     let StoreError::Database(cause) = &error else { return Failure::Store(error) };
     let message = cause.to_string();
-    if message.contains("Out of Memory") || message.starts_with("IO Error") || error.needs_reopening() {
+    // A message may quote the query or its values, so only its start tells its kind. A stream repeats the
+    // error that ended it on a line of its own.
+    let kind = message.split_once("query result\nError: ").map_or(message.as_str(), |(_, first)| first);
+    if STORE_FAULTS.iter().any(|start| kind.starts_with(start)) {
         return Failure::Store(error);
     }
     let refusal = Error::new(ErrorCode::BadQuery, message.trim_end());

@@ -4,7 +4,7 @@ use std::{cell::RefCell, rc::Rc};
 
 use regex::{Match, Regex, RegexBuilder};
 use serde_json::Value as Json;
-use spanbook_schema::otlp::plain;
+use spanbook_schema::{json_text, query::any_searched_value};
 
 use crate::error::{Result, StoreError};
 
@@ -22,7 +22,7 @@ impl Needle {
             return Ok(last);
         }
         let mut escaped = String::new();
-        plain::write_escaped(text, &mut escaped);
+        json_text::write_escaped(text, &mut escaped);
         let needle =
             Rc::new(Self { text: text.to_owned(), as_text: any_case(text)?, as_json: any_case(&escaped)? });
         LAST.set(Some(Rc::clone(&needle)));
@@ -65,21 +65,7 @@ fn any_case(needle: &str) -> Result<Regex> {
 }
 
 fn any_value_matches(json: &Json, needle: &Regex) -> bool {
-    match json {
-        Json::String(text) => {
-            let is_json = || text.contains("\\u") && text.starts_with(['{', '[', '"']);
-            needle.is_match(text)
-                || (is_json()
-                    && serde_json::from_str(text).is_ok_and(|inner| any_value_matches(&inner, needle)))
-        }
-        Json::Number(number) => needle.is_match(&number.to_string()),
-        Json::Array(items) => items.iter().any(|item| any_value_matches(item, needle)),
-        Json::Object(fields) => {
-            let is_blob = fields.get("type").is_some_and(|kind| kind == "blob");
-            !is_blob && fields.iter().any(|(key, value)| key != "type" && any_value_matches(value, needle))
-        }
-        Json::Null | Json::Bool(_) => false,
-    }
+    any_searched_value(json, &mut |value| needle.is_match(value))
 }
 
 #[cfg(test)]

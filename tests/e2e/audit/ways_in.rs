@@ -105,3 +105,19 @@ async fn a_decision_stays_whole_when_its_trace_is_gone() {
     assert_eq!((&before["release"], &verify(&folder, "d", "r1").await), (&json!(true), &before));
     folder.run(&["audit", "check"]).await.ok();
 }
+
+#[tokio::test]
+async fn dated_releases_are_known_again_and_an_undated_rollback_is_new() {
+    let server = TestServer::start().await;
+    let accepted = async |releases: &serde_json::Value| {
+        server.post_json("/api/v1/audit/releases", releases).await.1["accepted"].take()
+    };
+    let release = |revision, at| json!({ "revision": revision, "actor": "ci", "occurred_at": at });
+    let dated =
+        json!([release("a", json!("2026-01-01T00:00:00Z")), release("b", json!("2026-01-02T00:00:00Z"))]);
+    assert_eq!([accepted(&dated).await, accepted(&dated).await], [2, 0]);
+    assert_eq!(
+        accepted(&json!(["a", "b", "a", "a"].map(|revision| release(revision, json!(null))))).await,
+        3
+    );
+}

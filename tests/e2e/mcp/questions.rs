@@ -6,9 +6,13 @@
 use serde_json::{Value, json};
 
 use super::planted::{self, trace_id};
-use crate::support::{
-    mcp::{Era, Mcp},
-    otlp::span_id,
+use crate::{
+    forget::log,
+    support::{
+        TestServer,
+        mcp::{Era, Mcp},
+        otlp::{logs, span_id, with},
+    },
 };
 
 struct Question {
@@ -318,5 +322,24 @@ async fn each_question_is_answered_on_both_transports_in_both_eras() {
             }
             assert!(faults.is_empty(), "{era:?}:\n{}", faults.join("\n"));
         }
+    }
+}
+
+#[tokio::test]
+async fn a_run_of_log_records_alone_is_found_and_judged() {
+    let server = TestServer::start().await;
+    let call = |run, messages| {
+        let pairs = json!({ "run.id": run, "session.id": run, "gen_ai.input.messages": messages });
+        with(log("", pairs), json!({ "eventName": "gen_ai.client.inference.operation.details" }))
+    };
+    server.send(&logs([call("whole", "hello"), call("cut", r#"[{"role"#)])).await;
+    let mcp = Mcp::over_http(&server, Era::Stateless).await;
+    for (run, reasons) in
+        [("whole", json!([])), ("cut", json!(["dropped_data"])), ("other", json!(["not_found"]))]
+    {
+        assert_eq!(
+            mcp.call("CheckHistoryComplete", json!({ "run_id": run })).await["incomplete_reasons"],
+            reasons
+        );
     }
 }

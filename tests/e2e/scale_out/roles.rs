@@ -1,6 +1,6 @@
 //! What each server answers, and where it sends those whom it cannot.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use spanbook_schema::otlp::{Encoding, Signal};
 
 use super::{BUFFER, assert_says, refusal};
@@ -10,6 +10,7 @@ use crate::{
         Folder, Ran,
         clickhouse::{ClickHouse, delivered},
         load::noisy_trace,
+        mcp::{Era, Mcp},
         otlp::{self, any_value, trace_id},
     },
 };
@@ -55,21 +56,15 @@ async fn mcp_and_the_web_ui_are_served_from_clickhouse() {
     let clickhouse = ClickHouse::start(1).await;
     let server = clickhouse.reading_node().await;
     server.send(&noisy_trace(1, 10)).await;
-    let call = async |name: &str, arguments: Value| {
-        let params = json!({ "name": name, "arguments": arguments });
-        let request = server.post("/mcp").header("accept", "application/json, text/event-stream");
-        let request =
-            request.json(&json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }));
-        request.send().await.unwrap().json::<Value>().await.unwrap()["result"]["structuredContent"].take()
-    };
-    let schema = call("DescribeSchema", json!({})).await;
+    let mcp = Mcp::over_http(&server, Era::Stateless).await;
+    let schema = mcp.call("DescribeSchema", json!({})).await;
     assert_eq!(schema["dialect"], "ClickHouse");
     assert!(
         schema.to_string().contains("JSONExtractString") && !schema.to_string().contains("->>"),
         "{schema}"
     );
-    assert_says(call("DescribeSchema", json!({ "view": "decisions" })).await, &["BOOLEAN"]);
-    assert_says(call("GetTrace", json!({ "trace_id": trace_id(1) })).await, &["chat gpt-4o"]);
+    assert_says(mcp.call("DescribeSchema", json!({ "view": "decisions" })).await, &["BOOLEAN"]);
+    assert_says(mcp.call("GetTrace", json!({ "trace_id": trace_id(1) })).await, &["chat gpt-4o"]);
 
     for (path, words) in [("", "gpt-4o"), ("traces", &trace_id(1)), ("status", "Lag"), ("sql", "ClickHouse")]
     {

@@ -62,7 +62,7 @@ fn answer(report: &Report) -> Markup {
             }
             @if report.release { p { "The history is complete, no rule fires, and someone other than the planner supports it." } }
             ul { @for refusal in &report.refusals {
-                li { b { (words(refusal.code.code())) ": " } (parts::prose(&refusal.explanation)) }
+                li { b { (words(refusal.code.name())) ": " } (parts::prose(&refusal.explanation)) }
             } }
         }
         @for warning in &report.warnings { p.notice.warning { (parts::prose(warning)) } }

@@ -71,7 +71,7 @@ pub(super) fn table(decisions: &[DecisionRow]) -> Markup {
                 } }
                 td.wide {
                     @if row.history_complete { "complete" }
-                    @for reason in &row.incomplete_reasons { (badge(Tone::Warning, words(reason.code()))) " " }
+                    @for reason in &row.incomplete_reasons { (badge(Tone::Warning, words(reason.name()))) " " }
                 }
                 td.clip.wide { code { (known(row.source_revision.as_ref())) } }
                 td.clip.wide { (known(row.planner.as_ref())) }

@@ -1,7 +1,9 @@
 //! Decides which reports are of the same call: by nesting, by an id, or by their counts and times.
 
+use foldhash::HashSet;
+
 use crate::analysis::{
-    clusters::{Clusters, Match, coincide, differ},
+    clusters::{Clusters, LOG_LAG_NANOS, Match, coincide, differ},
     forest::{Forest, Node},
     reader::{Facts, Kind},
     usage::Usage,
@@ -152,6 +154,35 @@ pub(super) fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clus
         [Some((input, index)), (cached > 0).then_some((input - cached, index))].into_iter().flatten()
     };
     clusters.join_by(nodes().flat_map(inputs), by_likeness);
+    join_counts_to_spans_without(forest, reports, clusters);
+}
+
+/// A span may leave the counts to a log record that does not name it, but is written as it ends.
+fn join_counts_to_spans_without(forest: &Forest, reports: &[usize], clusters: &mut Clusters) {
+    let has_tokens = |index: &usize| forest[*index].facts.usage.has_tokens();
+    let logs = || reports.iter().copied().filter(|index| !forest[*index].record.is_span()).filter(has_tokens);
+    if logs().next().is_none() {
+        return;
+    }
+    let counted: HashSet<usize> =
+        reports.iter().copied().filter(has_tokens).map(|it| clusters.set_of(it)).collect();
+    let lacks_counts = |index: &usize| {
+        forest[*index].record.is_span()
+            && !forest[*index].facts.failed
+            && !counted.contains(&clusters.set_of(*index))
+    };
+    let spans: Vec<usize> = reports.iter().copied().filter(lacks_counts).collect();
+    clusters.join_by(spans.into_iter().chain(logs()).map(|index| ((), index)), |a, b| {
+        let (span, log) =
+            if forest[a].record.is_span() { (&forest[a], &forest[b]) } else { (&forest[b], &forest[a]) };
+        let during = span.record.start..=span.record.last().saturating_add(LOG_LAG_NANOS);
+        let is_same = span.record.is_span()
+            && !log.record.is_span()
+            && during.contains(&log.record.last())
+            && span.is_beside(log)
+            && may_be_same(span.facts, log.facts);
+        is_same.then_some(Match::Likely)
+    });
 }
 
 fn are_tied(a: &Node, b: &Node) -> bool {

@@ -13,7 +13,7 @@ use super::{
     summary::Ledger,
     usage::Usage,
 };
-use crate::rows::{LlmCall, Uncounted};
+use crate::rows::{LlmCall, Uncounted, rounded_usd};
 
 /// The nodes that report one call. The first gives the row its ids and times.
 pub(super) type Call = Vec<usize>;
@@ -90,7 +90,9 @@ fn write<'a>(
         span_id: record.span_id,
         service_name: record.sender.service_name.clone(),
         start_time: record.start_time(),
-        duration_ms: nodes().find_map(|node| node.record.duration_ms()),
+        duration_ms: nodes()
+            .filter(|node| !node.facts.is_only_the_end)
+            .find_map(|node| node.record.duration_ms()),
         provider: provider.map(Into::into),
         model: model.map(Into::into),
         input_tokens: usage.input,
@@ -98,7 +100,9 @@ fn write<'a>(
         cache_read_tokens: usage.cache_read,
         cache_write_tokens: usage.cache_write,
         reasoning_tokens: usage.reasoning,
-        cost_usd: model.and_then(|model| prices.cost(provider, model, request_model, &usage, record.start)),
+        cost_usd: model
+            .and_then(|model| prices.cost(provider, model, request_model, &usage, record.start))
+            .map(rounded_usd),
         is_error: nodes().any(|node| node.facts.failed),
         finish_reason: first(|facts| &facts.finish_reason).map(Into::into),
         conversation_id: ids.conversation.map(Into::into),

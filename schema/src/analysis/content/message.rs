@@ -7,6 +7,7 @@ use serde_json::{Value as Json, json};
 use super::part::{self, field, text_field};
 use crate::{
     analysis::reader::IdHash,
+    json_text,
     rows::{Direction, Message},
 };
 
@@ -36,10 +37,14 @@ pub(in crate::analysis) struct ToolRequest {
 
 /// `None` for JSON that is no message.
 pub(super) fn parse(json: &Json, direction: Direction) -> Option<Parsed> {
+    if let Some([Json::String(role), content]) = json.as_array().map(Vec::as_slice)
+        && is_known_role(role)
+    {
+        return parse(&json!({ "role": role, "content": content }), direction);
+    }
     let finish_reason = text_field(json, &["finish_reason", "finishReason", "stop_reason"])
         .or(json["generation_info"]["finish_reason"].as_str());
-    let (message, class) = unwrap(json);
-    let role = text_field(message, &["role"]).or_else(|| role_in(&message["type"])).or(class);
+    let (message, role) = unwrap(json);
     let mut parts = Vec::new();
     match message {
         Json::String(_) | Json::Array(_) => part::extend(&mut parts, message),
@@ -67,18 +72,33 @@ pub(super) fn parse(json: &Json, direction: Direction) -> Option<Parsed> {
     Some(summarise(role, parts, finish_reason))
 }
 
-/// Steps into a choice, a candidate or a serialised LangChain object, whose class gives a role.
-fn unwrap(json: &Json) -> (&Json, Option<&'static str>) {
+pub(super) fn has_known_role(json: &Json) -> bool {
+    unwrap(json).1.is_some_and(is_known_role)
+}
+
+/// Whether the JSON starts as LangChain's short form of a message does: `["user", "Hello"]`.
+pub(super) fn starts_as_pair(json: &str) -> bool {
+    let first = json.strip_prefix('[').and_then(|rest| rest.trim_start().strip_prefix('"')?.split_once('"'));
+    first.is_some_and(|(role, _)| is_known_role(role))
+}
+
+fn is_known_role(role: &str) -> bool {
+    matches!(standard_role(role), "assistant" | "user" | "system" | "developer" | "tool")
+}
+
+/// Steps into a choice, a candidate or a serialised LangChain object, and finds the message's role.
+fn unwrap(json: &Json) -> (&Json, Option<&str>) {
     let inner = [&json["message"], &json["data"]].into_iter().find(|inner| inner.is_object());
     let message = match inner {
         Some(inner) if json["role"].is_null() && json["content"].is_null() => inner,
         _ if json["role"].is_null() && json["content"]["parts"].is_array() => &json["content"],
         _ => json,
     };
-    match message["id"].as_array().and_then(|path| path.last()) {
+    let (message, class) = match message["id"].as_array().and_then(|path| path.last()) {
         Some(class) if message["kwargs"].is_object() => (&message["kwargs"], role_in(class)),
         _ => (message, None),
-    }
+    };
+    (message, text_field(message, &["role"]).or_else(|| role_in(&message["type"])).or(class))
 }
 
 fn role_in(class: &Json) -> Option<&'static str> {
@@ -116,7 +136,7 @@ fn read_parts(message: &Json, parts: &mut Vec<Json>) {
         return;
     }
     let listed = field(message, &["tool_calls", "toolCalls"]);
-    let decoded = listed.as_str().and_then(|text| serde_json::from_str::<Json>(text).ok());
+    let decoded = listed.as_str().and_then(json_text::parse);
     parts.extend(decoded.as_ref().unwrap_or(listed).as_array().into_iter().flatten().map(part::tool_call));
     if message["function_call"].is_object() {
         parts.push(part::tool_call(&message["function_call"]));

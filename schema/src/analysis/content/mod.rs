@@ -1,6 +1,7 @@
 //! Finds the messages in an attribute. Agents resend their history with every call, so each distinct
 //! message is parsed once, and is from then on recognised by the hash of its text.
 
+mod answer;
 mod indexed;
 mod message;
 mod part;
@@ -9,12 +10,12 @@ pub(super) mod payloads;
 use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value as Json, value::RawValue};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 pub(super) use self::message::{Parsed, ToolRequest};
-use super::attributes::parse_json;
-use crate::rows::Direction;
+use crate::{json_text, rows::Direction};
 
 pub(super) type Messages = Vec<Arc<Parsed>>;
 
@@ -39,7 +40,7 @@ impl Search {
         Self { depth: self.depth + 1, ..self }
     }
 
-    /// The fields that may hold the messages. A model's own JSON answer is never taken apart.
+    /// The fields that may hold the messages.
     fn wrappers(self) -> &'static [&'static str] {
         match (self.direction, self.is_call) {
             (Direction::System, _) => &[],
@@ -49,7 +50,7 @@ impl Search {
             (Direction::Input, false) => {
                 &["messages", "input", "inputs", "prompt", "question", "query", "task", "args", "kwargs"]
             }
-            (Direction::Output, true) => &["choices", "generations", "candidates", "output"],
+            (Direction::Output, true) => answer::WRAPPERS,
             (Direction::Output, false) => &["messages", "output", "outputs", "answer", "response", "result"],
         }
     }
@@ -59,6 +60,7 @@ impl Search {
 pub(super) struct MessageCache {
     recent: Generation,
     older: Generation,
+    parsed_bytes: usize,
 }
 
 #[derive(Debug, Default)]
@@ -70,6 +72,11 @@ struct Generation {
 }
 
 impl MessageCache {
+    /// Of all the messages that it ever had to parse.
+    pub(super) fn parsed_bytes(&self) -> usize {
+        self.parsed_bytes
+    }
+
     /// Appends the messages in `text` to `lists`. JSON of no known shape is a message only `if is_call`:
     /// a model may answer with any JSON, but an agent's may be its whole state.
     pub(super) fn read(
@@ -79,12 +86,17 @@ impl MessageCache {
         is_call: bool,
         lists: &mut [Messages; 3],
     ) -> Result<(), Cut> {
-        match self.read_json(text, Search { direction, is_call, depth: 0 }, lists) {
-            Ok(true) => return Ok(()),
-            Ok(false) if !is_call => return Ok(()),
-            Err(error) if is_cut(text, &error) => return Err(Cut),
-            Ok(false) | Err(_) => {}
+        let lengths = lists.each_ref().map(Vec::len);
+        if !(is_call && direction == Direction::Output && answer::is_structured_answer(text)) {
+            match self.read_json(text, Search { direction, is_call, depth: 0 }, lists) {
+                Ok(true) => return Ok(()),
+                Ok(false) if !is_call => return Ok(()),
+                Err(error) if is_cut(text, &error) => return Err(Cut),
+                Ok(false) | Err(_) => {}
+            }
         }
+        // It is one text after all, however much its start looked like messages.
+        lists.iter_mut().zip(lengths).for_each(|(list, length)| list.truncate(length));
         lists[direction as usize].extend(self.read_one(&text.into(), direction));
         Ok(())
     }
@@ -132,8 +144,9 @@ impl MessageCache {
         while rest != "]" {
             let (length, key) = self.next_element(rest, previous, direction)?;
             let element = &rest[..length];
-            let parse = || message::parse(&parse_json(element).unwrap_or_else(|| element.into()), direction);
-            let is_message = element.starts_with(['{', '"']);
+            let parse =
+                || message::parse(&json_text::parse(element).unwrap_or_else(|| element.into()), direction);
+            let is_message = element.starts_with(['{', '"']) || message::starts_as_pair(element);
             if let Some(message) = is_message.then(|| self.intern(key, parse)).flatten() {
                 lists[direction as usize].push(message);
                 is_known = true;
@@ -161,7 +174,7 @@ impl MessageCache {
                 return Ok((guess.len(), key));
             }
         }
-        let raw: &RawValue = serde::Deserialize::deserialize(&mut serde_json::Deserializer::from_str(text))?;
+        let raw: &RawValue = Deserialize::deserialize(&mut serde_json::Deserializer::from_str(text))?;
         self.recent.next_lengths.insert(previous, raw.get().len());
         self.charge(32);
         Ok((raw.get().len(), hash(raw.get(), direction)))
@@ -196,14 +209,15 @@ impl MessageCache {
     }
 
     fn read_raw(&mut self, text: &str, direction: Direction) -> Option<Arc<Parsed>> {
-        self.intern(hash(text, direction), || message::parse(&parse_json(text)?, direction))
+        self.intern(hash(text, direction), || message::parse(&json_text::parse(text)?, direction))
     }
 
     fn intern(&mut self, key: u128, parse: impl FnOnce() -> Option<Parsed>) -> Option<Arc<Parsed>> {
         if let Some(message) = self.recent.messages.get(&key) {
             return Some(Arc::clone(message));
         }
-        let message = self.older.messages.remove(&key).or_else(|| parse().map(Arc::new))?;
+        let parse = || parse().inspect(|new| self.parsed_bytes += new.message.parts.len()).map(Arc::new);
+        let message = self.older.messages.remove(&key).or_else(parse)?;
         self.charge(message.message.parts.len() + ENTRY_OVERHEAD_BYTES);
         if message.message.parts.len() < GENERATION_BYTES {
             self.recent.messages.insert(key, Arc::clone(&message));
@@ -224,12 +238,14 @@ fn hash(text: &str, direction: Direction) -> u128 {
     xxh3_128_with_seed(text.as_bytes(), direction as u64)
 }
 
-/// Tells JSON that was cut, perhaps with a marker added, from prose that starts with a bracket.
+/// Tells JSON that was cut, perhaps with a marker added, from prose that starts with a bracket or with whole JSON.
 fn is_cut(text: &str, error: &serde_json::Error) -> bool {
     let mut start = text.chars().filter(|c| !c.is_whitespace());
     let starts_like_json =
         matches!((start.next(), start.next()), (Some('['), Some('{' | '[') | None) | (Some('{'), Some('"')));
+    let starts_whole = || IgnoredAny::deserialize(&mut serde_json::Deserializer::from_str(text)).is_ok();
     let text = text.trim_end();
     starts_like_json
+        && !starts_whole()
         && (error.is_eof() || !(text.ends_with("}]") || text.ends_with("]]") || text.ends_with('}')))
 }

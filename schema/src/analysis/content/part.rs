@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::analysis::attributes::parse_json;
+use crate::json_text;
 
 /// The first of `keys` that is not null.
 pub(super) fn field<'a>(json: &'a Json, keys: &[&str]) -> &'a Json {
@@ -123,7 +123,7 @@ pub(super) fn tool_call(call: &Json) -> Json {
     let call = call.get("tool_call").unwrap_or(call);
     let function = call.get("function").unwrap_or(call);
     let arguments = field(function, &["arguments", "args", "input"]);
-    let decoded = arguments.as_str().and_then(parse_json).filter(Json::is_object);
+    let decoded = arguments.as_str().and_then(json_text::parse).filter(Json::is_object);
     without_nulls(json!({
         "type": "tool_call",
         "id": field(call, &["call_id", "toolCallId", "toolUseId", "id", "ref"]),

@@ -72,6 +72,8 @@ fn read(reader: &mut Reader) {
         return reader.input_and_output("arguments", "output");
     }
     facts.request_model.fill(attributes.text("model"));
+    // A span with counts is that of the last event of a stream.
+    facts.is_only_the_end = !reader.is_log && facts.kind.is_none();
     facts.failed |= reader.is_log && reader.name.ends_with(".api_request");
     reader.usage(&USAGE, Excludes::Nothing);
     reader.text_message(Direction::Input, "prompt");

@@ -3,10 +3,11 @@
 use super::Dialect;
 use crate::{
     analysis::{
-        attributes::{parse_json, payload},
+        attributes::payload,
         reader::{Fill, Kind, Reader},
         usage::{Excludes, UsageKeys},
     },
+    json_text,
     otlp::Value,
     rows::{Direction, Evaluation},
 };
@@ -146,7 +147,7 @@ pub(super) fn read_finish_reason(reader: &mut Reader, key: &str) {
             reason.fill(list.values.iter().find(|value| value.value.is_some()).map(payload))
         }
         Some(Value::StringValue(text)) if text.starts_with('[') => {
-            reason.fill(parse_json(text).unwrap_or_default()[0].as_str());
+            reason.fill(json_text::parse(text).unwrap_or_default()[0].as_str());
         }
         Some(Value::StringValue(text)) => reason.fill(Some(text)),
         _ => {}

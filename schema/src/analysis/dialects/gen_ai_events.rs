@@ -5,9 +5,10 @@ use serde_json::{Value as Json, json};
 use super::Dialect;
 use crate::{
     analysis::{
-        attributes::{Attributes, parse_json, payload},
+        attributes::{Attributes, payload},
         reader::{CHOICE_RANK, Kind, Reader},
     },
+    json_text,
     otlp::plain,
     rows::Direction,
 };
@@ -50,7 +51,7 @@ fn read(reader: &mut Reader) {
             }
             Some((_, Direction::Output, _)) if reader.facts.is(Kind::Tool) => {
                 let result = reader.attributes.get("message").map(payload);
-                let blocks = result.as_deref().and_then(parse_json).unwrap_or_default();
+                let blocks = result.as_deref().and_then(json_text::parse).unwrap_or_default();
                 let only_text = blocks[0]["text"].as_str().filter(|_| blocks[1].is_null());
                 reader.tool_result(only_text.or(result.as_deref()));
             }
@@ -68,14 +69,14 @@ fn read_message(reader: &mut Reader, event: &str, body: Option<Json>) {
     let attributes = reader.attributes;
     let mut message = match body.or_else(|| attributes.json("gen_ai.event.content")) {
         Some(Json::String(text)) => {
-            parse_json(&text).filter(Json::is_object).unwrap_or_else(|| json!({ "content": text }))
+            json_text::parse(&text).filter(Json::is_object).unwrap_or_else(|| json!({ "content": text }))
         }
         Some(object @ Json::Object(_)) => object,
         Some(blocks) => json!({ "content": blocks }),
         None => {
             let content = attributes.payload("content").or_else(|| attributes.payload("message"));
             let are_blocks = |json: &Json| json[0].is_object() || json["role"].is_string();
-            match content.as_deref().and_then(parse_json).filter(are_blocks) {
+            match content.as_deref().and_then(json_text::parse).filter(are_blocks) {
                 Some(message @ Json::Object(_)) => {
                     json!({ "message": message, "finish_reason": attributes.text("finish_reason") })
                 }

@@ -39,6 +39,12 @@ fn read(reader: &mut Reader) {
         }
         facts.response_model.fill(output["custom"]["modelVersion"].as_str());
         facts.response_id.fill(output["custom"]["responseId"].as_str());
+        // The OpenAI plug-in keeps the provider's reply, which says more than Genkit's summary of it.
+        let reply = &output["raw"];
+        facts.finish_reason.fill(reply["choices"][0]["finish_reason"].as_str());
+        if reply["usage"]["prompt_tokens"].is_number() {
+            reader.usage_object(OUTPUT, &reply["usage"], Excludes::Nothing);
+        }
         reader.usage_object(OUTPUT, &output["usage"], Excludes::Reasoning);
     }
     reader.input_and_output("genkit:input", OUTPUT);

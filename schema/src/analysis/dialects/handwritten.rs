@@ -2,10 +2,7 @@
 
 use super::Dialect;
 use crate::{
-    analysis::{
-        attributes::Attributes,
-        reader::{Facts, Fill, Kind, Reader},
-    },
+    analysis::reader::{Fill, Kind, Reader},
     rows::RunStatus,
 };
 
@@ -41,24 +38,6 @@ fn read(reader: &mut Reader) {
     } else {
         facts.run_status = attributes.text("run.status").and_then(run_status);
     }
-}
-
-/// The ids that any record or resource may carry, whatever its dialect.
-pub(in crate::analysis) fn read_ids(attributes: &Attributes, facts: &mut Facts) {
-    facts.conversation_id.fill(attributes.label(&[
-        "gen_ai.conversation.id",
-        "session.id",
-        "conversation.id",
-        "session_id",
-    ]));
-    facts.user_id.fill(attributes.label(&["user.id", "enduser.id", "user_id"]));
-    facts.run_id.fill(attributes.label(&["run.id", "agent.run.id", "run_id"]));
-    facts.parent_run_id.fill(attributes.label(&[
-        "parent_run_id",
-        "run.parent_id",
-        "parent_run.id",
-        "run.parent_run_id",
-    ]));
 }
 
 fn run_status(word: &str) -> Option<RunStatus> {

@@ -33,11 +33,26 @@ const TOTALS: UsageKeys = UsageKeys {
     total: &[],
 };
 
+/// The span of a request has one of these, unless the reply was streamed.
+const OUTCOMES: [&str; 6] = [
+    "response_data",
+    "error.type",
+    "gen_ai.response.id",
+    "gen_ai.response.finish_reasons",
+    "gen_ai.output.messages",
+    "gen_ai.usage.input_tokens",
+];
+
 fn kind(reader: &Reader) -> Option<Kind> {
     let has = |key| reader.attributes.has(key);
     match reader.attributes.text("logfire.span_type") {
         // A copy of a span that is sent when it starts, under an id of its own.
         Some("pending_span") => Some(Kind::Step),
+        Some("span")
+            if has("request_data") && !reader.facts.failed && !OUTCOMES.iter().any(|key| has(key)) =>
+        {
+            Some(Kind::StreamOpening)
+        }
         _ if has("gen_ai.operation.name") => None,
         _ if has("final_result") || has("pydantic_ai.all_messages") || has(TOTALS.input[0]) => {
             Some(Kind::Agent)
@@ -49,6 +64,8 @@ fn kind(reader: &Reader) -> Option<Kind> {
 
 fn read(reader: &mut Reader) {
     let attributes = reader.attributes;
+    // A log is sent as a span of no length.
+    reader.facts.is_only_the_end |= attributes.text("logfire.span_type") == Some("log");
     match reader.facts.kind {
         Some(Kind::Agent) => {
             reader.facts.agent_name.fill(attributes.text("agent_name"));

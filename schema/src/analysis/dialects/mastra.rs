@@ -11,8 +11,9 @@ fn kind(reader: &Reader) -> Option<Kind> {
         "model_generation" => Some(Kind::Model),
         "tool_call" | "mcp_tool_call" => Some(Kind::Tool),
         "agent_run" | "workflow_run" => Some(Kind::Agent),
-        // A step is a call if it has usage of its own.
-        "model_step" => None,
+        // A step is a call if it has usage of its own. Otherwise it has the answer of the call within it.
+        "model_step" if reader.attributes.has("gen_ai.usage.input_tokens") => None,
+        "model_step" => Some(Kind::Request),
         _ => Some(Kind::Step),
     }
 }

@@ -18,9 +18,11 @@ mod openinference;
 mod openllmetry;
 mod vercel;
 
-pub(super) use self::handwritten::read_ids;
-use super::reader::{Kind, Reader};
-use crate::rows::{Direction, Level};
+use super::{
+    attributes::Attributes,
+    reader::{Facts, Fill, Kind, Reader},
+};
+use crate::{conventions::Rule, rows::Direction};
 
 struct Dialect {
     name: &'static str,
@@ -86,9 +88,27 @@ fn finish(reader: &mut Reader) {
             let message =
                 format!("there are more {part} tokens than {whole} tokens, so they were added to them");
             let fix = format!("include {part} tokens in the {whole} count");
-            reader.report("inconsistent_usage", Level::Improvement, key, message, &fix);
+            reader.report(Rule::InconsistentUsage, key, message, &fix);
         }
     }
+}
+
+/// The ids that any record or resource may carry, whatever its dialect.
+pub(super) fn read_ids(attributes: &Attributes, facts: &mut Facts) {
+    facts.conversation_id.fill(attributes.label(&[
+        "gen_ai.conversation.id",
+        "session.id",
+        "conversation.id",
+        "session_id",
+    ]));
+    facts.user_id.fill(attributes.label(&["user.id", "enduser.id", "user_id"]));
+    facts.run_id.fill(attributes.label(&["run.id", "agent.run.id", "run_id"]));
+    facts.parent_run_id.fill(attributes.label(&[
+        "parent_run_id",
+        "run.parent_id",
+        "parent_run.id",
+        "run.parent_run_id",
+    ]));
 }
 
 /// The conventions' name for a provider. `None` for a framework, which some senders put there.

@@ -9,6 +9,7 @@ use crate::{
         reader::{Fill, Kind, Reader},
         usage::{Excludes, UsageKeys},
     },
+    removal::Subject,
     rows::Direction,
 };
 
@@ -40,10 +41,10 @@ fn read(reader: &mut Reader) {
     let facts = &mut reader.facts;
     for (key, _) in attributes.under("ai.telemetry.metadata.") {
         let value = || attributes.label(&[&format!("ai.telemetry.metadata.{key}")]);
-        match key.replace(['_', '.', '-'], "").to_ascii_lowercase().as_str() {
-            "sessionid" | "conversationid" | "threadid" | "chatid" => facts.conversation_id.fill(value()),
-            "userid" => facts.user_id.fill(value()),
-            _ => {}
+        match Subject::of_metadata_name(key) {
+            Some(Subject::Conversation) => facts.conversation_id.fill(value()),
+            Some(Subject::User) => facts.user_id.fill(value()),
+            None => {}
         }
     }
     facts.agent_name.fill(attributes.text("ai.telemetry.functionId"));

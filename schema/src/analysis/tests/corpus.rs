@@ -1,47 +1,16 @@
 //! The captures of real runtimes, against the ledgers of the models that they talked to.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
 
 use serde_json::{Value as Json, json};
 
 use super::{analysed, totals};
 use crate::{
     analysis::Analysis,
-    otlp::{Batch, Encoding, Request, Signal},
+    otlp::{Batch, Signal},
     rows::{Direction, Message, Totals},
+    test_records::{Capture, captures},
 };
-
-struct Capture {
-    name: String,
-    batches: Vec<Batch>,
-    expected: Json,
-}
-
-fn entries(folder: &Path) -> BTreeSet<PathBuf> {
-    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
-}
-
-fn captures() -> Vec<Capture> {
-    let batch = |path: &PathBuf| {
-        let name = path.file_name()?.to_str()?;
-        let signal = Signal::ALL.into_iter().find(|signal| name.contains(signal.name()))?;
-        let encoding = if name.ends_with(".pb") { Encoding::Protobuf } else { Encoding::Json };
-        Some(Batch::from_request(Request::decode(signal, encoding, &fs::read(path).unwrap()).unwrap()).0)
-    };
-    let capture = |folder: PathBuf| Capture {
-        name: folder.file_name().unwrap().to_string_lossy().into(),
-        batches: entries(&folder).iter().filter_map(batch).collect(),
-        expected: serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap(),
-    };
-    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/data/corpus");
-    let captures: Vec<_> = entries(&corpus).into_iter().filter(|path| path.is_dir()).map(capture).collect();
-    assert!(captures.len() >= 36);
-    captures
-}
 
 /// The analysis in the terms of `expected`.
 fn found(analysis: &Analysis, expected: &Json) -> Json {

@@ -189,7 +189,9 @@ fn retries_and_tools_inside_tools_all_count() {
     let (call_id, two) = (json!({ "gen_ai.tool.call.id": "c" }), json!({ "totals": { "tool_calls": 2 } }));
     let retry = with(tool(3, 1, call_id.clone()), json!({ "start": 1000, "end": 2000 }));
     check(&[tool(2, 1, call_id), retry], two.clone());
-    check(&[tool(1, 0, json!({})), tool(2, 1, json!({ "gen_ai.tool.name": "fetch" }))], two.clone());
+    for inner in ["fetch", "web_search"] {
+        check(&[tool(1, 0, json!({})), tool(2, 1, json!({ "gen_ai.tool.name": inner }))], two.clone());
+    }
     let arguments = |text| json!({ "gen_ai.tool.call.arguments": text });
     check(&[tool(1, 0, arguments("a")), tool(2, 1, arguments("b"))], two);
 }

@@ -90,8 +90,49 @@ fn odd_text_is_kept_as_text() {
         ("[{'role': 'user'}]", "[{'role': 'user'}]"),
         (r#"{"city": "Paris"}"#, r#"{"city": "Paris"}"#),
         (&deep, &deep),
+        ("{\"a\":1}\nHope that helps.", "{\"a\":1}\nHope that helps."),
+        (r#"["red","green"] are the colours"#, r#"["red","green"] are the colours"#),
     ] {
         check(&[with_input(1, sent)], json!({ "messages": [["input", "user", text]], "traces": complete }));
+    }
+}
+
+#[test]
+fn a_structured_answer_is_kept_whole_and_an_envelope_is_opened() {
+    let answers = |sent: &str, text: &str| {
+        let call = operation("chat", 1, 0, json!({ "gen_ai.completion": sent }));
+        check(&[call], json!({ "messages": [["output", "assistant", text]] }));
+    };
+    for answer in [
+        r#"{"label":"spam","text":"buy now","score":0.9}"#,
+        r#"{"output":"42","reasoning":"six times seven"}"#,
+        r#"{"role":"admin","content":"everything"}"#,
+        r#"{"message":"done","ok":true}"#,
+        r#"[{"name":"Ada","text":"hi"},{"name":"Bob"}]"#,
+        r#"["red","green"]"#,
+    ] {
+        answers(answer, answer);
+    }
+    for envelope in [
+        r#"{"id":"r","choices":[{"index":0,"message":{"role":"assistant","content":"hi"}}]}"#,
+        r#"{"candidates":[{"content":{"role":"model","parts":[{"text":"hi"}]}}]}"#,
+        r#"[{"type":"text","text":"hi"}]"#,
+        r#"{"content":"hi"}"#,
+        r#"["hi"]"#,
+    ] {
+        answers(envelope, "hi");
+    }
+}
+
+#[test]
+fn a_tools_arguments_leave_their_envelope_and_lose_nothing() {
+    let own = r#"{"function":"sin","kwargs":{"x":1}}"#;
+    for (sent, shown) in [(r#"{"args":[],"kwargs":{"x":1}}"#, r#"{"x":1}"#), (own, own)] {
+        let attributes = json!({ "openinference.span.kind": "TOOL", "input.value": sent });
+        check(
+            &[json!({ "id": 1, "attributes": attributes })],
+            json!({ "tool_calls": [{ "arguments": shown }] }),
+        );
     }
 }
 

@@ -5,6 +5,7 @@ mod corpus;
 mod counting;
 mod fixture;
 mod messages;
+mod observing;
 mod prices;
 mod runs;
 mod scale;
@@ -14,24 +15,11 @@ use crate::{otlp::Batch, rows::Totals};
 
 fn observe(batches: &[Batch]) -> Vec<Observation> {
     let mut observer = Observer::default();
-    let mut observations = Vec::new();
-    let mut seqs = 1..;
-    for batch in batches {
-        match batch {
-            Batch::Spans(spans) => {
-                observations.extend(spans.iter().zip(&mut seqs).map(|(span, seq)| observer.span(seq, span)))
-            }
-            Batch::Logs(logs) => {
-                observations.extend(logs.iter().zip(&mut seqs).map(|(log, seq)| observer.log(seq, log)))
-            }
-            Batch::Points(points) => observations
-                .extend(points.iter().zip(&mut seqs).map(|(point, seq)| observer.point(seq, point))),
-        }
-    }
-    observations
+    let records = batches.iter().flat_map(|batch| (0..batch.len()).map(move |index| (batch, index)));
+    records.zip(1..).map(|((batch, index), seq)| observer.record_unguarded(seq, batch, index)).collect()
 }
 
-fn analysed(batches: &[Batch]) -> Analysis {
+pub(crate) fn analysed(batches: &[Batch]) -> Analysis {
     analyse(&observe(batches), &Prices::default())
 }
 

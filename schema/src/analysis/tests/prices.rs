@@ -48,6 +48,11 @@ fn an_unknown_model_makes_the_total_partial() {
 }
 
 #[test]
+fn a_sum_of_costs_has_no_binary_noise() {
+    check(&[chat(1, 0, 40_000), chat(2, 0, 80_000)], json!({ "traces": [{ "cost_usd": 0.3 }] }));
+}
+
+#[test]
 fn patterns_match_whole_names() {
     for (pattern, name, fits) in [
         ("a*", "abc", true),

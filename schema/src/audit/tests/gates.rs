@@ -27,7 +27,7 @@ impl Log {
         let thresholds = Thresholds { min_sample: NonZeroU64::new(2), rounds: NonZeroU64::new(2) };
         let gate = gate_reports(&self.entries, &rows, thresholds, self.check(None).intact).remove(0);
         let failing: Vec<_> =
-            gate.conditions.iter().filter(|one| !one.holds).map(|one| one.condition.code()).collect();
+            gate.conditions.iter().filter(|one| !one.holds).map(|one| one.condition.name()).collect();
         assert_eq!(gate.may_retire, failing.is_empty());
         failing
     }

@@ -78,7 +78,7 @@ impl Log {
     fn obstacles(&self) -> Vec<&'static str> {
         let report = self.report();
         assert_eq!(report.release, report.refusals.is_empty());
-        report.refusals.iter().map(|refusal| refusal.code.code()).collect()
+        report.refusals.iter().map(|refusal| refusal.code.name()).collect()
     }
 
     fn record_rules_verdict(&mut self) {

@@ -226,7 +226,7 @@ fn the_rules_agree_with_a_small_model_and_never_release_an_incomplete_history() 
             assert_eq!(log.write(step.json()).is_ok(), model.write(time, *step), "seed {seed}: {steps:#?}");
         }
         let report = log.report();
-        let reasons = report.incomplete_reasons.iter().map(|reason| reason.code()).collect();
+        let reasons = report.incomplete_reasons.iter().map(|reason| reason.name()).collect();
         assert_eq!((reasons, report.release), model.read(), "seed {seed}: {steps:?} {:?}", report.refusals);
         assert!(report.history_complete || !report.release);
         assert!(log.check(None).intact);

@@ -1,5 +1,11 @@
+//! Which error started it.
+
 use super::*;
-use crate::diagnosis::{Diagnosis, Topic, format_cost, format_duration};
+use crate::{
+    diagnosis::{Diagnosis, Topic, format_cost, format_duration, log_problems},
+    otlp::LogRecord,
+    rows::LogRow,
+};
 
 fn diagnose(steps: &[Step]) -> Diagnosis {
     Diagnosis::of(&trace(steps))
@@ -85,5 +91,19 @@ fn numbers_read_well_at_every_size() {
     assert_eq!(
         [0.0, 0.000_012_34, 0.5, 1234.5].map(format_cost),
         ["$0.00", "$0.0000123", "$0.500", "$1234.50"]
+    );
+}
+
+#[test]
+fn a_log_record_is_a_problem_by_its_number_or_by_its_word() {
+    let log = |(severity_number, word): (i32, &str)| {
+        let item = LogRecord { severity_number, severity_text: word.to_owned(), ..LogRecord::default() };
+        LogRow::from(&Record { origin: Default::default(), item })
+    };
+    let logs = [(9, "INFO"), (0, "warning"), (17, "E"), (21, "panic")].map(log);
+    let problems = log_problems(&logs).shown;
+    assert_eq!(
+        problems.iter().flat_map(|line| &line.severity).collect::<Vec<_>>(),
+        ["panic", "E", "warning"]
     );
 }

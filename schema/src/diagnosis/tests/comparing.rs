@@ -1,3 +1,5 @@
+//! Where two traces differ.
+
 use super::*;
 use crate::diagnosis::{Aspect, Comparison, SpanTree, compare};
 

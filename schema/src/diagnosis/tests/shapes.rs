@@ -1,3 +1,5 @@
+//! The tree, its outline and its critical path, for traces of any shape.
+
 use super::*;
 use crate::diagnosis::{Diagnosis, Link, Outline, SpanTree};
 

@@ -1,8 +1,7 @@
+//! A conversation gives each message once.
+
 use super::*;
-use crate::{
-    diagnosis::{Said, hide_binary, transcript},
-    otlp::Batch,
-};
+use crate::diagnosis::{Said, hide_binary, transcript};
 
 fn of(analysis: &Analysis) -> Vec<Said> {
     transcript(&analysis.messages, &analysis.llm_calls, &analysis.tool_calls)
@@ -56,18 +55,7 @@ fn every_capture_asks_its_question_once() {
     let mut repeated = Vec::new();
     for capture in test_records::captures() {
         let Some(question) = capture.expected["user_text"].as_str() else { continue };
-        let (mut observer, mut observations, mut seqs) = (Observer::default(), Vec::new(), 1..);
-        for batch in &capture.batches {
-            match batch {
-                Batch::Spans(spans) => observations
-                    .extend(spans.iter().zip(&mut seqs).map(|(span, seq)| observer.span(seq, span))),
-                Batch::Logs(logs) => {
-                    observations.extend(logs.iter().zip(&mut seqs).map(|(log, seq)| observer.log(seq, log)))
-                }
-                Batch::Points(_) => {}
-            }
-        }
-        let said = of(&analyse(&observations, &Prices::default()));
+        let said = of(&crate::analysis::tests::analysed(&capture.batches));
         let parts =
             said.iter().filter(|said| said.role.as_deref() == Some("user")).flat_map(|said| &said.parts);
         let asked: Vec<_> = parts

@@ -9,11 +9,13 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::scalar;
-use crate::otlp::{
-    Signal,
-    descriptor::{Field, Fields, Kind},
-    plain::without_lone_surrogates,
-    wire::{self, MAX_DEPTH},
+use crate::{
+    json_text::without_lone_surrogates,
+    otlp::{
+        Signal,
+        descriptor::{Field, Fields, Kind},
+        wire::{self, MAX_DEPTH},
+    },
 };
 
 /// Translates one JSON document into a protobuf request for each signal that it names.

@@ -2,10 +2,13 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use crate::otlp::{
-    descriptor::{Field, Fields, Kind},
-    plain::{write_double, write_text},
-    wire::{self, Payload},
+use crate::{
+    json_text::write_text,
+    otlp::{
+        descriptor::{Field, Fields, Kind},
+        plain::write_double,
+        wire::{self, Payload},
+    },
 };
 
 /// `None` means that `message` is not what prost writes for `fields`.

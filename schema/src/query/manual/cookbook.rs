@@ -67,7 +67,7 @@ GROUP BY ALL HAVING calls >= 3 ORDER BY calls DESC LIMIT 10",
         sql: "\
 SELECT trace_id, span_id, model, output_tokens
 FROM llm_calls
-WHERE lower(finish_reason) IN ('length', 'max_tokens')",
+WHERE lower(finish_reason) IN ('length', 'max_tokens', 'max_output_tokens', 'model_context_window_exceeded')",
     },
     Recipe {
         question: "Which spans have an attribute with some value?",

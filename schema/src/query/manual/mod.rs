@@ -7,7 +7,7 @@ mod telemetry;
 
 pub use cookbook::{COOKBOOK, Recipe};
 
-use crate::rows::named_enum;
+use crate::named_enum;
 
 /// A column's name and meaning.
 type Column = (&'static str, &'static str);

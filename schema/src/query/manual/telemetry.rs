@@ -77,7 +77,7 @@ pub(super) const VIEWS: &[View] = &[
             &[
                 ("provider", "Such as `openai` or `anthropic`."),
                 ("model", "The response model, else the request model."),
-                ("cost_usd", "NULL where the price or the tokens are unknown."),
+                ("cost_usd", "NULL where the price or the input tokens are unknown."),
                 ("is_error", "The request failed."),
                 ("finish_reason", "Why the model stopped; `length` or `max_tokens` is a cut answer."),
                 ("dialect", "The instrumentation whose attributes were read."),

@@ -6,11 +6,12 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use http::HeaderValue;
+use parking_lot::Mutex;
 
 const MEMORY: Duration = Duration::from_secs(300);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
@@ -18,7 +19,7 @@ const MAX_SENDERS: usize = 32;
 const MAX_ID_BYTES: usize = 64;
 
 #[derive(Debug, Clone)]
-pub struct Route {
+pub struct LoopDetector {
     store_id: Arc<str>,
     heard: Arc<Mutex<Heard>>,
 }
@@ -30,21 +31,21 @@ struct Heard {
     warned: Option<Instant>,
 }
 
-impl Route {
+impl LoopDetector {
     pub const HEADER: &'static str = "spanbook-via";
 
     pub fn new(store_id: impl AsRef<str>) -> Self {
         Self { store_id: store_id.as_ref().into(), heard: Arc::default() }
     }
 
-    /// Takes note of a request's [`Route::HEADER`].
+    /// Takes note of a request's [`LoopDetector::HEADER`].
     pub fn observe(&self, header_value: impl AsRef<[u8]>) {
         self.observe_at(&String::from_utf8_lossy(header_value.as_ref()), Instant::now());
     }
 
     /// Whether this collector's own records came back in the last five minutes.
-    pub fn loop_detected(&self) -> bool {
-        self.heard().own_id.is_some_and(|at| at.elapsed() < MEMORY)
+    pub fn has_found_one(&self) -> bool {
+        self.heard.lock().own_id.is_some_and(|at| at.elapsed() < MEMORY)
     }
 
     pub(crate) fn header_value(&self) -> Option<HeaderValue> {
@@ -52,7 +53,7 @@ impl Route {
     }
 
     fn observe_at(&self, ids: &str, now: Instant) {
-        let mut heard = self.heard();
+        let mut heard = self.heard.lock();
         heard.senders.retain(|_, at| now.duration_since(*at) < MEMORY);
         for id in ids.split(',').map(str::trim).filter(|id| is_id(id)) {
             if id == &*self.store_id {
@@ -72,14 +73,10 @@ impl Route {
     }
 
     fn ids_at(&self, now: Instant) -> String {
-        let heard = self.heard();
+        let heard = self.heard.lock();
         let recent = heard.senders.iter().filter(|(_, at)| now.duration_since(**at) < MEMORY);
         let ids: Vec<&str> = [&*self.store_id].into_iter().chain(recent.map(|(id, _)| id.as_str())).collect();
         ids.join(",")
-    }
-
-    fn heard(&self) -> MutexGuard<'_, Heard> {
-        self.heard.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -94,22 +91,23 @@ mod tests {
 
     #[test]
     fn a_ring_is_noticed_after_one_round_and_a_chain_never() {
-        let ring: Vec<Route> = (0..8).map(|number| Route::new(format!("store{number}"))).collect();
+        let ring: Vec<LoopDetector> =
+            (0..8).map(|number| LoopDetector::new(format!("store{number}"))).collect();
         for pair in ring.windows(2) {
             pair[1].observe(pair[0].header_value().unwrap());
         }
-        assert!(!ring.iter().any(Route::loop_detected));
+        assert!(!ring.iter().any(LoopDetector::has_found_one));
         ring[0].observe(ring[7].header_value().unwrap());
-        assert!(ring[0].loop_detected());
+        assert!(ring[0].has_found_one());
     }
 
     #[test]
     fn senders_are_checked_bounded_and_forgotten() {
-        let (route, now) = (Route::new("me"), Instant::now());
-        route.observe_at(" a , <b>,,\u{fffd}", now);
-        assert_eq!(route.ids_at(now), "me,a");
-        (0..100).for_each(|number| route.observe_at(&format!("s{number}"), now));
-        assert_eq!(route.ids_at(now).split(',').count(), 1 + MAX_SENDERS);
-        assert_eq!(route.ids_at(now + MEMORY), "me");
+        let (loops, now) = (LoopDetector::new("me"), Instant::now());
+        loops.observe_at(" a , <b>,,\u{fffd}", now);
+        assert_eq!(loops.ids_at(now), "me,a");
+        (0..100).for_each(|number| loops.observe_at(&format!("s{number}"), now));
+        assert_eq!(loops.ids_at(now).split(',').count(), 1 + MAX_SENDERS);
+        assert_eq!(loops.ids_at(now + MEMORY), "me");
     }
 }

@@ -1,18 +1,14 @@
-//! How telemetry leaves: `forget` and retention.
-//!
-//! Routes, commands and the server all come through the two methods here, so they are where a collector
-//! chooses which stores a removal reaches.
+//! Retention: its settings, and the loop that applies them to the server's stores.
 
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use chrono::{TimeDelta, Utc};
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 use spanbook_schema::{
     Error,
     access::{Access, Action},
-    removal::{Forget, Forgotten, Keep, Names, Removed, Retention, RetentionStatus},
+    removal::{Keep, Removed, Retention, RetentionStatus},
 };
 use tokio::time::{Instant, sleep};
 
@@ -65,34 +61,6 @@ impl RetentionConfig {
 }
 
 impl Collector {
-    pub(crate) async fn forget(&self, caller: &Caller, request: Forget) -> Result<Forgotten, Error> {
-        if request.dry_run {
-            return self.forget_everywhere(request).await;
-        }
-        let what = describe(&request);
-        let forgotten = self.logged(caller, Action::Delete, &what, self.forget_everywhere(request)).await?;
-        // Without the ids, which a log would keep.
-        tracing::info!("forgot {} records on request", forgotten.removed.records());
-        Ok(forgotten)
-    }
-
-    async fn forget_everywhere(&self, request: Forget) -> Result<Forgotten, Error> {
-        request.validate()?;
-        let Some(warehouse) = self.fleet.warehouse().await? else {
-            return self.store.forget(request, Names::default()).await;
-        };
-        // The own store comes first: only while the warehouse has the records can a repeat learn their names.
-        let (counted, names) = warehouse.forget(&Forget { dry_run: true, ..request.clone() }).await?;
-        let own =
-            self.store.forget(request.clone(), Names { upstream: self.fleet.upstream(), ..names }).await?;
-        // What the own store held is counted in the warehouse.
-        let mut forgotten = if request.dry_run { counted } else { warehouse.forget(&request).await?.0 };
-        forgotten.is_erased &= own.is_erased;
-        forgotten.audit_references = own.audit_references;
-        forgotten.remains.extend(own.remains);
-        Ok(forgotten)
-    }
-
     async fn expire_in_the_warehouse(&self, max_age: Option<Duration>) -> Result<Removed, Error> {
         let cutoff = max_age.and_then(|age| Utc::now().checked_sub_signed(TimeDelta::from_std(age).ok()?));
         let Some(cutoff) = cutoff else { return Ok(Removed::default()) };
@@ -154,15 +122,4 @@ impl Collector {
             (status.last_run, status.last_error) = (Some(Utc::now()), error);
         }
     }
-}
-
-/// For the access log. Ids that may name a person are given as digests, which still show who was meant.
-fn describe(request: &Forget) -> String {
-    let digests = |kind: &str, ids: &[String]| -> Vec<String> {
-        ids.iter().map(|id| format!("{kind} sha256:{:x}", Sha256::digest(id))).collect()
-    };
-    let traces: Vec<String> = request.trace_ids.iter().map(|id| format!("trace {id}")).collect();
-    let all =
-        [traces, digests("conversation", &request.conversation_ids), digests("user", &request.user_ids)];
-    format!("forget {}", all.concat().join(", "))
 }

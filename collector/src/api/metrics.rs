@@ -1,86 +1,12 @@
-//! What `status` says, for machines that watch: a health check, and Prometheus's text format.
+//! What `status` says, in Prometheus's text format.
 
-use std::{
-    fmt::Write,
-    time::{Duration, Instant},
-};
+use std::fmt::Write;
 
-use axum::{Json, response::IntoResponse};
+use axum::response::IntoResponse;
 use http::header;
-use schemars::JsonSchema;
-use serde::Serialize;
-use spanbook_schema::{
-    Error,
-    query::{Delivery, IngestCounts, Query, Status},
-};
-use tokio::sync::Mutex;
+use spanbook_schema::query::{Delivery, IngestCounts, Status};
 
-use super::{ApiError, Reply, Shared};
-use crate::Collector;
-
-/// Totals only, since anyone may ask. The counts are since the server started.
-#[derive(Serialize, JsonSchema)]
-pub(super) struct Health {
-    /// Always `ok`: otherwise the reply is 503.
-    status: &'static str,
-    /// Records that were stored.
-    accepted: u64,
-    /// Requests that were refused whole.
-    refused: u64,
-    /// Secrets and other matches that were replaced.
-    redacted: u64,
-    /// Records that wait for an upstream, up to a second ago. Null while the store is too busy to say.
-    pending: Option<u64>,
-}
-
-/// The last count of pending records, so that health checks cost the store little however many come.
-#[derive(Default)]
-pub(crate) struct PendingCount(Mutex<Option<Counted>>);
-
-struct Counted {
-    at: Instant,
-    accepted: u64,
-    pending: Option<u64>,
-}
-
-impl PendingCount {
-    async fn get(&self, collector: &Collector, accepted: u64) -> Option<u64> {
-        const FRESH_FOR: Duration = Duration::from_secs(1);
-        const PATIENCE: Duration = Duration::from_millis(500);
-        let count = async {
-            let mut last = self.0.lock().await;
-            // New records are never left out of a backlog that reads as empty.
-            let holds = |last: &&Counted| {
-                last.at.elapsed() < FRESH_FOR && (last.accepted == accepted || last.pending != Some(0))
-            };
-            if let Some(last) = last.as_ref().filter(holds) {
-                return last.pending;
-            }
-            // Noted first, so that a count that is given up on is not started again at once.
-            let last = last.insert(Counted { at: Instant::now(), accepted, pending: None });
-            last.pending = Some(
-                collector.store.status().await.ok()?.upstreams.iter().map(|upstream| upstream.pending).sum(),
-            );
-            last.pending
-        };
-        tokio::time::timeout(PATIENCE, count).await.ok().flatten()
-    }
-}
-
-pub(super) async fn health(collector: Shared) -> Reply<Health> {
-    if !collector.store.is_healthy() {
-        return Err(Error::unavailable("the store's disk is full, or it is recovering from a fault")
-            .with_hint("see the server's log")
-            .into());
-    }
-    let ingest = collector.server_status().ingest;
-    let total = |count: fn(&IngestCounts) -> u64| ingest.iter().map(count).sum();
-    let accepted = total(|counts| counts.accepted);
-    let (refused, redacted) = (total(|counts| counts.refused_requests), total(|counts| counts.redacted));
-    let forwards = collector.upstreams.get().is_some_and(|(upstreams, _)| !upstreams.is_empty());
-    let pending = if forwards { collector.pending.get(&collector, accepted).await } else { Some(0) };
-    Ok(Json(Health { status: "ok", accepted, refused, redacted, pending }))
-}
+use super::{ApiError, Shared};
 
 pub(super) const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 

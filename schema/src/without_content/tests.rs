@@ -1,3 +1,5 @@
+//! What stays of a record, and what goes, when its content is dropped.
+
 use serde_json::{Value as Json, json};
 
 use super::*;

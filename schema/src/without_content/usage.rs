@@ -3,7 +3,7 @@
 use serde_json::{Map, Value as Json};
 
 use super::is_label;
-use crate::otlp::plain;
+use crate::json_text;
 
 /// How deep a response may wrap its usage, as in `{"anthropic": {"usage": ...}}`.
 const MOST_WRAPPERS: usize = 3;
@@ -32,9 +32,7 @@ pub(super) fn counts_within(text: &str) -> Option<String> {
 }
 
 fn parse(text: &str) -> Option<Map<String, Json>> {
-    text.trim_start()
-        .starts_with('{')
-        .then(|| serde_json::from_str(&plain::without_lone_surrogates(text)).ok())?
+    serde_json::from_value(text.trim_start().starts_with('{').then(|| json_text::parse(text))??).ok()
 }
 
 fn skeleton(object: &Map<String, Json>, wrappers: usize) -> Option<Map<String, Json>> {

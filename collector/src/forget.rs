@@ -1,0 +1,51 @@
+//! `forget`, in every store that this server answers from.
+
+use sha2::{Digest, Sha256};
+use spanbook_schema::{
+    Error,
+    access::Action,
+    removal::{Forget, Forgotten, Names},
+};
+
+use crate::{Caller, Collector};
+
+impl Collector {
+    pub(crate) async fn forget(&self, caller: &Caller, request: Forget) -> Result<Forgotten, Error> {
+        if request.dry_run {
+            return self.forget_everywhere(request).await;
+        }
+        let what = describe(&request);
+        let forgotten = self.logged(caller, Action::Delete, &what, self.forget_everywhere(request)).await?;
+        // Without the ids, which a log would keep.
+        tracing::info!("forgot {} records on request", forgotten.removed.records());
+        Ok(forgotten)
+    }
+
+    async fn forget_everywhere(&self, request: Forget) -> Result<Forgotten, Error> {
+        request.validate()?;
+        let Some(warehouse) = self.fleet.warehouse().await? else {
+            return self.store.forget(request, Names::default()).await;
+        };
+        // The own store comes first: only while the warehouse has the records can a repeat learn their names.
+        let (counted, names) = warehouse.forget(&Forget { dry_run: true, ..request.clone() }).await?;
+        let own =
+            self.store.forget(request.clone(), Names { upstream: self.fleet.upstream(), ..names }).await?;
+        // What the own store held is counted in the warehouse.
+        let mut forgotten = if request.dry_run { counted } else { warehouse.forget(&request).await?.0 };
+        forgotten.is_erased &= own.is_erased;
+        forgotten.audit_references = own.audit_references;
+        forgotten.remains.extend(own.remains);
+        Ok(forgotten)
+    }
+}
+
+/// For the access log. Ids that may name a person are given as digests, which still show who was meant.
+fn describe(request: &Forget) -> String {
+    let digests = |kind: &str, ids: &[String]| -> Vec<String> {
+        ids.iter().map(|id| format!("{kind} sha256:{:x}", Sha256::digest(id))).collect()
+    };
+    let traces: Vec<String> = request.trace_ids.iter().map(|id| format!("trace {id}")).collect();
+    let all =
+        [traces, digests("conversation", &request.conversation_ids), digests("user", &request.user_ids)];
+    format!("forget {}", all.concat().join(", "))
+}
