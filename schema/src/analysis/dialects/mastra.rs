@@ -11,9 +11,8 @@ fn kind(reader: &Reader) -> Option<Kind> {
         "model_generation" => Some(Kind::Model),
         "tool_call" | "mcp_tool_call" => Some(Kind::Tool),
         "agent_run" | "workflow_run" => Some(Kind::Agent),
-        // A step is a call if it has usage of its own. Otherwise it has the answer of the call within it.
-        "model_step" if reader.attributes.has("gen_ai.usage.input_tokens") => None,
-        "model_step" => Some(Kind::Request),
+        // A step is a call if it has usage of its own.
+        "model_step" => None,
         _ => Some(Kind::Step),
     }
 }
@@ -21,6 +20,10 @@ fn kind(reader: &Reader) -> Option<Kind> {
 fn read(reader: &mut Reader) {
     let attributes = reader.attributes;
     reader.facts.conversation_id.fill(attributes.label(&["mastra.metadata.threadId"]));
+    // Whatever its operation says, a step without usage has the answer of the call within it.
+    if attributes.has("mastra.model_step.output") && !reader.facts.usage.is_reported() {
+        reader.facts.kind = Some(Kind::Request);
+    }
     let span_type = attributes.under("mastra.").find_map(|(key, _)| {
         key.strip_suffix(".input").or(key.strip_suffix(".output")).filter(|name| *name != "metadata")
     });
