@@ -3,7 +3,7 @@
 use chrono::SecondsFormat;
 use maud::{Markup, html};
 use spanbook_schema::{
-    diagnosis::{format_cost, format_duration},
+    display::{format_cost, format_duration},
     time::Timestamp,
 };
 

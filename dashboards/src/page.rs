@@ -7,7 +7,7 @@ use axum::{
     response::{Html, IntoResponse, Response},
 };
 use maud::{DOCTYPE, Markup, html};
-use spanbook_schema::{Error, ErrorCode, diagnosis::excerpt};
+use spanbook_schema::{Error, ErrorCode, display::excerpt};
 
 use crate::{Shared, assets, pages::login, parts};
 

@@ -7,8 +7,8 @@ use serde_json::Value as Json;
 use spanbook_fuzz::carriers::{self, CARRIERS};
 use spanbook_schema::{
     analysis::{Observer, Prices, analyse},
-    without_content::drop_content,
     redact::{RedactConfig, Redactor},
+    without_content::drop_content,
 };
 
 static PRICES: LazyLock<Prices> = LazyLock::new(Prices::default);

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde_json::Value as Json;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// `None` for text that is no JSON.
 pub(crate) fn parse(text: &str) -> Option<Json> {
@@ -12,6 +13,17 @@ pub(crate) fn parse(text: &str) -> Option<Json> {
 /// A string as it is, and anything else as JSON.
 pub(crate) fn of(json: &Json) -> Cow<'_, str> {
     json.as_str().map_or_else(|| json.to_string().into(), Cow::Borrowed)
+}
+
+/// A hash that is the same for texts that spell the same JSON, whatever their spaces and order of keys.
+pub(crate) fn canonical_hash(text: &str) -> u64 {
+    match serde_json::from_str::<Json>(text) {
+        Ok(mut json) => {
+            json.sort_all_objects();
+            xxh3_64(of(&json).as_bytes())
+        }
+        Err(_) => xxh3_64(text.trim().as_bytes()),
+    }
 }
 
 /// Appends `text` as a JSON string.

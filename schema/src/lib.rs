@@ -8,6 +8,7 @@ pub mod analysis;
 pub mod audit;
 pub mod conventions;
 pub mod diagnosis;
+pub mod display;
 mod error;
 pub mod fleet;
 mod ids;

@@ -4,7 +4,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Value as Json, json};
 use spanbook_schema::{
     Error,
-    diagnosis::{format_cost, format_duration},
+    display::{format_cost, format_duration},
     query::{Order, Query, Search, WhyEmpty},
     rows::TraceRow,
 };

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use spanbook_collector::api::DiagnosedTrace;
 use spanbook_schema::{
     Error,
-    diagnosis::{Diagnosis, Outline, Severity, SpanTree, format_duration},
+    diagnosis::{Diagnosis, Outline, Severity, SpanTree},
+    display::{counted, format_duration},
     query::{Query, TraceRef},
     rows::TraceRow,
 };
@@ -56,7 +57,7 @@ fn write_heading(output: &mut Output, row: &TraceRow) -> Result<(), Error> {
         row.service_name.clone(),
         row.start_time.map(|time| time.format("%F %T UTC").to_string()),
         row.duration_ms.map(format_duration),
-        Some(format!("{} span{}", row.span_count, if row.span_count == 1 { "" } else { "s" })),
+        Some(counted(row.span_count as usize, "span")),
         labelled("conversation", &row.conversation_id),
         labelled("run", &row.run_id),
         labelled("user", &row.user_id),

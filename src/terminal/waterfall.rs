@@ -3,7 +3,8 @@
 use anstyle::{AnsiColor, Style};
 use spanbook_schema::{
     Error,
-    diagnosis::{Fold, Link, Node, Outline, SpanTree, format_duration},
+    diagnosis::{Fold, Link, Node, Outline, SpanTree},
+    display::format_duration,
 };
 use unicode_width::UnicodeWidthStr;
 

@@ -3,7 +3,8 @@
 use maud::{Markup, html};
 use spanbook_schema::{
     Error, TraceId,
-    diagnosis::{Comparison, Difference, Side, SpanTree, compare, format_duration},
+    diagnosis::{Comparison, Difference, Side, SpanTree, compare},
+    display::format_duration,
     query::Search,
     rows::TraceRow,
 };

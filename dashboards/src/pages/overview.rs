@@ -5,7 +5,7 @@ use chrono::TimeDelta;
 use maud::{Markup, Render, html};
 use spanbook_schema::{
     Listed,
-    diagnosis::{format_cost, format_duration},
+    display::{format_cost, format_duration},
     query::{Measures, Overview, Period, Series, Slice},
 };
 

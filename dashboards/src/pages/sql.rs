@@ -10,7 +10,7 @@ use maud::{Markup, html};
 use serde_json::Value as Json;
 use spanbook_schema::{
     Error, ErrorCode, TraceId,
-    diagnosis::{excerpt, format_duration},
+    display::{excerpt, format_duration},
     query::{
         Sql, SqlResult,
         manual::{COOKBOOK, View},

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use maud::{Markup, html};
 use spanbook_schema::{
-    diagnosis::format_duration,
+    display::format_duration,
     query::{Delivery, IngestCounts, Status, inventory},
 };
 

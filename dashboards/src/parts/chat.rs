@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use maud::{Markup, html};
 use serde_json::Value as Json;
 use spanbook_schema::{
-    diagnosis::{excerpt, hide_binary},
+    display::{excerpt, hide_binary},
     rows::Message,
 };
 

@@ -8,7 +8,7 @@ use maud::{Markup, Render, html};
 use serde_json::Value as Json;
 use spanbook_schema::{
     Error,
-    diagnosis::hide_binary,
+    display::hide_binary,
     rows::{Attributes, Level, RunStatus, Totals},
 };
 

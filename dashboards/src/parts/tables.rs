@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use spanbook_schema::{
-    diagnosis::excerpt,
+    display::excerpt,
     query::{Thread, ThreadKind},
     rows::{Totals, TraceRow},
 };

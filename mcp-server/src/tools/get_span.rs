@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 use spanbook_schema::{
     Error, SpanId, TraceId,
-    diagnosis::{Node, SpanTree, hide_binary},
+    diagnosis::{Node, SpanTree},
+    display::hide_binary,
     query::Trace,
     rows::Direction,
 };

@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 use spanbook_schema::{
     Error,
-    diagnosis::hide_binary,
+    display::hide_binary,
     query::{Sql, SqlResult},
 };
 

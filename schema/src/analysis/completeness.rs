@@ -84,7 +84,7 @@ fn in_structure(nodes: &[Node], gaps: &mut Vec<Gap>) {
     missing.sort_unstable();
     for children in missing.chunk_by(PartialEq::eq) {
         let (parent, count) = (children[0], children.len());
-        let spans = if count == 1 { "1 span".to_owned() } else { format!("{count} spans") };
+        let spans = crate::display::counted(count, "span");
         let explanation = format!("span {parent}, the parent of {spans}, has not been received");
         add(IncompleteReason::MissingParent, Some(parent), explanation);
     }

@@ -7,12 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{
-    Listed, Node, SpanTree, excerpt, group_by, name, outline::kind_of, payload::canonical, round_ms, sum_ms,
-    usage,
-};
+use super::{Listed, Node, SpanTree, excerpt, group_by, name, outline::kind_of, round_ms, sum_ms, usage};
 use crate::{
-    SpanId, named_enum,
+    SpanId, json_text, named_enum,
     rows::{Direction, LlmCall, Message, ToolCall, Totals},
 };
 
@@ -186,7 +183,7 @@ fn align<'s, 'a>(mut ours: &'s [Step<'a>], mut theirs: &'s [Step<'a>]) -> Vec<[O
 fn differ(aspect: Aspect, sides: [(&SpanTree<'_>, &Step<'_>); 2]) -> Option<[String; 2]> {
     let [ours, theirs] = sides.map(|(tree, step)| value(aspect, tree, step));
     let (ours, theirs) = (ours?, theirs?);
-    if canonical(&ours) == canonical(&theirs) {
+    if json_text::canonical_hash(&ours) == json_text::canonical_hash(&theirs) {
         return None;
     }
     let common = ours.chars().zip(theirs.chars()).take_while(|(a, b)| a == b).count();

@@ -8,7 +8,6 @@
 mod compare;
 mod failures;
 mod outline;
-mod payload;
 mod remarks;
 mod repeats;
 mod timing;
@@ -29,8 +28,7 @@ pub use self::{
     compare::{Aspect, Comparison, Difference, NameChange, Side, compare},
     failures::{Failure, PathStep, RootCause},
     outline::{Fold, Line, Outline},
-    payload::{excerpt, hide_binary},
-    remarks::{Remark, Severity, Topic, format_cost, format_duration},
+    remarks::{Remark, Severity, Topic},
     repeats::{Loop, Retry},
     timing::{CriticalPath, CriticalSpan, NameTime},
     transcript::{Said, transcript},
@@ -40,6 +38,7 @@ pub use self::{
 use crate::{
     Listed, SpanId,
     audit::{Obstacle, Verdict},
+    display::excerpt,
     json_text,
     listed::SHOWN,
     query::{Trace, TraceDelivery},

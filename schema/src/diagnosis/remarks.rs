@@ -4,7 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Diagnosis, Failure, excerpt};
-use crate::{SpanId, named_enum, query::Trace};
+use crate::{
+    SpanId,
+    display::{counted, format_cost, format_duration},
+    named_enum,
+    query::Trace,
+};
 
 named_enum! {
     Severity {
@@ -42,30 +47,8 @@ pub struct Remark {
     pub span_id: Option<SpanId>,
 }
 
-pub fn format_duration(ms: f64) -> String {
-    let seconds = (ms / 1000.0).round() as u64;
-    match ms {
-        ..0.9995 => format!("{:.0} µs", ms * 1000.0),
-        ..9.95 => format!("{ms:.1} ms"),
-        ..999.5 => format!("{ms:.0} ms"),
-        ..59_995.0 => format!("{:.2} s", ms / 1000.0),
-        ..3_599_500.0 => format!("{} min {} s", seconds / 60, seconds % 60),
-        _ => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
-    }
-}
-
-/// With enough digits that a cheap call does not read as a free one.
-pub fn format_cost(usd: f64) -> String {
-    let decimals = if usd > 0.0 { (2.0 - usd.log10().floor()).clamp(2.0, 12.0) as usize } else { 2 };
-    format!("${usd:.decimals$}")
-}
-
 fn quote(telemetry: &str) -> String {
     serde_json::Value::from(excerpt(telemetry, 160)).to_string()
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 struct Remarks(Vec<Remark>);
@@ -101,7 +84,7 @@ fn errors(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
             (0, 0) => String::new(),
             (0, _) if above.clone().any(|step| step.is_error) => String::new(),
             (0, _) => " No span above it failed.".to_owned(),
-            (spans, _) => format!(" {} only passed an error on.", count(spans, "failed span")),
+            (spans, _) => format!(" {} only passed an error on.", counted(spans, "failed span")),
         };
         let severity = if cause.failure.recovered { Severity::Warning } else { Severity::Error };
         remarks.add(
@@ -117,8 +100,11 @@ fn errors(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
         remarks.add(Severity::Info, Topic::Errors, None, text.to_owned());
     }
     if let Some(other) = diagnosis.other_errors.shown.first() {
-        let text =
-            format!("{}, the first: {}.", count(diagnosis.other_errors.total, "other error"), failed(other));
+        let text = format!(
+            "{}, the first: {}.",
+            counted(diagnosis.other_errors.total, "other error"),
+            failed(other)
+        );
         remarks.add(Severity::Warning, Topic::Errors, other.span_id, text);
     }
     if !trace.row.history_complete {
@@ -148,7 +134,7 @@ fn repeats(remarks: &mut Remarks, diagnosis: &Diagnosis) {
         remarks.add(Severity::Warning, Topic::Retry, worst.span_ids.first().copied(), text);
     }
     if let Some(first) = diagnosis.cut_answers.shown.first() {
-        let text = format!("A length limit cut {} short.", count(diagnosis.cut_answers.total, "answer"));
+        let text = format!("A length limit cut {} short.", counted(diagnosis.cut_answers.total, "answer"));
         remarks.add(Severity::Warning, Topic::CutAnswer, first.span_id, text);
     }
 }
@@ -177,17 +163,17 @@ fn cost(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
         (None, _) => "an unknown cost".to_owned(),
         (Some(usd), 0) => format_cost(usd),
         (Some(usd), unpriced) => {
-            format!("at least {} ({} unpriced)", format_cost(usd), count(unpriced, "call"))
+            format!("at least {} ({} unpriced)", format_cost(usd), counted(unpriced, "call"))
         }
     };
     let mut text = format!(
         "{} used {} input and {} output tokens, for {price}.",
-        count(totals.llm_calls as usize, "model call"),
+        counted(totals.llm_calls as usize, "model call"),
         tokens(totals.input_tokens),
         tokens(totals.output_tokens),
     );
     if usage.calls_without_usage > 0 {
-        text += &format!(" {} reported no tokens.", count(usage.calls_without_usage, "call"));
+        text += &format!(" {} reported no tokens.", counted(usage.calls_without_usage, "call"));
     }
     let has_several = diagnosis.context.as_ref().is_some_and(|context| context.calls > 2);
     let is_outlier = |usd: f64| has_several && totals.cost_usd.is_some_and(|all| usd * 2.0 > all);
@@ -213,14 +199,14 @@ fn cost(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
 
 fn surroundings(remarks: &mut Remarks, diagnosis: &Diagnosis) {
     if let Some(commonest) = diagnosis.violations.shown.first() {
-        let kinds = count(diagnosis.violations.total, "kind");
+        let kinds = counted(diagnosis.violations.total, "kind");
         let about =
             commonest.attribute.as_deref().map(|key| format!(" for {}", quote(key))).unwrap_or_default();
         let text = format!("{kinds} of convention violation, most often {}{about}.", commonest.rule);
         remarks.add(Severity::Info, Topic::Conventions, commonest.span_id, text);
     }
     if let Some(gravest) = diagnosis.log_problems.shown.first() {
-        let records = count(diagnosis.log_problems.total, "log record");
+        let records = counted(diagnosis.log_problems.total, "log record");
         let text = format!("{records} at WARN or above, such as {}.", quote(&gravest.text));
         remarks.add(Severity::Warning, Topic::Logs, gravest.span_id, text);
     }
@@ -237,12 +223,12 @@ fn surroundings(remarks: &mut Remarks, diagnosis: &Diagnosis) {
     for delivery in &diagnosis.deliveries {
         let upstream = quote(&delivery.upstream);
         if delivery.rejected > 0 {
-            let text = format!("The upstream {upstream} refused {}.", count(delivery.rejected, "span"));
+            let text = format!("The upstream {upstream} refused {}.", counted(delivery.rejected, "span"));
             remarks.add(Severity::Warning, Topic::Delivery, None, text);
         }
         if delivery.pending > 0 {
             let text =
-                format!("The upstream {upstream} has yet to take {}.", count(delivery.pending, "span"));
+                format!("The upstream {upstream} has yet to take {}.", counted(delivery.pending, "span"));
             remarks.add(Severity::Info, Topic::Delivery, None, text);
         }
     }

@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Listed, SHOWN, SpanTree, TEXT_CHARS, excerpt, group_by, name, payload::canonical, sum_ms};
+use super::{Listed, SHOWN, SpanTree, TEXT_CHARS, excerpt, group_by, name, sum_ms};
 use crate::{
-    SpanId,
+    SpanId, json_text,
     query::Trace,
     rows::{Direction, Message, SpanKind},
 };
@@ -54,7 +54,7 @@ pub(super) fn loops(trace: &Trace) -> Listed<Loop> {
     let known = calls
         .into_iter()
         .filter_map(|call| Some((call, call.tool_name.as_deref()?, call.arguments.as_deref()?)));
-    let mut groups = group_by(known, |(_, tool, arguments)| (*tool, canonical(arguments)));
+    let mut groups = group_by(known, |(_, tool, arguments)| (*tool, json_text::canonical_hash(arguments)));
     groups.retain(|group| group.len() >= LEAST_LOOP);
     groups.sort_by_key(|group| Reverse(group.len()));
     Listed::of(groups, |group| {
@@ -95,7 +95,7 @@ fn request<'a>(tree: &SpanTree<'a>, place: usize) -> Option<Request<'a>> {
     if let Some((name, arguments)) =
         node.tool_call.and_then(|call| call.tool_name.as_deref().zip(call.arguments.as_deref()))
     {
-        return Some(Request::Tool { name, arguments: canonical(arguments) });
+        return Some(Request::Tool { name, arguments: json_text::canonical_hash(arguments) });
     }
     if let Some(input) = node.llm_call.and_then(|_| tree.messages(node, Direction::Input))
         && let Some(last) = input.messages.last()

@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::payload::{canonical, hide_binary};
 use crate::{
-    SpanId, TraceId, json_text,
+    SpanId, TraceId,
+    display::hide_binary,
+    json_text,
     rows::{Direction, LlmCall, Message, MessageList, ToolCall},
     time::Timestamp,
 };
@@ -164,7 +165,7 @@ fn keyed_parts(message: &Message) -> Parts {
             }
             _ => ("".into(), json_text::of(&part)),
         };
-        let key = xxh3_64_with_seed(label.as_bytes(), canonical(&content));
+        let key = xxh3_64_with_seed(label.as_bytes(), json_text::canonical_hash(&content));
         hide_binary(&mut part);
         (key, part)
     };

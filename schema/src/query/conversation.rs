@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error,
-    diagnosis::{Said, excerpt},
+    diagnosis::Said,
+    display::excerpt,
     rows::{IncompleteReason, LlmCall, Totals},
     time::Timestamp,
 };

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::{ConversationRow, Order, Query, Search, SearchPage, Sql, inventory};
-use crate::{Error, diagnosis::excerpt, rows::TraceRow, time::Timestamp};
+use crate::{Error, display::excerpt, rows::TraceRow, time::Timestamp};
 
 const VALUES_SHOWN: usize = 10;
 const VALUES_CONSIDERED: usize = 2000;

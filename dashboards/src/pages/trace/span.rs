@@ -3,7 +3,8 @@
 use maud::{Markup, html};
 use serde_json::json;
 use spanbook_schema::{
-    diagnosis::{Node, SpanTree, excerpt, format_duration},
+    diagnosis::{Node, SpanTree},
+    display::{excerpt, format_duration},
     query::Trace,
     rows::{Direction, Finding, LogRow, MessageList, SpanRow, ToolCall},
 };

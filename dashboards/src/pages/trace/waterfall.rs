@@ -6,7 +6,8 @@ use std::ops::Range;
 use maud::{Markup, html};
 use spanbook_schema::{
     audit::{RecordedEvent, Report},
-    diagnosis::{Link, Node, SpanTree, excerpt, format_duration},
+    diagnosis::{Link, Node, SpanTree},
+    display::{excerpt, format_duration},
 };
 
 use crate::{

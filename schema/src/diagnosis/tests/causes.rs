@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::{
-    diagnosis::{Diagnosis, Topic, format_cost, format_duration, log_problems},
+    diagnosis::{Diagnosis, Topic, log_problems},
+    display::{format_cost, format_duration},
     otlp::LogRecord,
     rows::LogRow,
 };

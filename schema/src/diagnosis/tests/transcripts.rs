@@ -1,7 +1,10 @@
 //! A conversation gives each message once.
 
 use super::*;
-use crate::diagnosis::{Said, hide_binary, transcript};
+use crate::{
+    diagnosis::{Said, transcript},
+    display::hide_binary,
+};
 
 fn of(analysis: &Analysis) -> Vec<Said> {
     transcript(&analysis.messages, &analysis.llm_calls, &analysis.tool_calls)

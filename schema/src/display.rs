@@ -1,12 +1,9 @@
-//! Payloads made fit to show and to compare.
+//! Numbers and payloads as people and models are shown them, the same in every interface.
 
 use std::{borrow::Cow, sync::LazyLock};
 
 use regex::{Captures, Regex};
 use serde_json::Value as Json;
-use xxhash_rust::xxh3::xxh3_64;
-
-use crate::json_text;
 
 /// Shorter runs of base64's letters are more often ids, digests or signatures.
 const LEAST_BINARY_CHARS: usize = 512;
@@ -16,6 +13,29 @@ static BINARY: LazyLock<Regex> = LazyLock::new(|| {
         r"data:([a-zA-Z0-9.+/-]*)(?:;[a-zA-Z0-9=-]+)*;base64,([A-Za-z0-9+/]+)=*|([A-Za-z0-9+/]{64,})=*";
     Regex::new(pattern).expect("the pattern is valid")
 });
+
+pub fn format_duration(ms: f64) -> String {
+    let seconds = (ms / 1000.0).round() as u64;
+    match ms {
+        ..0.9995 => format!("{:.0} µs", ms * 1000.0),
+        ..9.95 => format!("{ms:.1} ms"),
+        ..999.5 => format!("{ms:.0} ms"),
+        ..59_995.0 => format!("{:.2} s", ms / 1000.0),
+        ..3_599_500.0 => format!("{} min {} s", seconds / 60, seconds % 60),
+        _ => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
+    }
+}
+
+/// With enough digits that a cheap call does not read as a free one.
+pub fn format_cost(usd: f64) -> String {
+    let decimals = if usd > 0.0 { (2.0 - usd.log10().floor()).clamp(2.0, 12.0) as usize } else { 2 };
+    format!("${usd:.decimals$}")
+}
+
+/// `1 span`, `2 spans`.
+pub fn counted(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
 
 /// The first `chars` characters, with `…` if there are more.
 pub fn excerpt(text: &str, chars: usize) -> String {
@@ -78,15 +98,4 @@ fn without_binary(text: &str) -> Cow<'_, str> {
         }
         _ => found[0].to_owned(),
     })
-}
-
-/// A hash that is the same for texts that spell the same JSON, whatever their spaces and order of keys.
-pub(super) fn canonical(text: &str) -> u64 {
-    match serde_json::from_str::<Json>(text) {
-        Ok(mut json) => {
-            json.sort_all_objects();
-            xxh3_64(json_text::of(&json).as_bytes())
-        }
-        Err(_) => xxh3_64(text.trim().as_bytes()),
-    }
 }
