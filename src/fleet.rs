@@ -33,19 +33,15 @@ pub(crate) enum ConfiguredRole {
 impl ConfiguredRole {
     /// From the file as it was written, so that a command need not read its secrets.
     pub(crate) fn of(file: &Table) -> Self {
+        let upstreams = file.get("upstream").and_then(Value::as_array).into_iter().flatten();
+        let mut protocols = upstreams.filter_map(|upstream| upstream.get("protocol")?.as_str());
         if file.get("query").is_some_and(|query| query.get("clickhouse").is_some()) {
             Self::ReadingNode
-        } else if protocols(file).any(|(_, protocol)| protocol == Protocol::ClickHouse.name()) {
+        } else if protocols.any(|protocol| protocol == Protocol::ClickHouse.name()) {
             Self::Collector
         } else {
             Self::Alone
         }
-    }
-
-    pub(crate) fn problems(file: &Table) -> Vec<String> {
-        let from_variables = protocols(file).filter(|(_, protocol)| protocol.contains("${"));
-        let problem = "write it out, since commands must know it without the server's environment";
-        from_variables.map(|(index, _)| format!("upstream[{index}].protocol: {problem}")).collect()
     }
 
     pub(crate) fn without_a_server(self) -> Role {
@@ -55,11 +51,6 @@ impl ConfiguredRole {
             Self::ReadingNode => Role::ReadingNode(None),
         }
     }
-}
-
-fn protocols(file: &Table) -> impl Iterator<Item = (usize, &str)> {
-    let upstreams = file.get("upstream").and_then(Value::as_array).into_iter().flatten();
-    upstreams.enumerate().filter_map(|(index, upstream)| Some((index, upstream.get("protocol")?.as_str()?)))
 }
 
 impl QueryConfig {

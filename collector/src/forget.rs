@@ -11,13 +11,23 @@ use crate::{Caller, Collector};
 
 impl Collector {
     pub(crate) async fn forget(&self, caller: &Caller, request: Forget) -> Result<Forgotten, Error> {
-        if request.dry_run {
-            return self.forget_everywhere(request).await;
-        }
-        let what = describe(&request);
-        let forgotten = self.logged(caller, Action::Delete, &what, self.forget_everywhere(request)).await?;
-        // Without the ids, which a log would keep.
-        tracing::info!("forgot {} records on request", forgotten.removed.records());
+        let is_redacted = |id: &String| self.ingest.redactor.redact_text(id) != **id;
+        let has_redacted_id = request.conversation_ids.iter().chain(&request.user_ids).any(is_redacted);
+        let mut forgotten = if request.dry_run {
+            self.forget_everywhere(request).await?
+        } else {
+            let what = describe(&request);
+            let forgotten =
+                self.logged(caller, Action::Delete, &what, self.forget_everywhere(request)).await?;
+            // Without the ids, which a log would keep.
+            tracing::info!("forgot {} records on request", forgotten.removed.records());
+            forgotten
+        };
+        forgotten.remains.extend(has_redacted_id.then(|| {
+            "An id that was asked for is redacted before it is stored, so its records cannot be found by it and \
+             are still there. Forget their traces or conversations instead."
+                .to_owned()
+        }));
         Ok(forgotten)
     }
 

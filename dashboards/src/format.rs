@@ -38,8 +38,7 @@ pub(crate) fn compact(number: f64) -> String {
 }
 
 pub(crate) fn counted(count: impl ToString, noun: &str) -> String {
-    let count = whole(count);
-    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+    spanbook_schema::display::counted(whole(count), noun)
 }
 
 pub(crate) fn tokens(count: Option<i64>) -> Markup {

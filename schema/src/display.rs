@@ -33,8 +33,9 @@ pub fn format_cost(usd: f64) -> String {
 }
 
 /// `1 span`, `2 spans`.
-pub fn counted(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+pub fn counted(number: impl ToString, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
 /// The first `chars` characters, with `…` if there are more.

@@ -9,7 +9,7 @@ mod session;
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, Once},
     time::{Duration, Instant},
 };
 
@@ -63,7 +63,10 @@ impl Client {
         loop {
             if let Some(server) = folder.running_server() {
                 if server.demo {
-                    tracing::warn!("a demo answers here: its data is made up, and it keeps nothing");
+                    static WARNING: Once = Once::new();
+                    WARNING.call_once(|| {
+                        tracing::warn!("a demo answers here: its data is made up, and it keeps nothing")
+                    });
                 }
                 let (address, key) = server
                     .local

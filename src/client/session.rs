@@ -143,8 +143,18 @@ pub(super) async fn whole(body: Body) -> Result<Bytes, Error> {
 }
 
 fn unreachable(base: &Url, error: &reqwest::Error) -> Error {
-    Error::unavailable(format!("cannot reach {}: {}", base.origin().ascii_serialization(), root_cause(error)))
-        .with_hint("check that the server runs there")
+    let cause = root_cause(error);
+    let hint = if cause.contains("CaUsedAsEndEntity") {
+        "its certificate is marked as an authority; make one with basicConstraints=critical,CA:FALSE"
+    } else if cause.contains("certificate") {
+        "check the host's name, and name a private authority in SSL_CERT_FILE"
+    } else if cause.contains("invalid HTTP version") {
+        "if the server has TLS, start the address with https://"
+    } else {
+        "check that the server runs there"
+    };
+    Error::unavailable(format!("cannot reach {}: {cause}", base.origin().ascii_serialization()))
+        .with_hint(hint)
 }
 
 /// `text` as one part of a URL's path.

@@ -32,6 +32,9 @@ pub(crate) struct Filters {
     /// A model that was called
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
+    /// An agent that called a model, or its service if it has no name
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
     /// A tool that was called
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
@@ -60,6 +63,7 @@ impl Filters {
             ("status", self.status),
             ("text", self.text),
             ("model", self.model),
+            ("agent", self.agent),
             ("tool", self.tool),
             ("conversation_id", self.conversation_id),
             ("run_id", self.run_id),

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use spanbook_schema::{
     TraceId,
+    display::counted,
     removal::{Forget, Forgotten, Removed},
 };
 
@@ -53,7 +54,11 @@ fn describe(forgotten: &Forgotten, is_dry_run: bool) -> String {
     let mut lines = vec![match forgotten.removed.records() {
         0 => "Nothing stored matches.".to_owned(),
         _ => format!(
-            "{verb} {traces} traces: {spans} spans, {log_records} log records, {data_points} data points."
+            "{verb} {}: {}, {}, {}.",
+            counted(traces, "trace"),
+            counted(spans, "span"),
+            counted(log_records, "log record"),
+            counted(data_points, "data point"),
         ),
     }];
     if undelivered > 0 {

@@ -7,6 +7,7 @@ use serde::Serialize;
 use spanbook_collector::api::Receipt;
 use spanbook_schema::{
     Error, ErrorCode,
+    display::counted,
     otlp::{Batch, Encoding, Signal},
 };
 
@@ -53,10 +54,18 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     // Also after a failure, since what went before it is stored.
     terminal::print(if args.json { terminal::json(&report) } else { report.summary() })?;
     outcome?;
+    let has_read_any = report.spans + report.log_records + report.data_points + report.duplicates > 0;
     if report.problems.is_empty() {
+        if !has_read_any {
+            terminal::warn("the files hold no span, log record or data point");
+        }
         return Ok(ExitCode::SUCCESS);
     }
-    Err(Error::bad_request(format!("not everything was imported:\n  {}", first_few(&report.problems)))
+    let problems = first_few(&report.problems);
+    if !has_read_any {
+        return Err(Error::bad_request(format!("nothing was imported:\n  {problems}")));
+    }
+    Err(Error::bad_request(format!("not everything was imported:\n  {problems}"))
         .with_hint("all the rest was; importing a repaired file again adds only what is missing"))
 }
 
@@ -136,6 +145,8 @@ impl Report {
         let Self { spans, log_records, data_points, duplicates, .. } = self;
         let repeats =
             if *duplicates > 0 { format!("; {duplicates} more were stored already") } else { String::new() };
-        format!("Imported {spans} spans, {log_records} log records and {data_points} data points{repeats}.")
+        let (spans, logs, points) =
+            (counted(spans, "span"), counted(log_records, "log record"), counted(data_points, "data point"));
+        format!("Imported {spans}, {logs} and {points}{repeats}.")
     }
 }

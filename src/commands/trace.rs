@@ -57,7 +57,7 @@ fn write_heading(output: &mut Output, row: &TraceRow) -> Result<(), Error> {
         row.service_name.clone(),
         row.start_time.map(|time| time.format("%F %T UTC").to_string()),
         row.duration_ms.map(format_duration),
-        Some(counted(row.span_count as usize, "span")),
+        Some(counted(row.span_count, "span")),
         labelled("conversation", &row.conversation_id),
         labelled("run", &row.run_id),
         labelled("user", &row.user_id),

@@ -23,6 +23,10 @@ pub(crate) fn read_otlp(path: &Path) -> Box<dyn Iterator<Item = Entry>> {
 fn entries(path: &Path) -> Result<Box<dyn Iterator<Item = Entry>>, Error> {
     let (head, mut reader) = peek(open(path)?).map_err(|error| unreadable(path, &error))?;
     let name = path.display().to_string();
+    if head.starts_with(b"PAR1") {
+        return Err(Error::bad_request(format!("{name}: it is Parquet, which does not hold whole records"))
+            .with_hint("export JSON Lines instead"));
+    }
     if is_text(&head) {
         let documents = Documents::new(std::io::BufReader::with_capacity(1 << 16, reader));
         return Ok(Box::new(documents.flat_map(move |document| match document {

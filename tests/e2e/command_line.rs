@@ -47,8 +47,17 @@ async fn all_faults_of_a_configuration_are_told_at_once() {
     ran.fails_with(2, &["token[0]: unknown field"]);
     assert!(!ran.stderr.contains("token[0].secret"), "{ran:?}");
 
-    folder.configure("[[upstream]]\nprotocol = '${PROTOCOL}'");
-    folder.run(&["status"]).await.fails_with(2, &["upstream[0].protocol: write it out"]);
+    folder.configure("[[upstream]]\nprotocol = '${PROTOCOL}'\nendpoint = 'http://127.0.0.1:1/db'");
+    let ran = Ran::of(folder.serve_command(&[]).env("PROTOCOL", "clickhouse")).await;
+    ran.fails_with(2, &["upstream[0].protocol: write \"clickhouse\" out"]);
+
+    folder.configure(
+        "[[token]]\nname = 'a'\nsecret = '$A_LONG_NAME_OF_A_VARIABLE'\nscopes = ['read']\n\
+         [[upstream]]\nprotocol = 'file'\nendpoint = '~/otlp'\n[retention]\nmax_age = 30\nkep = 'all'",
+    );
+    let words =
+        ["token[0].secret: write a variable with braces", "starts with ~", "such as \"90s\"", "`kep`"];
+    Ran::of(&mut folder.serve_command(&[])).await.fails_with(2, &words);
 
     folder.configure("\n[[upstream]]\nheaders = { key = \"top-secret }");
     let ran = folder.run(&["status"]).await;

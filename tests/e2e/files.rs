@@ -26,7 +26,7 @@ async fn however_a_file_was_saved_it_holds_the_same_records() {
     let server = TestServer::start().await;
     server.folder.write("clean", &lines);
     let imported = server.folder.run(&["import", "clean"]).await.ok();
-    assert_eq!(imported.stdout, "Imported 2 spans, 1 log records and 0 data points.\n");
+    assert_eq!(imported.stdout, "Imported 2 spans, 1 log record and 0 data points.\n");
 
     for (index, content) in [
         format!("\u{feff}\r\n{first}\r\n\r\n  \r\n{second}").into_bytes(),
@@ -77,7 +77,7 @@ async fn a_damaged_file_names_the_line_and_says_what_was_imported() {
             "cannot read absent",
         ],
     );
-    assert_eq!(ran.stdout, "Imported 2 spans, 1 log records and 0 data points.\n");
+    assert_eq!(ran.stdout, "Imported 2 spans, 1 log record and 0 data points.\n");
 }
 
 #[tokio::test]

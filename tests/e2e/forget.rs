@@ -284,3 +284,13 @@ async fn a_users_conversations_are_struck_from_the_access_log() {
     let logged = server.value("SELECT what FROM access_log WHERE what LIKE 'FROM conversations%'").await;
     assert_eq!(logged, "FROM conversations WHERE conversation_id = '[forgotten]'");
 }
+
+#[tokio::test]
+async fn an_id_that_redaction_replaced_is_not_passed_off_as_forgotten() {
+    let server = Folder::with_config("[redact]\npii = true").serve(&[]).await;
+    server.send(&turn(1, json!({ "user.id": "ann@example.com" }), "hello ")).await;
+    let ran = server.folder.run(&["forget", "--user", "ann@example.com"]).await;
+    assert!(ran.code == 1 && ran.stdout.contains("are still there"), "{ran:?}");
+    server.folder.run(&["forget", "--user", "[REDACTED:email]"]).await.fails_with(2, &["every id"]);
+    assert_eq!(server.value("SELECT count(*) FROM traces").await, 1);
+}

@@ -104,6 +104,9 @@ pub(super) fn parse_path(text: &str) -> Result<PathBuf, String> {
         Some("") => Err("names no folder".into()),
         Some(path) => Ok(crate::secret::decoded(path).into()),
         None if text.is_empty() || text.contains("://") => Err("must be the path of a folder".into()),
+        None if text.starts_with('~') => {
+            Err("starts with ~, which only a shell expands; write ${HOME}".into())
+        }
         None => Ok(text.into()),
     }
 }

@@ -19,7 +19,9 @@ pub fn validate(upstreams: &[UpstreamConfig]) -> Vec<String> {
         let name = upstream.name();
         let first = *names.entry(name.clone()).or_insert(index);
         if first != index && !name.is_empty() {
-            let problem = format!("{name:?} is also the name of upstream[{first}]; give each its own `name`");
+            let problem = format!(
+                "{name:?} is also the name of upstream[{first}]; give each its own `name` in the configuration file"
+            );
             problems.push(("name".into(), problem));
         }
         found.extend(problems.iter().map(|(key, problem)| format!("upstream[{index}].{key}: {problem}")));

@@ -72,7 +72,7 @@ pub enum Unit {
 /// Two traces may report one call if their ties have the same key and overlap in time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ResponseTie {
-    /// A hash of the service and the response id, which is the same in every release.
+    /// A hash of the service and the id of the response or the stream, which is the same in every release.
     pub key: u64,
     pub start_unix_nano: u64,
     pub end_unix_nano: u64,
@@ -117,8 +117,7 @@ impl<'a> Group<'a> {
         &self.0
     }
 
-    /// The group's own rows of what [`analyse`] gives. A bug in a rule costs this group its rows, with a
-    /// finding that says so, and does not block a store for good.
+    /// The group's own rows of what [`analyse`] gives. If a rule panics, it gets findings that say so.
     pub fn analyse(&self, prices: &Prices) -> Analysis {
         let rows = catch_unwind(AssertUnwindSafe(|| {
             let mut analysis = Analysis::default();

@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     ResponseTie, Unit,
+    clusters::LOG_LAG_NANOS,
     reader::{Facts, Fill, Kind},
 };
 use crate::{
@@ -104,10 +105,14 @@ impl Observation {
     pub fn response_tie(&self) -> Option<ResponseTie> {
         let is_call =
             self.facts.is(Kind::Model) || (self.facts.kind.is_none() && self.facts.usage.has_tokens());
-        let response_id = self.facts.response_id.filter(|_| is_call && self.start != 0)?;
-        let lag = if self.trace_id().is_none() { super::clusters::LOG_LAG_NANOS } else { 0 };
+        let id = self.facts.stream_id.or(self.facts.response_id).filter(|_| is_call && self.start != 0)?;
+        let lag = match self.facts.stream_id {
+            Some(_) if self.facts.is_only_the_end => self.facts.duration_nanos.saturating_add(LOG_LAG_NANOS),
+            _ if self.trace_id().is_none() => LOG_LAG_NANOS,
+            _ => 0,
+        };
         Some(ResponseTie {
-            key: xxh3_64_with_seed(&response_id.0.to_le_bytes(), self.sender.service_hash),
+            key: xxh3_64_with_seed(&id.0.to_le_bytes(), self.sender.service_hash),
             start_unix_nano: self.start.saturating_sub(lag),
             end_unix_nano: self.last(),
         })

@@ -99,7 +99,8 @@ impl Observer {
             span: Some(SpanFacts { name: span.name.clone(), parent, has_error_status }),
             start: span.start_time_unix_nano,
             end: span.end_time_unix_nano,
-            voice: xxh3_64_with_seed(facts.dialect.as_bytes(), sender.scope_hash),
+            voice: xxh3_64_with_seed(facts.dialect.as_bytes(), sender.scope_hash)
+                ^ u64::from(facts.is_only_the_end),
             observed: 0,
             digest: 0,
             has_dropped_data: dropped != 0

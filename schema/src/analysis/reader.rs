@@ -34,8 +34,6 @@ pub(super) enum Kind {
     Step,
     /// What was sent to a model, on a record that is not the call. The call is counted by its response.
     Request,
-    /// A span that ends once a stream is open. The record of the stream's end repeats all that it says.
-    StreamOpening,
     /// A log record of one message of a call.
     Message,
 }
@@ -53,6 +51,8 @@ pub(super) struct Facts {
     pub finish_reason: Option<String>,
     pub response_id: Option<IdHash>,
     pub request_id: Option<IdHash>,
+    /// What the span that opens a stream shares with the record of its end, where they have no id in common.
+    pub stream_id: Option<IdHash>,
     pub tool_name: Option<String>,
     pub call_id: Option<String>,
     pub arguments: Option<Arc<str>>,
@@ -61,7 +61,7 @@ pub(super) struct Facts {
     pub messages: [Messages; 3],
     pub has_cut_content: bool,
     pub has_attachment: bool,
-    /// For a log record, how long before it the operation began.
+    /// For a log record, or the end of a stream, how long before it the operation began.
     pub duration_nanos: u64,
     /// It covers only the end of a call, so it does not tell how long that took.
     pub is_only_the_end: bool,
@@ -186,7 +186,7 @@ impl Reader<'_, '_> {
     pub(super) fn wants(&self, direction: Direction) -> bool {
         let speaks = match self.facts.kind {
             Some(Kind::Model | Kind::Agent | Kind::Request | Kind::Message) => true,
-            Some(Kind::Tool | Kind::ToolStage | Kind::StreamOpening) => false,
+            Some(Kind::Tool | Kind::ToolStage) => false,
             Some(Kind::Step) => self.is_root,
             None => self.is_root || self.facts.usage.is_reported(),
         };

@@ -37,7 +37,9 @@ pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) ->
     }
     let mut loose = Loose::default();
     let mut sources: Vec<[Option<Kind>; 3]> = vec![[None; 3]; calls.len()];
-    for (node, owner) in forest.nodes.iter().zip(&owners).filter(|(node, _)| is_fragment(node)) {
+    // A span is a fragment only of a call within it.
+    let fragments = forest.nodes.iter().zip(&owners).filter(|(node, _)| is_fragment(node));
+    for (node, owner) in fragments.filter(|(node, owner)| owner.is_some() || !node.record.is_span()) {
         for (direction, messages) in
             node.facts.messages.iter().enumerate().filter(|(_, list)| !list.is_empty())
         {
@@ -97,7 +99,8 @@ fn owners(forest: &Forest, calls: &[Call]) -> Vec<Option<usize>> {
     let mut by_start: Vec<_> =
         reports().map(|(call, report)| (forest[report].record.start, call, report)).collect();
     by_start.sort_unstable();
-    for (index, node) in forest.nodes.iter().enumerate().filter(|(_, node)| is_fragment(node)) {
+    let logs = forest.nodes.iter().enumerate().filter(|(_, node)| !node.record.is_span());
+    for (index, node) in logs.filter(|(_, node)| is_fragment(node)) {
         let after = by_start.partition_point(|(start, ..)| *start <= node.record.start);
         let nearby = by_start[after.saturating_sub(32)..by_start.len().min(after + 8)].iter();
         let distance = |report: usize| forest[report].record.start.abs_diff(node.record.start);
@@ -109,7 +112,7 @@ fn owners(forest: &Forest, calls: &[Call]) -> Vec<Option<usize>> {
         };
         let nearby = nearby.filter(|(.., report)| forest[*report].is_beside(node) && belongs(*report));
         let nearest = || nearby.min_by_key(|(.., report)| distance(*report)).map(|(_, call, _)| *call);
-        owners[index] = owners[index].or(node.parent().and_then(|span| owners[span])).or_else(nearest);
+        owners[index] = node.parent().and_then(|span| owners[span]).or_else(nearest);
     }
     owners
 }

@@ -179,19 +179,25 @@ fn admit_releases<L: Lookup>(releases: Vec<Release>, log: &L, now: Timestamp) ->
     let decisions = log.decisions(&ids)?;
     let mut last = log.last_release()?.as_ref().and_then(RecordedRelease::read);
     let revisions: Vec<String> = releases.iter().map(|release| release.revision.clone()).collect();
-    let earlier = log.entries(EntryKind::Release, &revisions)?;
-    let earlier: Vec<_> = earlier.iter().filter_map(RecordedRelease::read).collect();
-    let (mut new, mut recorded) = (Vec::new(), Vec::<RecordedRelease>::new());
+    let mut dated: HashMap<(String, Option<Timestamp>), Vec<RecordedRelease>> = HashMap::new();
+    for earlier in log.entries(EntryKind::Release, &revisions)?.iter().filter_map(RecordedRelease::read) {
+        dated.entry((earlier.revision.clone(), earlier.occurred_at)).or_default().push(earlier);
+    }
+    let (mut new, mut recorded) = (Vec::new(), Vec::new());
     for release in releases {
         let decision =
             decisions.iter().find(|decision| Some(decision.id()) == release.decision_id.as_deref());
         let judged = RecordedRelease::judge(release, decision, now);
-        let dated = earlier.iter().chain(&recorded).filter(|other| other.occurred_at.is_some());
-        if let Some(repeated) = last.iter().chain(dated).find(|other| other.is_repeated_by(&judged)) {
+        let same_moment = dated.entry((judged.revision.clone(), judged.occurred_at)).or_default();
+        if judged.occurred_at.is_none() {
+            same_moment.clear();
+        }
+        if let Some(repeated) = last.iter().chain(&*same_moment).find(|other| other.is_repeated_by(&judged)) {
             recorded.push(repeated.clone());
             continue;
         }
         new.push(Draft::new(EntryKind::Release, judged.revision.clone(), None, &judged));
+        same_moment.push(judged.clone());
         last = Some(judged.clone());
         recorded.push(judged);
     }

@@ -35,8 +35,22 @@ impl Forget {
                 Error::bad_request("an id to forget is empty").with_hint("give it as the views show it")
             );
         }
+        if let Some(marker) =
+            self.conversation_ids.iter().chain(&self.user_ids).find(|id| is_only_a_marker(id))
+        {
+            let hint = "forget their traces or conversations instead";
+            return Err(
+                Error::bad_request(format!("{marker} stands for every id that was redacted")).with_hint(hint)
+            );
+        }
         Ok(())
     }
+}
+
+fn is_only_a_marker(id: &str) -> bool {
+    id.strip_prefix(crate::redact::OPENING)
+        .and_then(|rest| rest.split_once(']'))
+        .is_some_and(|(_, rest)| rest.is_empty())
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -13,8 +13,7 @@ use super::read;
 use crate::{
     columns::Columns,
     error::{Result, StoreError},
-    select,
-    select::IN_LIST,
+    select::{self, IN_LIST},
 };
 
 /// The inner error is a refusal. The transaction must still commit, since it may record a conflict.

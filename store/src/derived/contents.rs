@@ -12,8 +12,8 @@ use crate::{
     columns::Columns,
     error::Result,
     raw::{RawWriter, pieces},
-    removal, select,
-    select::sorted_distinct,
+    removal,
+    select::{self, sorted_distinct},
     texts::{Interned, Interner, Texts},
 };
 

@@ -11,8 +11,7 @@ use super::units::{self, Units};
 use crate::{
     error::Result,
     raw::{self, Seqs},
-    select,
-    select::sorted_distinct,
+    select::{self, sorted_distinct},
 };
 
 /// How a group can be found by a record of another unit.

@@ -16,8 +16,7 @@ use super::related::StoredUnit;
 use crate::{
     error::{Result, StoreError},
     raw::Seqs,
-    select,
-    select::sorted_distinct,
+    select::{self, sorted_distinct},
 };
 
 /// The key under which a unit is stored. Units that collide are merely analysed together.

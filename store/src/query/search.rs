@@ -119,7 +119,7 @@ fn tag(key: &str, value: &str) -> Filter {
     };
     // Senders write 1 and 1.0 for the same number. No stored value is empty.
     let mut as_double = String::new();
-    if let Some(number) = value.parse().ok().filter(|number: &f64| number.is_finite()) {
+    if let Some(number) = value.parse().ok().filter(|number: &f64| number.abs() < 2_f64.powi(53)) {
         plain::write_double(number, &mut as_double);
     }
     let (mut key_line, mut must_contain) = (String::new(), String::new());

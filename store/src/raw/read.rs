@@ -14,8 +14,7 @@ use spanbook_schema::{
 use super::{Item, TextIds, table};
 use crate::{
     error::{Result, StoreError},
-    select,
-    select::sorted_distinct,
+    select::{self, sorted_distinct},
 };
 
 /// Sequence numbers of records, by the table that they lie in.

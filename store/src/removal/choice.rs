@@ -7,8 +7,8 @@ use spanbook_schema::{Seq, TraceId, otlp::Signal, removal::Removed};
 use crate::{
     derived,
     error::{Result, StoreError},
-    raw, select,
-    select::sorted_distinct,
+    raw,
+    select::{self, sorted_distinct},
     state,
 };
 

@@ -110,7 +110,10 @@ fn blame_the_query(error: StoreError) -> Failure {
     let message = cause.to_string();
     // A message may quote the query or its values, so only its start tells its kind. A stream repeats the
     // error that ended it on a line of its own.
-    let kind = message.split_once("query result\nError: ").map_or(message.as_str(), |(_, first)| first);
+    let kind = message
+        .strip_prefix("Invalid Input Error: Attempting to")
+        .and_then(|rest| rest.split_once("\nError: "));
+    let kind = kind.map_or(message.as_str(), |(_, first)| first);
     if STORE_FAULTS.iter().any(|start| kind.starts_with(start)) {
         return Failure::Store(error);
     }

@@ -135,6 +135,11 @@ pub(super) fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clus
     if !clusters.has_many_voices {
         return;
     }
+    clusters.join_by(nodes().filter_map(|(node, index)| Some((node.facts.stream_id?, index))), |a, b| {
+        let (opening, end) = (&forest[a], &forest[b]);
+        let are_halves = !opening.facts.is_only_the_end && end.facts.is_only_the_end;
+        (are_halves && (opening.is_beside(end) || are_tied(opening, end))).then_some(Match::Likely)
+    });
 
     let by_likeness = |a: usize, b: usize| {
         let (a, b) = (&forest[a], &forest[b]);
@@ -179,7 +184,11 @@ fn join_counts_to_spans_without(forest: &Forest, reports: &[usize], clusters: &m
         let is_same = span.record.is_span()
             && !log.record.is_span()
             && during.contains(&log.record.last())
+            && log.record.start.saturating_add(LOG_LAG_NANOS) >= span.record.start
             && span.is_beside(log)
+            && !differ(span.ids.run, log.ids.run)
+            && log.parent().is_none_or(|parent| !forest[parent].facts.is(Kind::Tool))
+            && span.facts.model().and(log.facts.model()).is_some()
             && may_be_same(span.facts, log.facts);
         is_same.then_some(Match::Likely)
     });

@@ -13,7 +13,10 @@ use super::{
     summary::Ledger,
     usage::Usage,
 };
-use crate::rows::{LlmCall, Uncounted, rounded_usd};
+use crate::{
+    rows::{LlmCall, Uncounted, rounded_usd},
+    time,
+};
 
 /// The nodes that report one call. The first gives the row its ids and times.
 pub(super) type Call = Vec<usize>;
@@ -70,6 +73,18 @@ fn merged_usage(forest: &Forest, call: &[usize]) -> Usage {
     usage
 }
 
+fn duration_ms(forest: &Forest, call: &[usize]) -> Option<f64> {
+    let nodes = || call.iter().map(|index| &forest[*index]);
+    let (whole, duration_ms) = nodes()
+        .filter(|node| !node.facts.is_only_the_end)
+        .find_map(|node| Some((node, node.record.duration_ms()?)))?;
+    if whole.facts.stream_id.is_none() {
+        return Some(duration_ms);
+    }
+    // A stream lasts from its opening to its end, which may never have been reported.
+    time::duration_ms(whole.record.start, nodes().find(|node| node.facts.is_only_the_end)?.record.last())
+}
+
 fn write<'a>(
     forest: &Forest<'a>,
     call: &[usize],
@@ -90,9 +105,7 @@ fn write<'a>(
         span_id: record.span_id,
         service_name: record.sender.service_name.clone(),
         start_time: record.start_time(),
-        duration_ms: nodes()
-            .filter(|node| !node.facts.is_only_the_end)
-            .find_map(|node| node.record.duration_ms()),
+        duration_ms: duration_ms(forest, call),
         provider: provider.map(Into::into),
         model: model.map(Into::into),
         input_tokens: usage.input,

@@ -1,12 +1,30 @@
 //! Tells JSON that a model answered with from the JSON in which a provider or a framework wraps answers.
 
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
 use super::{message, part};
 use crate::json_text;
 
 /// The fields in which a response holds its messages.
 pub(super) const WRAPPERS: &[&str] = &["choices", "generations", "candidates", "output"];
+
+/// Fields that only providers and frameworks write.
+const MARKS: &[&str] = &[
+    "lc",
+    "finish_reason",
+    "finishReason",
+    "stop_reason",
+    "generation_info",
+    "tool_calls",
+    "toolCalls",
+    "function_call",
+    "additional_kwargs",
+    "response_metadata",
+    "usage_metadata",
+    "usageMetadata",
+    "llm_output",
+];
+const CONTENTS: &[&str] = &["content", "contents", "parts", "text", "refusal"];
 
 /// A structured answer can have any keys, `text` and `output` among them, and must be kept whole.
 pub(super) fn is_structured_answer(text: &str) -> bool {
@@ -22,25 +40,53 @@ fn is_envelope(json: &Json) -> bool {
     match json {
         // A list of one text is how some senders give the only choice.
         Json::Array(items) => matches!(items[..], [] | [Json::String(_)]) || items.iter().any(is_envelope),
-        Json::Object(fields) => {
-            const MARKS: &[&str] = &[
-                "lc",
-                "finish_reason",
-                "finishReason",
-                "stop_reason",
-                "generation_info",
-                "tool_calls",
-                "toolCalls",
-            ];
-            const CONTENTS: &[&str] = &["content", "contents", "parts", "text", "reasoning", "refusal"];
-            let filled = || fields.iter().filter(|(_, value)| !value.is_null()).map(|(key, _)| key.as_str());
-            message::has_known_role(json)
-                || part::is_item(json)
-                || MARKS.iter().any(|mark| fields.contains_key(*mark))
-                // Reading it as a message loses nothing.
-                || filled().all(|key| CONTENTS.contains(&key))
-                || WRAPPERS.iter().chain(&["message"]).any(|key| is_envelope(&json[key]))
+        Json::Object(_) => {
+            let is_within = |key: &&str| is_envelope(&json[key]);
+            is_message(json) || is_part(json) || WRAPPERS.iter().chain(&["message", "data"]).any(is_within)
         }
         _ => false,
     }
+}
+
+fn is_message(json: &Json) -> bool {
+    let has = |key: &&str| json.get(key).is_some();
+    let holds_parts = |list: &Json| list.as_array().is_some_and(|list| list.iter().any(is_part));
+    let mut filled =
+        json.as_object().into_iter().flatten().filter(|(key, value)| !is_empty(value) && *key != "index");
+    let is_only_content =
+        filled.next().is_none_or(|(key, _)| CONTENTS.contains(&key.as_str())) && filled.next().is_none();
+    MARKS.iter().any(has)
+        || (message::has_known_role(json) && CONTENTS.iter().any(has))
+        || json["type"] == "Generation"
+        || json["content"]["parts"].is_array()
+        || holds_parts(&json["parts"])
+        || holds_parts(&json["content"])
+        || is_only_content
+}
+
+/// A word such as `document` in `type` is not enough.
+fn is_part(json: &Json) -> bool {
+    const BODIES: &[&str] = &[
+        "text",
+        "content",
+        "thinking",
+        "summary",
+        "refusal",
+        "name",
+        "toolName",
+        "function",
+        "source",
+        "data",
+        "uri",
+        "url",
+        "image_url",
+        "file_id",
+    ];
+    part::is_item(json) && (json["type"].is_null() || BODIES.iter().any(|key| json.get(key).is_some()))
+}
+
+fn is_empty(json: &Json) -> bool {
+    json.is_null()
+        || json.as_array().is_some_and(Vec::is_empty)
+        || json.as_object().is_some_and(Map::is_empty)
 }

@@ -243,9 +243,13 @@ fn is_cut(text: &str, error: &serde_json::Error) -> bool {
     let mut start = text.chars().filter(|c| !c.is_whitespace());
     let starts_like_json =
         matches!((start.next(), start.next()), (Some('['), Some('{' | '[') | None) | (Some('{'), Some('"')));
-    let starts_whole = || IgnoredAny::deserialize(&mut serde_json::Deserializer::from_str(text)).is_ok();
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    if let Some(Ok(_)) = values.next() {
+        let rest = text[values.byte_offset()..].trim().to_lowercase();
+        return rest.len() < 80
+            && (rest.contains("truncated") || rest.starts_with("...") || rest.starts_with('…'));
+    }
     let text = text.trim_end();
     starts_like_json
-        && !starts_whole()
         && (error.is_eof() || !(text.ends_with("}]") || text.ends_with("]]") || text.ends_with('}')))
 }

@@ -45,10 +45,10 @@ pub(in crate::analysis) fn result(text: &str) -> ToolResult<'_> {
             result.call_id = Some(id.to_owned());
             result.text = json_text::of(content).into_owned().into();
             result.failed = message["status"] == "error";
-        } else if let (Some(_), Some(output)) = (envelope.get("raw_input"), envelope.get("raw_output")) {
+        } else if envelope["tool_name"].is_string() && !envelope["raw_output"].is_null() {
             // LlamaIndex's `ToolOutput`.
-            result.text = json_text::of(output).into_owned().into();
-            result.failed = envelope["is_error"] == true;
+            result.text = json_text::of(&envelope["raw_output"]).into_owned().into();
+            result.failed |= envelope["is_error"] == true;
         }
     }
     result

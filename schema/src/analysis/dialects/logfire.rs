@@ -33,7 +33,7 @@ const TOTALS: UsageKeys = UsageKeys {
     total: &[],
 };
 
-/// The span of a request has one of these, unless the reply was streamed.
+/// The span of a request has one of these, unless it only opens a stream.
 const OUTCOMES: [&str; 6] = [
     "response_data",
     "error.type",
@@ -48,11 +48,6 @@ fn kind(reader: &Reader) -> Option<Kind> {
     match reader.attributes.text("logfire.span_type") {
         // A copy of a span that is sent when it starts, under an id of its own.
         Some("pending_span") => Some(Kind::Step),
-        Some("span")
-            if has("request_data") && !reader.facts.failed && !OUTCOMES.iter().any(|key| has(key)) =>
-        {
-            Some(Kind::StreamOpening)
-        }
         _ if has("gen_ai.operation.name") => None,
         _ if has("final_result") || has("pydantic_ai.all_messages") || has(TOTALS.input[0]) => {
             Some(Kind::Agent)
@@ -64,8 +59,7 @@ fn kind(reader: &Reader) -> Option<Kind> {
 
 fn read(reader: &mut Reader) {
     let attributes = reader.attributes;
-    // A log is sent as a span of no length.
-    reader.facts.is_only_the_end |= attributes.text("logfire.span_type") == Some("log");
+    read_stream(reader);
     match reader.facts.kind {
         Some(Kind::Agent) => {
             reader.facts.agent_name.fill(attributes.text("agent_name"));
@@ -86,4 +80,18 @@ fn read(reader: &mut Reader) {
         }
         _ => {}
     }
+}
+
+/// A streamed call is two spans that repeat the request: one until the stream is open, and one of no length
+/// when it has been read. Outside any other span, each is a trace of its own.
+fn read_stream(reader: &mut Reader) {
+    let (attributes, facts) = (reader.attributes, &mut reader.facts);
+    let Some(request) = attributes.text("request_data").filter(|_| facts.is(Kind::Model)) else { return };
+    if attributes.text("logfire.span_type") == Some("log") {
+        facts.is_only_the_end = true;
+        facts.duration_nanos = attributes.number("duration").map_or(0, |seconds| (seconds * 1e9) as u64);
+    } else if facts.failed || OUTCOMES.iter().any(|key| attributes.has(key)) {
+        return;
+    }
+    facts.stream_id = Some(attributes.text("gen_ai.input.messages").unwrap_or(request).into());
 }

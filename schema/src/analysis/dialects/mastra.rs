@@ -21,7 +21,10 @@ fn read(reader: &mut Reader) {
     let attributes = reader.attributes;
     reader.facts.conversation_id.fill(attributes.label(&["mastra.metadata.threadId"]));
     // Whatever its operation says, a step without usage has the answer of the call within it.
-    if attributes.has("mastra.model_step.output") && !reader.facts.usage.is_reported() {
+    if attributes.has("mastra.model_step.output")
+        && !reader.facts.usage.is_reported()
+        && !reader.facts.is(Kind::Model)
+    {
         reader.facts.kind = Some(Kind::Request);
     }
     let span_type = attributes.under("mastra.").find_map(|(key, _)| {

@@ -233,3 +233,23 @@ fn a_zero_under_one_name_does_not_hide_the_count_under_another() {
         sum(1, 100),
     );
 }
+
+#[test]
+fn a_span_without_counts_takes_only_those_of_its_own_log_record() {
+    let span = with(
+        operation("chat", 1, 0, json!({ "session.id": "s", "run.id": "a" })),
+        json!({ "start": 20_000, "end": 20_300 }),
+    );
+    let log = json!({ "log": "gemini_cli.api_response", "time": 20_290, "attributes": {
+        "session.id": "s", "model": "gpt-4o", "duration_ms": 280, "input_token_count": 10,
+    }});
+    check(&[span.clone(), log.clone()], sum(1, 10));
+    for other in [
+        json!({ "run.id": "b" }),
+        json!({ "duration_ms": 15_000 }),
+        json!({ "model": "o3" }),
+        json!({ "model": "" }),
+    ] {
+        check(&[span.clone(), with(log.clone(), json!({ "attributes": other }))], sum(2, 10));
+    }
+}

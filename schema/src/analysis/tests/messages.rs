@@ -110,6 +110,9 @@ fn a_structured_answer_is_kept_whole_and_an_envelope_is_opened() {
         r#"{"message":"done","ok":true}"#,
         r#"[{"name":"Ada","text":"hi"},{"name":"Bob"}]"#,
         r#"["red","green"]"#,
+        r#"{"type":"document","title":"Q3 report"}"#,
+        r#"{"role":"developer","name":"Ada"}"#,
+        r#"{"content":"body","text":"title"}"#,
     ] {
         answers(answer, answer);
     }
@@ -119,9 +122,27 @@ fn a_structured_answer_is_kept_whole_and_an_envelope_is_opened() {
         r#"[{"type":"text","text":"hi"}]"#,
         r#"{"content":"hi"}"#,
         r#"["hi"]"#,
+        r#"{"text":"hi","reasoning":[],"files":[]}"#,
+        r#"{"text":"hi","additional_kwargs":{},"raw":null}"#,
+        r#"{"generations":[[{"text":"hi","type":"Generation"}]]}"#,
+        r#"{"choices":[{"text":"hi","index":0}]}"#,
+        r#"{"candidates":[{"content":{"parts":[{"text":"hi"}]},"index":0}]}"#,
+        r#"{"content":[{"type":"text","text":"hi"}],"model":"m"}"#,
+        r#"{"type":"ai","data":{"content":"hi"}}"#,
     ] {
         answers(envelope, "hi");
     }
+    let own_role = r#"[{"role":"agent","parts":[{"type":"text","content":"hi"}]}]"#;
+    let call = operation("chat", 1, 0, json!({ "gen_ai.output.messages": own_role }));
+    check(&[call], json!({ "messages": [["output", "agent", "hi"]] }));
+}
+
+#[test]
+fn a_marker_after_whole_messages_says_that_more_were_cut() {
+    check(
+        &[with_input(1, "[{\"role\":\"user\",\"content\":\"a\"}]\n...[truncated]")],
+        json!({ "messages": [["input", "user", "a"]], "traces": [{ "incomplete_reasons": ["dropped_data"] }] }),
+    );
 }
 
 #[test]

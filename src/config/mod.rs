@@ -1,0 +1,111 @@
+//! The configuration file. All of it is checked before anything starts, and all faults are told at once.
+
+mod tables;
+
+use std::path::Path;
+
+use spanbook_collector::{LimitsConfig, RetentionConfig, ServerConfig, TokenConfig};
+use spanbook_exporters::{Protocol, UpstreamConfig};
+use spanbook_schema::{
+    Error,
+    analysis::{Price, Prices},
+    audit::Thresholds,
+    redact::{RedactConfig, Redactor},
+    removal::Keep,
+};
+use toml::Table;
+
+use self::tables::Tables;
+use crate::{
+    files,
+    fleet::{ConfiguredRole, QueryConfig},
+};
+
+#[derive(Default)]
+pub(crate) struct Config {
+    pub(crate) server: ServerConfig,
+    pub(crate) limits: LimitsConfig,
+    pub(crate) tokens: Vec<TokenConfig>,
+    pub(crate) upstreams: Vec<UpstreamConfig>,
+    pub(crate) query: QueryConfig,
+    pub(crate) role: ConfiguredRole,
+    pub(crate) redact: RedactConfig,
+    pub(crate) retention: RetentionConfig,
+    pub(crate) prices: Prices,
+    pub(crate) audit: Thresholds,
+    pub(crate) mcp: spanbook_mcp_server::Config,
+}
+
+/// Who reads the configuration.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ReadBy {
+    Server,
+    /// Skips the tables that hold secrets, so that a query needs none of them in its environment.
+    Command,
+}
+
+impl Config {
+    pub(crate) fn load(path: &Path, reader: ReadBy) -> Result<Self, Error> {
+        Self::parse(&files::read_text(path)?, reader).map_err(|problems| {
+            Error::bad_request(format!(
+                "the configuration in {} is wrong:\n  {}",
+                path.display(),
+                problems.join("\n  ")
+            ))
+            .with_hint("docs/configuration.md describes every key")
+        })
+    }
+
+    /// A store whose records only pass through on their way to ClickHouse is not analysed.
+    pub(crate) fn is_analysed(&self) -> bool {
+        match self.role {
+            ConfiguredRole::Alone => true,
+            ConfiguredRole::Collector => self.retention.keep == Keep::All,
+            ConfiguredRole::ReadingNode => false,
+        }
+    }
+
+    fn parse(text: &str, reader: ReadBy) -> Result<Self, Vec<String>> {
+        // The parser's own report quotes the line, which may hold a secret.
+        let table: Table = text.parse().map_err(|error: toml::de::Error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            vec![format!("line {}: {}", before.matches('\n').count() + 1, error.message())]
+        })?;
+        let role = ConfiguredRole::of(&table);
+        let mut file = Tables::new(table, reader);
+        let prices = Prices::new(file.list::<Price>("price"));
+        let mut config = Self {
+            server: file.one("server"),
+            limits: file.one("limits"),
+            tokens: file.for_the_server("token").list("token"),
+            upstreams: file.for_the_server("upstream").list("upstream"),
+            query: file.for_the_server("query").one("query"),
+            role,
+            redact: file.one("redact"),
+            retention: file.one("retention"),
+            prices: file.check(prices).unwrap_or_default(),
+            audit: file.one("audit"),
+            mcp: file.one("mcp"),
+        };
+        file.problems.extend(config.server.problems());
+        file.problems.extend(config.limits.problems());
+        file.problems.extend(TokenConfig::problems(&config.tokens));
+        file.problems.extend(config.query.join(&mut config.upstreams).err().into_iter().flatten());
+        file.problems.extend(spanbook_exporters::validate(&config.upstreams));
+        if role == ConfiguredRole::ReadingNode && config.retention.max_size.is_some() {
+            let problem =
+                "retention.max_size: cannot bound ClickHouse, so a reading node takes only max_age and keep";
+            file.problems.push(problem.to_owned());
+        }
+        let warehouse = config.upstreams.iter().position(|it| it.protocol() == Protocol::ClickHouse);
+        if let Some(index) = warehouse.filter(|_| role == ConfiguredRole::Alone) {
+            let problem =
+                "write \"clickhouse\" out, since commands must know it without the server's environment";
+            file.problems.push(format!("upstream[{index}].protocol: {problem}"));
+        }
+        file.check(Redactor::new(&config.redact));
+        file.check(config.retention.validate());
+        file.check(config.mcp.validate());
+        file.finish().map(|()| config)
+    }
+}
