@@ -217,3 +217,24 @@ async fn a_huge_deep_trace_in_a_thousand_requests_is_not_analysed_a_thousand_tim
     let analyses = server.get("/api/v1/status").await.1["analysis"]["analyses"].as_u64().unwrap();
     assert!((1..100).contains(&analyses), "{analyses}");
 }
+
+/// LangChain's span and its client's, which is the root of another trace, arrive one at a time in each order.
+pub(crate) async fn check_that_a_call_in_two_traces_counts_once(server: &TestServer) {
+    for (round, order) in [(1, [0, 1]), (2, [1, 0])] {
+        let counts = json!({ "gen_ai.usage.input_tokens": round * 100, "gen_ai.request.model": "tied" });
+        let of_langchain =
+            json!({ "langsmith.span.kind": "llm", "langsmith.metadata.ls_model_type": "chat" });
+        let reports =
+            [chat(round + 70, 2, 1, with(counts.clone(), of_langchain)), chat(round + 80, 1, 0, counts)];
+        for report in order {
+            server.send(&traces([reports[report].clone()])).await;
+            let calls = server.value("SELECT count(*) FROM llm_calls WHERE model = 'tied'").await;
+            assert_eq!(calls, round);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_call_in_two_traces_counts_once_without_an_id() {
+    check_that_a_call_in_two_traces_counts_once(&TestServer::start().await).await;
+}

@@ -1,15 +1,16 @@
 //! How a record finds stored units that its own ids do not name.
 
 use foldhash::{HashMap, HashSet};
-use spanbook_schema::analysis::{Observation, ResponseTie, Unit};
+use spanbook_schema::analysis::{CallTie, Observation, Unit};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::gathering::{Group, UnitKey};
 use crate::{Result, block::Block, connection::Connection, sql};
 
 /// A trace's tie to a conversation that it names, which that conversation's untraced logs look for.
-fn to_conversation(id: &str) -> ResponseTie {
-    ResponseTie { key: xxh3_64(id.as_bytes()), start_unix_nano: 0, end_unix_nano: 0 }
+fn to_conversation(id: &str) -> CallTie {
+    let key = xxh3_64(id.as_bytes());
+    CallTie { key, sought_key: key, start_unix_nano: 0, end_unix_nano: 0 }
 }
 
 pub(super) fn block(groups: &[Group]) -> Block {
@@ -21,7 +22,7 @@ pub(super) fn block(groups: &[Group]) -> Block {
                 matches!(observation.unit(), Unit::Trace(_))
                     && named.replace((unit, *id)) != Some((unit, *id))
             });
-            let own = observation.response_tie().into_iter().chain(conversation.map(to_conversation));
+            let own = observation.ties().chain(conversation.map(to_conversation));
             ties.extend(own.map(|tie| (tie, unit, last_arrival)));
         }
     }
@@ -43,16 +44,16 @@ pub(super) async fn find(connection: &Connection, observations: &[Observation]) 
         .filter_map(|it| if let Unit::Conversation(id) = it.unit() { Some(id.as_str()) } else { None })
         .collect();
     let conversations = conversations.into_iter().map(to_conversation).collect();
-    let responses = observations.iter().filter_map(Observation::response_tie).collect();
+    let responses = observations.iter().flat_map(Observation::ties).map(CallTie::counterpart).collect();
     Ok([overlapping(connection, conversations).await?, overlapping(connection, responses).await?].concat())
 }
 
-async fn overlapping(connection: &Connection, wanted: Vec<ResponseTie>) -> Result<Vec<UnitKey>> {
+async fn overlapping(connection: &Connection, wanted: Vec<CallTie>) -> Result<Vec<UnitKey>> {
     let earliest = wanted.iter().map(|tie| tie.start_unix_nano).min();
     let Some((earliest, latest)) = earliest.zip(wanted.iter().map(|tie| tie.end_unix_nano).max()) else {
         return Ok(Vec::new());
     };
-    let mut by_key: HashMap<u64, Vec<ResponseTie>> = HashMap::default();
+    let mut by_key: HashMap<u64, Vec<CallTie>> = HashMap::default();
     wanted.into_iter().for_each(|tie| by_key.entry(tie.key).or_default().push(tie));
     let sql = format!(
         "SELECT key, first_time, last_time, unit FROM ties WHERE last_time >= {earliest} AND first_time <= {latest} AND {}",
@@ -60,7 +61,7 @@ async fn overlapping(connection: &Connection, wanted: Vec<ResponseTie>) -> Resul
     );
     let mut found: Vec<(u64, u64, u64, UnitKey)> = connection.fetch(&sql).await?;
     found.retain(|(key, first, last, _)| {
-        let overlaps = |tie: &ResponseTie| tie.start_unix_nano <= *last && *first <= tie.end_unix_nano;
+        let overlaps = |tie: &CallTie| tie.start_unix_nano <= *last && *first <= tie.end_unix_nano;
         by_key.get(key).is_some_and(|ties| ties.iter().any(overlaps))
     });
     Ok(found.into_iter().map(|(.., unit)| unit).collect())

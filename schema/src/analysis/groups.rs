@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use foldhash::{HashMap, HashMapExt};
 
 use super::{
-    Observation, Unit,
+    CallTie, Observation, Unit,
     clusters::Sets,
     reader::{CHOICE_RANK, Kind},
 };
@@ -86,18 +86,21 @@ fn join_conversations(units: &[&[&Observation]], sets: &mut Sets) {
 fn join_ties(units: &[&[&Observation]], sets: &mut Sets) {
     let mut ties = Vec::new();
     for (index, unit) in units.iter().enumerate() {
-        ties.extend(unit.iter().filter_map(|record| Some((record.response_tie()?, index))));
+        ties.extend(unit.iter().flat_map(|record| record.ties()).map(|tie| (tie, index)));
     }
-    ties.sort_unstable_by_key(|(tie, _)| (tie.key, tie.start_unix_nano));
-    for same_key in ties.chunk_by(|a, b| a.0.key == b.0.key) {
-        let mut longest = same_key[0];
-        for &(tie, index) in &same_key[1..] {
-            if tie.start_unix_nano <= longest.0.end_unix_nano {
-                sets.join(longest.1, index);
-            }
-            if tie.end_unix_nano > longest.0.end_unix_nano {
-                longest = (tie, index);
-            }
+    let keys = |tie: &CallTie| (tie.key.min(tie.sought_key), tie.key.max(tie.sought_key));
+    ties.sort_unstable_by_key(|(tie, _)| (keys(tie), tie.start_unix_nano));
+    for same_keys in ties.chunk_by(|a, b| keys(&a.0) == keys(&b.0)).filter(|ties| ties.len() > 1) {
+        // For each of the two keys, the end and the unit of the ties that have begun.
+        let mut open: [Vec<(u64, usize)>; 2] = Default::default();
+        for &(tie, index) in same_keys {
+            let sought = &mut open[usize::from(tie.sought_key > tie.key)];
+            sought.retain(|(end, _)| tie.start_unix_nano <= *end);
+            sought.iter().for_each(|(_, other)| _ = sets.join(*other, index));
+            // They are one set now, so the longest stands for all.
+            let longest = sought.drain(..).max();
+            sought.extend(longest);
+            open[usize::from(tie.key > tie.sought_key)].push((tie.end_unix_nano, index));
         }
     }
 }

@@ -5,7 +5,7 @@
 //!
 //! - those with the same [`Unit`];
 //! - a [`Unit::Conversation`] and every trace in which an observation names that conversation;
-//! - units whose observations have overlapping [`ResponseTie`]s.
+//! - units whose observations have overlapping [`CallTie`]s.
 //!
 //! The result does not depend on the order of the observations, and unrelated ones do not affect each
 //! other, so a store may analyse each related group alone, or everything at once.
@@ -24,6 +24,7 @@ mod observer;
 mod prices;
 mod reader;
 mod summary;
+mod ties;
 mod tools;
 mod transcript;
 mod usage;
@@ -41,6 +42,7 @@ pub use self::{
     observation::Observation,
     observer::Observer,
     prices::{Price, Prices},
+    ties::CallTie,
 };
 use crate::{
     Seq, TraceId,
@@ -67,15 +69,6 @@ pub enum Unit {
     Conversation(String),
     /// A data point, or a log record with neither id.
     Alone(Seq),
-}
-
-/// Two traces may report one call if their ties have the same key and overlap in time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct ResponseTie {
-    /// A hash of the service and the id of the response or the stream, which is the same in every release.
-    pub key: u64,
-    pub start_unix_nano: u64,
-    pub end_unix_nano: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

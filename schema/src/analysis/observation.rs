@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use super::{
-    ResponseTie, Unit,
-    clusters::LOG_LAG_NANOS,
-    reader::{Facts, Fill, Kind},
+    Unit,
+    reader::{Facts, Fill},
 };
 use crate::{
     Seq, SpanId, TraceId,
@@ -100,22 +97,6 @@ impl Observation {
 
     pub fn conversation_id(&self) -> Option<&str> {
         self.facts.conversation_id.as_deref().or(self.sender.ids.conversation_id.as_deref())
-    }
-
-    pub fn response_tie(&self) -> Option<ResponseTie> {
-        let is_call =
-            self.facts.is(Kind::Model) || (self.facts.kind.is_none() && self.facts.usage.has_tokens());
-        let id = self.facts.stream_id.or(self.facts.response_id).filter(|_| is_call && self.start != 0)?;
-        let lag = match self.facts.stream_id {
-            Some(_) if self.facts.is_only_the_end => self.facts.duration_nanos.saturating_add(LOG_LAG_NANOS),
-            _ if self.trace_id().is_none() => LOG_LAG_NANOS,
-            _ => 0,
-        };
-        Some(ResponseTie {
-            key: xxh3_64_with_seed(&id.0.to_le_bytes(), self.sender.service_hash),
-            start_unix_nano: self.start.saturating_sub(lag),
-            end_unix_nano: self.last(),
-        })
     }
 
     pub(super) fn trace_id(&self) -> Option<TraceId> {

@@ -198,6 +198,8 @@ fn candidates<'a>(provider: Option<&'a str>, model: &'a str) -> Vec<(Option<&'a 
     if listed.is_none_or(|name| matches!(name, "openai" | "anthropic") || !has_own_prices(name)) {
         candidates.extend([(None, model), (None, bare)]);
     }
+    // The list does not tell OpenAI's embedding models by their names.
+    candidates.extend(listed.is_none().then_some((Some("openai"), bare)));
     candidates.dedup();
     candidates
 }

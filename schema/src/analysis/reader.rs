@@ -65,6 +65,8 @@ pub(super) struct Facts {
     pub duration_nanos: u64,
     /// It covers only the end of a call, so it does not tell how long that took.
     pub is_only_the_end: bool,
+    /// Its instrumentation does not make it the current span, so its client's span is not its child.
+    pub is_never_current: bool,
     /// Orders log records that have the same time.
     pub ordinal: u32,
     pub conversation_id: Option<String>,

@@ -55,6 +55,7 @@ pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) ->
         }
     }
 
+    transcripts.iter_mut().for_each(drop_repeated_instructions);
     for (call, transcript) in calls.iter().zip(&transcripts) {
         let conversation = call.iter().find_map(|report| forest[*report].ids.conversation);
         for (direction, messages) in
@@ -75,6 +76,21 @@ pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) ->
         .map(|(node, direction, messages)| list(node, node.ids.conversation, *direction, messages));
     analysis.messages.extend(rows);
     transcripts
+}
+
+/// The instructions may be given apart and also open the input.
+fn drop_repeated_instructions(transcript: &mut [Messages; 3]) {
+    let (instructions, input) =
+        (&transcript[Direction::System as usize], &transcript[Direction::Input as usize]);
+    let prints = instructions.iter().flat_map(|parsed| &parsed.fingerprints);
+    let is_repeat = |first: &Arc<Parsed>| {
+        first.message.role.as_deref() == Some("system")
+            && !first.fingerprints.is_empty()
+            && prints.eq(&first.fingerprints)
+    };
+    if input.first().is_some_and(is_repeat) {
+        transcript[Direction::Input as usize].remove(0);
+    }
 }
 
 fn is_fragment(node: &Node) -> bool {

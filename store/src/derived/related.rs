@@ -4,7 +4,7 @@ use duckdb::Connection;
 use foldhash::HashSet;
 use spanbook_schema::{
     Seq,
-    analysis::{Observation, Observer, Unit},
+    analysis::{CallTie, Observation, Observer, Unit},
 };
 
 use super::units::{self, Units};
@@ -22,11 +22,11 @@ pub(super) struct Tie {
     pub(super) seconds: Option<(i64, i64)>,
 }
 
-fn response_tie(observation: &Observation) -> Option<Tie> {
-    let tie = observation.response_tie()?;
-    let (start, end) = (tie.start_unix_nano, tie.end_unix_nano);
-    let second = |nanos: u64| (nanos / 1_000_000_000).cast_signed();
-    Some(Tie { key: tie.key, seconds: Some((second(start.min(end)), second(start.max(end)))) })
+impl From<CallTie> for Tie {
+    fn from(CallTie { key, start_unix_nano: start, end_unix_nano: end, .. }: CallTie) -> Self {
+        let second = |nanos: u64| (nanos / 1_000_000_000).cast_signed();
+        Self { key, seconds: Some((second(start.min(end)), second(start.max(end)))) }
+    }
 }
 
 /// The keys of the conversations that a trace's observations name.
@@ -77,7 +77,8 @@ fn stored_relatives(
         if matches!(unit, Unit::Conversation(_)) && searched.insert(Search::Conversation(units::key(unit))) {
             conversations.push(units::key(unit));
         }
-        let ties = members.observations.iter().filter_map(response_tie);
+        let ties =
+            members.observations.iter().flat_map(Observation::ties).map(|tie| Tie::from(tie.counterpart()));
         responses.extend(ties.filter(|tie| searched.insert(Search::Response(tie.key, tie.seconds))));
     }
     let mut groups =
@@ -136,7 +137,7 @@ impl StoredUnit {
     pub(super) fn new(observations: &[&Observation], seqs: Seqs) -> Self {
         let (unit, all) = (observations[0].unit(), || observations.iter().copied());
         let conversations = conversation_keys(unit, all()).map(|key| Tie { key, seconds: None });
-        let ties = sorted_distinct(all().filter_map(response_tie).chain(conversations));
+        let ties = sorted_distinct(all().flat_map(Observation::ties).map(Tie::from).chain(conversations));
         let services = sorted_distinct(all().filter_map(Observation::span_service));
         Self { unit: unit.clone(), seqs, ties, services: services.into_iter().map(str::to_owned).collect() }
     }

@@ -179,6 +179,7 @@ async fn late_records_join_stored_traces_and_new_prices_reach_old_rows() {
     folder.configure(&(clickhouse.query() + "[[price]]\nmodel = 'own'\ninput = 2.5\noutput = 1.0"));
     let server = folder.serve(&[]).await;
     eventually("the price applies", async || server.row(bill).await == json!([1, 1_000_000, 2.5, 2])).await;
+    crate::analysis::check_that_a_call_in_two_traces_counts_once(&server).await;
 }
 
 #[tokio::test]

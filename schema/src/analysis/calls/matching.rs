@@ -127,7 +127,7 @@ pub(super) fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clus
         // Scripted and cached models repeat their ids, but hardly their counts too.
         let counts_fit = !x.contradicts(&y)
             || (a.record.voice != b.record.voice && (x.input == y.input || x.output == y.output));
-        let is_same = coincide(a.record, b.record) && (a.is_beside(b) || are_tied(a, b)) && counts_fit;
+        let is_same = coincide(a.record, b.record) && are_related(a, b) && counts_fit;
         is_same.then_some(if are_spans { Match::Certain } else { Match::Likely })
     };
     clusters.join_by(nodes().filter_map(|(node, index)| Some((node.facts.response_id?, index))), by_id);
@@ -138,7 +138,7 @@ pub(super) fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clus
     clusters.join_by(nodes().filter_map(|(node, index)| Some((node.facts.stream_id?, index))), |a, b| {
         let (opening, end) = (&forest[a], &forest[b]);
         let are_halves = !opening.facts.is_only_the_end && end.facts.is_only_the_end;
-        (are_halves && (opening.is_beside(end) || are_tied(opening, end))).then_some(Match::Likely)
+        (are_halves && are_related(opening, end)).then_some(Match::Likely)
     });
 
     let by_likeness = |a: usize, b: usize| {
@@ -148,9 +148,12 @@ pub(super) fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clus
             false => coincide(a.record, b.record),
         };
         let is_same_run = !differ(a.ids.run, b.ids.run);
-        let both_failed = [a, b].iter().all(|node| node.facts.failed && !node.facts.usage.has_tokens());
-        let outcomes_fit = both_failed || a.facts.usage.equals(&b.facts.usage);
-        (times_fit && outcomes_fit && is_same_run && a.is_beside(b) && may_be_same(a.facts, b.facts))
+        let (x, y) = (a.facts, b.facts);
+        let are_spans = a.record.is_span() && b.record.is_span();
+        let lack_counts = !x.usage.has_tokens() && !y.usage.has_tokens();
+        let outcomes_fit =
+            x.usage.equals(&y.usage) || (lack_counts && x.failed == y.failed && (x.failed || are_spans));
+        (times_fit && outcomes_fit && is_same_run && are_related(a, b) && may_be_same(a.facts, b.facts))
             .then_some(Match::Likely)
     };
     // The other report's input may lack the cache, so each is filed under both readings.
@@ -194,10 +197,8 @@ fn join_counts_to_spans_without(forest: &Forest, reports: &[usize], clusters: &m
     });
 }
 
-fn are_tied(a: &Node, b: &Node) -> bool {
-    a.record.response_tie().zip(b.record.response_tie()).is_some_and(|(a, b)| {
-        a.key == b.key && a.start_unix_nano <= b.end_unix_nano && b.start_unix_nano <= a.end_unix_nano
-    })
+fn are_related(a: &Node, b: &Node) -> bool {
+    a.is_beside(b) || a.record.is_tied_to(b.record)
 }
 
 fn may_be_same(a: &Facts, b: &Facts) -> bool {

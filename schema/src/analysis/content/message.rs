@@ -131,11 +131,16 @@ fn read_parts(message: &Json, parts: &mut Vec<Json>) {
             break;
         }
     }
-    // Some senders list a call both among the content and here.
+    let listed = field(message, &["tool_calls", "toolCalls"]);
+    // Some senders list a call both among the content and here. After a stream, only this has its arguments.
+    if listed.as_array().is_some_and(|listed| !listed.is_empty())
+        && parts.iter().any(|part| part["arguments"] == json!({}))
+    {
+        parts.retain(|part| part["type"] != "tool_call");
+    }
     if parts.iter().any(|part| part["type"] == "tool_call") {
         return;
     }
-    let listed = field(message, &["tool_calls", "toolCalls"]);
     let decoded = listed.as_str().and_then(json_text::parse);
     parts.extend(decoded.as_ref().unwrap_or(listed).as_array().into_iter().flatten().map(part::tool_call));
     if message["function_call"].is_object() {

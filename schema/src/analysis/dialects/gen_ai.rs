@@ -3,7 +3,7 @@
 use super::Dialect;
 use crate::{
     analysis::{
-        attributes::payload,
+        attributes::{Attributes, payload},
         reader::{Fill, Kind, Reader},
         usage::{Excludes, UsageKeys},
     },
@@ -123,7 +123,7 @@ pub(super) fn read(reader: &mut Reader) {
         facts.response_id.fill(attributes.label(&["gen_ai.response.id"]));
         read_finish_reason(reader, "gen_ai.response.finish_reasons");
     }
-    reader.usage(&USAGE, Excludes::Nothing);
+    reader.usage(&USAGE, habit(&attributes));
     reader.messages(Direction::System, "gen_ai.system_instructions");
     reader.messages(Direction::Input, "gen_ai.input.messages");
     reader.messages(Direction::Output, "gen_ai.output.messages");
@@ -137,6 +137,16 @@ pub(super) fn read(reader: &mut Reader) {
         reader.indexed_messages(Direction::Input, "gen_ai.prompt.");
         reader.indexed_messages(Direction::Output, "gen_ai.completion.");
     }
+}
+
+/// botocore's Bedrock spans and OpenLIT's for Anthropic pass on the provider's count, which is without the cache.
+fn habit(attributes: &Attributes) -> Excludes {
+    let is_bedrock = attributes.text("rpc.service") == Some("Bedrock Runtime");
+    let is_openlit = attributes.has("gen_ai.client.token.usage")
+        && attributes
+            .label(&["gen_ai.provider.name", "gen_ai.system"])
+            .is_some_and(|name| name == "anthropic");
+    if is_bedrock || is_openlit { Excludes::Cache } else { Excludes::Nothing }
 }
 
 /// The first of a list, which may also have been sent as JSON or as a lone string.

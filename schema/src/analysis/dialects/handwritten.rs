@@ -26,7 +26,8 @@ fn read(reader: &mut Reader) {
     let facts = &mut reader.facts;
     facts.has_attachment |= reader.name.starts_with("agent.attach_document");
     if facts.is(Kind::Tool) {
-        facts.tool_name.fill(attributes.text("tool.name").or(reader.name.strip_prefix("tools/call ")));
+        let called = reader.name.split_once("tools/call ").map(|(_, name)| name);
+        facts.tool_name.fill(attributes.text("tool.name").or(called));
         facts.call_id.fill(attributes.label(&["tool.call.id", "tool.call_id"]));
         reader.input_and_output("tool.arguments", "tool.result");
         reader.input_and_output("tool.input", "tool.output");

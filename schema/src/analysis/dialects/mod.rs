@@ -9,6 +9,7 @@ mod gen_ai;
 mod gen_ai_events;
 mod genkit;
 mod handwritten;
+mod langchain;
 mod langfuse;
 mod langsmith;
 mod logfire;
@@ -51,6 +52,7 @@ const DIALECTS: &[Dialect] = &[
     genkit::DIALECT,
     mastra::DIALECT,
     handwritten::DIALECT,
+    langchain::DIALECT,
 ];
 
 pub(super) fn read(reader: &mut Reader) {
@@ -75,6 +77,12 @@ fn finish(reader: &mut Reader) {
         facts.finish_reason =
             facts.messages(Direction::Output).iter().find_map(|last| last.finish_reason.clone());
     }
+    if facts.is(Kind::Model)
+        && !facts.messages(Direction::Output).is_empty()
+        && is_embedding(&reader.attributes)
+    {
+        facts.messages[Direction::Output as usize].clear();
+    }
     facts.provider = facts.provider.take().and_then(standard_provider);
     facts.has_attachment |= facts.messages.iter().flatten().any(|parsed| parsed.message.has_attachment);
     facts.failed |= reader.attributes.has("error.type");
@@ -93,14 +101,22 @@ fn finish(reader: &mut Reader) {
     }
 }
 
+/// Its output is vectors, which are no message.
+fn is_embedding(attributes: &Attributes) -> bool {
+    let keys =
+        ["gen_ai.operation.name", "openinference.span.kind", "mlflow.spanType", "langfuse.observation.type"];
+    let mut kinds =
+        keys.into_iter().filter_map(|key| attributes.text(key)?.trim_matches('"').get(.."embedding".len()));
+    kinds.any(|kind| kind.eq_ignore_ascii_case("embedding"))
+}
+
 /// The ids that any record or resource may carry, whatever its dialect.
 pub(super) fn read_ids(attributes: &Attributes, facts: &mut Facts) {
-    facts.conversation_id.fill(attributes.label(&[
-        "gen_ai.conversation.id",
-        "session.id",
-        "conversation.id",
-        "session_id",
-    ]));
+    // Some frameworks give the id of the previous response, which changes with every call.
+    let is_lasting = |id: &str| !id.starts_with("resp_");
+    facts.conversation_id.take_if(|id| !is_lasting(id));
+    facts.conversation_id.fill(attributes.label(&["gen_ai.conversation.id"]).filter(|id| is_lasting(id)));
+    facts.conversation_id.fill(attributes.label(&["session.id", "conversation.id", "session_id"]));
     facts.user_id.fill(attributes.label(&["user.id", "enduser.id", "user_id"]));
     facts.run_id.fill(attributes.label(&["run.id", "agent.run.id", "run_id"]));
     facts.parent_run_id.fill(attributes.label(&[

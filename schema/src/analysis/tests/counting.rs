@@ -253,3 +253,13 @@ fn a_span_without_counts_takes_only_those_of_its_own_log_record() {
         check(&[span.clone(), with(log.clone(), json!({ "attributes": other }))], sum(2, 10));
     }
 }
+
+#[test]
+fn two_instrumentations_of_a_stream_without_counts_report_one_call() {
+    let inner =
+        with(operation("chat", 3, 1, json!({})), json!({ "scope": "client", "start": 10, "end": 900 }));
+    check(
+        &[json!({ "id": 1 }), operation("chat", 2, 1, json!({})), inner],
+        json!({ "totals": { "llm_calls": 1 } }),
+    );
+}

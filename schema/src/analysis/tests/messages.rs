@@ -6,7 +6,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::{
     analysed,
-    fixture::{batch, chat, check, hex, operation},
+    fixture::{batch, chat, check, hex, operation, with},
 };
 
 fn with_input(id: u64, messages: impl Into<Json>) -> Json {
@@ -201,5 +201,27 @@ fn evaluations_name_the_span_that_they_judge() {
         json!({
             "evaluations": [row(2), row(1)], "totals": { "llm_calls": 1 },
         }),
+    );
+}
+
+#[test]
+fn instructions_that_also_open_the_input_are_one_message() {
+    let input = json!([{ "role": "system", "content": "Be terse." }, { "role": "user", "content": "Why?" }]);
+    let call = with(
+        with_input(1, input.to_string()),
+        json!({ "attributes": { "gen_ai.system_instructions": "Be terse." } }),
+    );
+    check(&[call], json!({ "messages": [["system", "system", "Be terse."], ["input", "user", "Why?"]] }));
+}
+
+#[test]
+fn a_streamed_tool_call_takes_its_arguments_from_the_list() {
+    let message = json!([{ "role": "assistant",
+        "content": [{ "type": "tool_use", "id": "c", "name": "forecast", "input": {} }],
+        "tool_calls": [{ "id": "c", "name": "forecast", "args": { "day": 1 } }],
+    }]);
+    check(
+        &[with_input(1, message.to_string())],
+        json!({ "messages": [["input", "assistant", [{ "arguments": { "day": 1 } }]]] }),
     );
 }

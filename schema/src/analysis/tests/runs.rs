@@ -84,3 +84,9 @@ fn a_run_that_has_ended_is_not_running_whatever_was_said_at_its_start() {
     let step = json!({ "id": 2, "parent": 1, "attributes": { "run.status": "running" } });
     check(&[failed, step], json!({ "runs": [{ "status": "failed" }] }));
 }
+
+#[test]
+fn the_id_of_the_previous_response_is_no_conversation() {
+    let ids = json!({ "attributes": { "gen_ai.conversation.id": "resp_1", "session.id": "s" } });
+    check(&[with(chat(1, 0, 1), ids)], json!({ "conversations": [{ "conversation_id": "s" }] }));
+}

@@ -1,0 +1,72 @@
+//! How the reports of one call find each other when they are in different traces.
+//!
+//! A store keeps each tie under its key, and looks for the key that a new record's tie seeks.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Observation, clusters::LOG_LAG_NANOS, observation::Parent, reader::Kind};
+
+/// Two traces may report one call if a tie of one seeks the key of the other's, and they overlap in time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CallTie {
+    pub key: u64,
+    pub sought_key: u64,
+    pub start_unix_nano: u64,
+    pub end_unix_nano: u64,
+}
+
+impl CallTie {
+    /// What a tie that this one holds to looks like.
+    #[must_use]
+    pub fn counterpart(self) -> Self {
+        Self { key: self.sought_key, sought_key: self.key, ..self }
+    }
+}
+
+impl Observation {
+    pub fn ties(&self) -> impl Iterator<Item = CallTie> {
+        [self.tie_by_id(), self.tie_by_counts()].into_iter().flatten().filter(|_| self.start != 0)
+    }
+
+    pub(super) fn is_tied_to(&self, other: &Self) -> bool {
+        let holds = |a: CallTie, b: CallTie| {
+            a.sought_key == b.key
+                && a.start_unix_nano <= b.end_unix_nano
+                && b.start_unix_nano <= a.end_unix_nano
+        };
+        self.ties().any(|own| other.ties().any(|others| holds(own, others)))
+    }
+
+    fn tie_by_id(&self) -> Option<CallTie> {
+        let facts = &self.facts;
+        let is_call = facts.is(Kind::Model) || (facts.kind.is_none() && facts.usage.has_tokens());
+        let id = facts.stream_id.or(facts.response_id).filter(|_| is_call)?;
+        let lag = match facts.stream_id {
+            Some(_) if facts.is_only_the_end => facts.duration_nanos.saturating_add(LOG_LAG_NANOS),
+            _ if self.trace_id().is_none() => LOG_LAG_NANOS,
+            _ => 0,
+        };
+        let key = xxh3_64_with_seed(&id.0.to_le_bytes(), self.sender.service_hash);
+        Some(CallTie {
+            key,
+            sought_key: key,
+            start_unix_nano: self.start.saturating_sub(lag),
+            end_unix_nano: self.last(),
+        })
+    }
+
+    /// Between a span that is never current and the root that its client's span therefore becomes. Counts
+    /// repeat far more than ids do, so each of the two seeks only the other kind.
+    fn tie_by_counts(&self) -> Option<CallTie> {
+        let (facts, span) = (&self.facts, self.span.as_ref()?);
+        // Anthropic's SDK has a span of its own, which has a stream's counts where the root around it has none.
+        let may_be_client = span.parent == Parent::None || span.name.starts_with("anthropic.messages.");
+        if !facts.is(Kind::Model) || !facts.usage.has_tokens() || !(facts.is_never_current || may_be_client) {
+            return None;
+        }
+        let counts = [facts.usage.input, facts.usage.output].map(|count| count.unwrap_or(0).to_le_bytes());
+        let key = xxh3_64_with_seed(counts.as_flattened(), self.sender.service_hash)
+            ^ u64::from(facts.is_never_current);
+        Some(CallTie { key, sought_key: key ^ 1, start_unix_nano: self.start, end_unix_nano: self.last() })
+    }
+}
