@@ -10,13 +10,24 @@ use super::ReadBy;
 pub(super) struct Tables {
     table: Table,
     known: Vec<&'static str>,
+    unreadable: Vec<String>,
+    /// Faults in the values that could be read. These count a list's entries without the unreadable ones.
     pub(super) problems: Vec<String>,
+    /// Each list's name, and where its readable entries stand in the file.
+    places: Vec<(&'static str, Vec<usize>)>,
     reader: ReadBy,
 }
 
 impl Tables {
     pub(super) fn new(table: Table, reader: ReadBy) -> Self {
-        Self { table, known: Vec::new(), problems: Vec::new(), reader }
+        Self {
+            table,
+            known: Vec::new(),
+            unreadable: Vec::new(),
+            problems: Vec::new(),
+            places: Vec::new(),
+            reader,
+        }
     }
 
     pub(super) fn one<T: DeserializeOwned + Default>(&mut self, name: &'static str) -> T {
@@ -30,13 +41,14 @@ impl Tables {
             None => Vec::new(),
             Some(Value::Array(values)) => {
                 let numbered = values.into_iter().enumerate();
-                let read: Vec<_> =
-                    numbered.map(|(index, value)| self.read(&format!("{name}[{index}]"), value)).collect();
-                // Later checks name an entry by its place, which a gap would shift.
-                read.into_iter().map_while(|entry| entry).collect()
+                let read =
+                    |(place, value)| Some((place, self.read::<T>(&format!("{name}[{place}]"), value)?));
+                let (places, entries) = numbered.filter_map(read).unzip();
+                self.places.push((name, places));
+                entries
             }
             Some(_) => {
-                self.problems.push(format!("{name}: write it with double brackets, as [[{name}]]"));
+                self.unreadable.push(format!("{name}: write it with double brackets, as [[{name}]]"));
                 Vec::new()
             }
         }
@@ -50,12 +62,13 @@ impl Tables {
     }
 
     fn read<T: DeserializeOwned>(&mut self, path: &str, mut value: Value) -> Option<T> {
-        let problems_before = self.problems.len();
+        let problems_before = self.unreadable.len();
         self.expand(path, &mut value);
         let read = value.clone().try_into().map_err(|first: toml::de::Error| {
-            self.problems.extend(faults::<T>(&value, &first).iter().map(|fault| format!("{path}: {fault}")));
+            self.unreadable
+                .extend(faults::<T>(&value, &first).iter().map(|fault| format!("{path}: {fault}")));
         });
-        read.ok().filter(|_| self.problems.len() == problems_before)
+        read.ok().filter(|_| self.unreadable.len() == problems_before)
     }
 
     /// Replaces `${NAME}` in strings, after parsing, so that a value can never be read as TOML.
@@ -67,12 +80,12 @@ impl Tables {
             Value::Array(values) => values.iter_mut().for_each(|value| self.expand(path, value)),
             // It would pass for a secret that anyone can guess.
             Value::String(text) if ends_with_bare_variable(text) => {
-                self.problems.push(format!("{path}: write a variable with braces, as ${{NAME}}"));
+                self.unreadable.push(format!("{path}: write a variable with braces, as ${{NAME}}"));
             }
             Value::String(text) => match with_variables(text, |name| std::env::var(name).ok()) {
                 Ok(expanded) => *text = expanded,
                 Err(name) => {
-                    self.problems.push(format!("{path}: the environment variable {name} is not set"))
+                    self.unreadable.push(format!("{path}: the environment variable {name} is not set"))
                 }
             },
             _ => {}
@@ -84,11 +97,18 @@ impl Tables {
     }
 
     pub(super) fn finish(mut self) -> Result<(), Vec<String>> {
+        for (name, places) in &self.places {
+            // From the last, since entries only move back.
+            for (index, place) in places.iter().enumerate().rev() {
+                let (counted, real) = (format!("{name}[{index}]"), format!("{name}[{place}]"));
+                self.problems.iter_mut().for_each(|problem| *problem = problem.replace(&counted, &real));
+            }
+        }
         self.known.sort_unstable();
         let known = self.known.join(", ");
-        self.problems
-            .extend(self.table.keys().map(|key| format!("{key}: unknown key, expected one of {known}")));
-        if self.problems.is_empty() { Ok(()) } else { Err(self.problems) }
+        let unknown = self.table.keys().map(|key| format!("{key}: unknown key, expected one of {known}"));
+        let all: Vec<String> = self.unreadable.into_iter().chain(self.problems).chain(unknown).collect();
+        if all.is_empty() { Ok(()) } else { Err(all) }
     }
 }
 

@@ -44,7 +44,7 @@ async fn all_faults_of_a_configuration_are_told_at_once() {
 
     folder.configure("[[token]]\nnmae = 'a'\n[[token]]\nname = 'b'\nsecret = 'short'\nscopes = ['read']");
     let ran = Ran::of(&mut folder.serve_command(&[])).await;
-    ran.fails_with(2, &["token[0]: unknown field"]);
+    ran.fails_with(2, &["token[0]: unknown field", "token[1].secret"]);
     assert!(!ran.stderr.contains("token[0].secret"), "{ran:?}");
 
     folder.configure("[[upstream]]\nprotocol = '${PROTOCOL}'\nendpoint = 'http://127.0.0.1:1/db'");

@@ -80,16 +80,25 @@ impl<'f> Clusters<'f> {
         keyed: impl Iterator<Item = (K, usize)>,
         judge: impl Fn(usize, usize) -> Option<Match>,
     ) {
-        let end = |index: usize| self.forest[index].record.last();
-        let mut keyed: Vec<_> = keyed.map(|(key, index)| (key, end(index), index)).collect();
+        let forest = self.forest;
+        self.join_by_time(keyed.map(|(key, index)| (key, forest[index].record.last(), index)), judge);
+    }
+
+    /// The same, by another time than the reports' ends. `judge` gets the earlier one first.
+    pub(super) fn join_by_time<K: Ord + Copy>(
+        &mut self,
+        keyed: impl Iterator<Item = (K, u64, usize)>,
+        judge: impl Fn(usize, usize) -> Option<Match>,
+    ) {
+        let mut keyed: Vec<_> = keyed.collect();
         keyed.sort_unstable();
         let mut pairs = Vec::new();
-        for (position, &(key, a_end, a)) in keyed.iter().enumerate() {
+        for (position, &(key, a_time, a)) in keyed.iter().enumerate() {
             let later = keyed[position + 1..].iter().take(NEIGHBOURS).take_while(|other| other.0 == key);
-            for &(_, b_end, b) in later {
+            for &(_, b_time, b) in later {
                 let found = judge(a, b)
                     .filter(|found| *found == Match::Certain || self.voices[a] & self.voices[b] == 0);
-                pairs.extend(found.map(|certainty| (b_end - a_end, a, b, certainty)));
+                pairs.extend(found.map(|certainty| (b_time - a_time, a, b, certainty)));
             }
         }
         pairs.sort_unstable_by_key(|&(distance, a, b, _)| (distance, a, b));

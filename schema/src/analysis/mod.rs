@@ -54,7 +54,7 @@ use crate::{
 };
 
 /// Raise this whenever the same records would give other rows. Stores then rebuild theirs.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// Differs whenever the same records could give other rows. A store keeps it, to tell when to rebuild.
 pub fn fingerprint(prices: &Prices) -> String {

@@ -67,6 +67,9 @@ impl Observation {
         let counts = [facts.usage.input, facts.usage.output].map(|count| count.unwrap_or(0).to_le_bytes());
         let key = xxh3_64_with_seed(counts.as_flattened(), self.sender.service_hash)
             ^ u64::from(facts.is_never_current);
-        Some(CallTie { key, sought_key: key ^ 1, start_unix_nano: self.start, end_unix_nano: self.last() })
+        // The two end together. Tying their whole lengths would chain far more calls into one group.
+        let lag = if facts.is_never_current { LOG_LAG_NANOS } else { 0 };
+        let start_unix_nano = self.last().saturating_sub(lag).max(self.start);
+        Some(CallTie { key, sought_key: key ^ 1, start_unix_nano, end_unix_nano: self.last() })
     }
 }

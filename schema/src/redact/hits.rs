@@ -21,7 +21,7 @@ fn markers(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-pub(super) fn is_marker(text: &str) -> bool {
+pub(crate) fn is_marker(text: &str) -> bool {
     text.starts_with(OPENING) && markers(text).next() == Some(0..text.len())
 }
 

@@ -21,7 +21,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-pub(crate) use self::hits::OPENING;
+pub(crate) use self::hits::{OPENING, is_marker};
 pub use self::stream::StreamRedactor;
 use self::{hits::Hit, named::SecretKey};
 use crate::{Error, ErrorCode};

@@ -36,7 +36,7 @@ impl Forget {
             );
         }
         if let Some(marker) =
-            self.conversation_ids.iter().chain(&self.user_ids).find(|id| is_only_a_marker(id))
+            self.conversation_ids.iter().chain(&self.user_ids).find(|id| crate::redact::is_marker(id))
         {
             let hint = "forget their traces or conversations instead";
             return Err(
@@ -45,12 +45,6 @@ impl Forget {
         }
         Ok(())
     }
-}
-
-fn is_only_a_marker(id: &str) -> bool {
-    id.strip_prefix(crate::redact::OPENING)
-        .and_then(|rest| rest.split_once(']'))
-        .is_some_and(|(_, rest)| rest.is_empty())
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

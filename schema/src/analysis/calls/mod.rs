@@ -1,6 +1,7 @@
 //! Counts each real request to a model once, and says why every other report of usage was left out.
 
 mod matching;
+mod nested;
 mod rollups;
 
 use std::cmp::Reverse;
@@ -32,7 +33,7 @@ pub(super) fn count<'a>(
         return Vec::new();
     }
     let mut clusters = Clusters::new(forest, &reports);
-    let wrappers = matching::join_nested(forest, &reports, &mut clusters);
+    let wrappers = nested::join(forest, &reports, &mut clusters);
     reports.retain(|report| wrappers.binary_search(report).is_err());
     matching::join_apart(forest, &reports, &mut clusters);
     // The span that has a place in an agent's trace, and the content, is the one that people look for.

@@ -1,6 +1,6 @@
 //! Tells JSON that a model answered with from the JSON in which a provider or a framework wraps answers.
 
-use serde_json::{Map, Value as Json};
+use serde_json::Value as Json;
 
 use super::{message, part};
 use crate::json_text;
@@ -42,7 +42,10 @@ fn is_envelope(json: &Json) -> bool {
         Json::Array(items) => matches!(items[..], [] | [Json::String(_)]) || items.iter().any(is_envelope),
         Json::Object(_) => {
             let is_within = |key: &&str| is_envelope(&json[key]);
-            is_message(json) || is_part(json) || WRAPPERS.iter().chain(&["message", "data"]).any(is_within)
+            is_message(json)
+                || is_part(json)
+                || WRAPPERS.iter().chain(&["message"]).any(is_within)
+                || (json["type"] == "ai" && is_within(&"data"))
         }
         _ => false,
     }
@@ -51,8 +54,13 @@ fn is_envelope(json: &Json) -> bool {
 fn is_message(json: &Json) -> bool {
     let has = |key: &&str| json.get(key).is_some();
     let holds_parts = |list: &Json| list.as_array().is_some_and(|list| list.iter().any(is_part));
-    let mut filled =
-        json.as_object().into_iter().flatten().filter(|(key, value)| !is_empty(value) && *key != "index");
+    let is_unused = |key: &str, value: &Json| {
+        let is_empty = value.as_array().is_some_and(Vec::is_empty);
+        value.is_null()
+            || key == "index"
+            || (is_empty && ["reasoning", "files", "sources", "warnings"].contains(&key))
+    };
+    let mut filled = json.as_object().into_iter().flatten().filter(|(key, value)| !is_unused(key, value));
     let is_only_content =
         filled.next().is_none_or(|(key, _)| CONTENTS.contains(&key.as_str())) && filled.next().is_none();
     MARKS.iter().any(has)
@@ -60,7 +68,7 @@ fn is_message(json: &Json) -> bool {
         || json["type"] == "Generation"
         || json["content"]["parts"].is_array()
         || holds_parts(&json["parts"])
-        || holds_parts(&json["content"])
+        || (holds_parts(&json["content"]) && ["role", "model", "usage"].iter().any(has))
         || is_only_content
 }
 
@@ -83,10 +91,4 @@ fn is_part(json: &Json) -> bool {
         "file_id",
     ];
     part::is_item(json) && (json["type"].is_null() || BODIES.iter().any(|key| json.get(key).is_some()))
-}
-
-fn is_empty(json: &Json) -> bool {
-    json.is_null()
-        || json.as_array().is_some_and(Vec::is_empty)
-        || json.as_object().is_some_and(Map::is_empty)
 }

@@ -246,7 +246,8 @@ fn is_cut(text: &str, error: &serde_json::Error) -> bool {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     if let Some(Ok(_)) = values.next() {
         let rest = text[values.byte_offset()..].trim().to_lowercase();
-        return rest.len() < 80
+        return starts_like_json
+            && rest.len() < 80
             && (rest.contains("truncated") || rest.starts_with("...") || rest.starts_with('…'));
     }
     let text = text.trim_end();

@@ -142,7 +142,9 @@ pub(super) fn read(reader: &mut Reader) {
 /// botocore's Bedrock spans and OpenLIT's for Anthropic pass on the provider's count, which is without the cache.
 fn habit(attributes: &Attributes) -> Excludes {
     let is_bedrock = attributes.text("rpc.service") == Some("Bedrock Runtime");
+    // OpenLIT's spans for LangChain do include it. They lack the default that it gives top_k here.
     let is_openlit = attributes.has("gen_ai.client.token.usage")
+        && attributes.has("gen_ai.request.top_k")
         && attributes
             .label(&["gen_ai.provider.name", "gen_ai.system"])
             .is_some_and(|name| name == "anthropic");

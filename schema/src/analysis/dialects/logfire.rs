@@ -93,5 +93,7 @@ fn read_stream(reader: &mut Reader) {
     } else if facts.failed || OUTCOMES.iter().any(|key| attributes.has(key)) {
         return;
     }
-    facts.stream_id = Some(attributes.text("gen_ai.input.messages").unwrap_or(request).into());
+    // The first may name only the model.
+    let request = [request, attributes.text("gen_ai.input.messages").unwrap_or_default()].concat();
+    facts.stream_id = Some(request.as_str().into());
 }

@@ -258,8 +258,36 @@ fn a_span_without_counts_takes_only_those_of_its_own_log_record() {
 fn two_instrumentations_of_a_stream_without_counts_report_one_call() {
     let inner =
         with(operation("chat", 3, 1, json!({})), json!({ "scope": "client", "start": 10, "end": 900 }));
-    check(
-        &[json!({ "id": 1 }), operation("chat", 2, 1, json!({})), inner],
-        json!({ "totals": { "llm_calls": 1 } }),
-    );
+    let calls = |inner, count: u64| {
+        check(
+            &[json!({ "id": 1 }), operation("chat", 2, 1, json!({})), inner],
+            json!({ "totals": { "llm_calls": count } }),
+        );
+    };
+    calls(inner.clone(), 1);
+    calls(with(inner.clone(), json!({ "service": "other" })), 2);
+    calls(with(inner, json!({ "parent": 9 })), 2);
+}
+
+#[test]
+fn streams_of_one_prompt_pair_with_their_own_ends() {
+    let half = |id: u64, model: &str, span_type: &str, times: Json, more: Json| {
+        let request =
+            json!({ "logfire.span_type": span_type, "request_data": model, "gen_ai.input.messages": "Why?" });
+        with(with(operation("chat", id, 1, with(request, more)), json!({ "scope": model })), times)
+    };
+    let mut spans = vec![json!({ "id": 1 })];
+    for stream in 1..=40 {
+        let (model, opened) = (["a", "b"][stream as usize % 2], 100 * stream);
+        let end = json!({ "gen_ai.usage.input_tokens": stream, "duration": 9.99 });
+        spans.push(half(2 * stream, model, "span", json!({ "end": opened }), json!({})));
+        spans.push(half(
+            2 * stream + 1,
+            model,
+            "log",
+            json!({ "start": opened + 10_000, "end": opened + 10_000 }),
+            end,
+        ));
+    }
+    check(&spans, sum(40, 820));
 }

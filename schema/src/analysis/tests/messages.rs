@@ -113,6 +113,10 @@ fn a_structured_answer_is_kept_whole_and_an_envelope_is_opened() {
         r#"{"type":"document","title":"Q3 report"}"#,
         r#"{"role":"developer","name":"Ada"}"#,
         r#"{"content":"body","text":"title"}"#,
+        r#"{"text":"Bonjour","entities":[]}"#,
+        r#"{"data":{"text":"hi"},"ok":true}"#,
+        r#"{"title":"T","content":[{"type":"text","text":"p"}]}"#,
+        "2 files were truncated.",
     ] {
         answers(answer, answer);
     }
