@@ -82,21 +82,26 @@ impl Analyser {
         self.read_on(core)?;
         let is_asked = wanted > self.analysed_through && self.observed >= wanted;
         let (written_at, written_through) = self.last_write;
+        let is_crowded =
+            self.waiting.len() > MOST_WAITING_RECORDS || self.waiting.content_bytes() > MOST_WAITING_BYTES;
         let is_time = self.observed - written_through >= WRITE_EVERY_RECORDS
             || self.reads_since_write >= WRITE_EVERY_READS
-            || written_at.elapsed() >= WRITE_EVERY
-            || self.is_crowded();
-        if self.observed > self.analysed_through && (is_asked || is_time) {
-            return self.write_due(core, if is_asked { wanted } else { 0 });
+            || written_at.elapsed() >= WRITE_EVERY;
+        if self.observed > self.analysed_through && (is_asked || is_time || is_crowded) {
+            // In a crowd, everything that waits is wanted.
+            let wanted = if is_crowded {
+                self.observed
+            } else if is_asked {
+                wanted
+            } else {
+                0
+            };
+            return self.write_due(core, wanted);
         }
         match self.rebuild {
             Some(rebuild) if self.observed >= core.tail.last_seq() => self.rebuild_some(core, rebuild),
             _ => Ok(0),
         }
-    }
-
-    fn is_crowded(&self) -> bool {
-        self.waiting.len() > MOST_WAITING_RECORDS || self.waiting.content_bytes() > MOST_WAITING_BYTES
     }
 
     fn read_on(&mut self, core: &Core) -> Result<()> {
@@ -119,12 +124,10 @@ impl Analyser {
 
     /// Writes the units that look whole, have waited long, or hold a record up to `wanted`.
     fn write_due(&mut self, core: &Core, wanted: Seq) -> Result<u64> {
-        let is_crowded = self.is_crowded();
         let now = Instant::now();
         let is_due = |unit: &Unit, members: &mut Members| {
             let looks_whole = members.has_root && members.last_seq + OVERTAKING_RECORDS <= self.observed;
-            is_crowded
-                || looks_whole
+            looks_whole
                 || members.first_seq <= wanted
                 || matches!(unit, Unit::Alone(_))
                 || now - members.since > LONGEST_WAIT

@@ -241,16 +241,15 @@ fn hash(text: &str, direction: Direction) -> u128 {
 /// Tells JSON that was cut, perhaps with a marker added, from prose that starts with a bracket or with whole JSON.
 fn is_cut(text: &str, error: &serde_json::Error) -> bool {
     let mut start = text.chars().filter(|c| !c.is_whitespace());
-    let starts_like_json =
-        matches!((start.next(), start.next()), (Some('['), Some('{' | '[') | None) | (Some('{'), Some('"')));
+    if !matches!((start.next(), start.next()), (Some('['), Some('{' | '[') | None) | (Some('{'), Some('"'))) {
+        return false;
+    }
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     if let Some(Ok(_)) = values.next() {
         let rest = text[values.byte_offset()..].trim().to_lowercase();
-        return starts_like_json
-            && rest.len() < 80
+        return rest.len() < 80
             && (rest.contains("truncated") || rest.starts_with("...") || rest.starts_with('…'));
     }
     let text = text.trim_end();
-    starts_like_json
-        && (error.is_eof() || !(text.ends_with("}]") || text.ends_with("]]") || text.ends_with('}')))
+    error.is_eof() || !(text.ends_with("}]") || text.ends_with("]]") || text.ends_with('}'))
 }

@@ -1,10 +1,13 @@
 //! LangChain, whichever instrumentation records its callbacks. This only corrects what those have read.
 
 use super::Dialect;
-use crate::analysis::{
-    attributes::Attributes,
-    reader::{Kind, Reader},
-    usage::Usage,
+use crate::{
+    analysis::{
+        attributes::Attributes,
+        reader::{Kind, Reader},
+        usage::Usage,
+    },
+    json_text,
 };
 
 pub(super) const DIALECT: Dialect = Dialect {
@@ -37,8 +40,10 @@ fn read(reader: &mut Reader) {
     // The span of a sub-agent may lie beside its work, not around it.
     facts.agent_name = metadata(&attributes, "lc_agent_name").or(facts.agent_name.take());
 
-    let result =
-        attributes.json("gen_ai.completion").or_else(|| attributes.json("output.value")).unwrap_or_default();
+    // Other dialects have parsed the result already, and few hold anything to correct.
+    let result = attributes.payload("gen_ai.completion").or_else(|| attributes.payload("output.value"));
+    let result = result.filter(|text| text.contains("total_cost") || text.contains("ephemeral_"));
+    let Some(result) = result.and_then(|text| json_text::parse(&text)) else { return };
     let usage = &result["generations"][0][0]["message"]["kwargs"]["usage_metadata"];
     if usage["total_cost"] == 0 {
         // The answer came from LangChain's cache, with the counts of the call that first gave it.
