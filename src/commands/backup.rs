@@ -24,8 +24,6 @@ use crate::{
     terminal,
 };
 
-/// Where `audit run` keeps the output of checks, within the data folder.
-
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A folder on this machine that is empty or does not exist yet

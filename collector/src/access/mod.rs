@@ -32,8 +32,6 @@ pub use self::{
 use self::{site::Sites, token::Token};
 use crate::{Collector, ServerConfig, ingest, listener::OverCapacity};
 
-/// Set by the web UI's login page.
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Port {
     Http,

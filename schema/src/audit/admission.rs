@@ -178,26 +178,29 @@ fn admit_releases<L: Lookup>(releases: Vec<Release>, log: &L, now: Timestamp) ->
     let ids: Vec<String> = releases.iter().filter_map(|release| release.decision_id.clone()).collect();
     let decisions = log.decisions(&ids)?;
     let mut last = log.last_release()?.as_ref().and_then(RecordedRelease::read);
-    let revisions: Vec<String> = releases.iter().map(|release| release.revision.clone()).collect();
-    let mut dated: HashMap<(String, Option<Timestamp>), Vec<RecordedRelease>> = HashMap::new();
+    let with_dates = releases.iter().filter(|release| release.occurred_at.is_some());
+    let revisions: Vec<String> = with_dates.map(|release| release.revision.clone()).collect();
+    let moment = |release: &RecordedRelease| Some((release.revision.clone(), release.occurred_at?));
+    let mut dated: HashMap<(String, Timestamp), Vec<RecordedRelease>> = HashMap::new();
     for earlier in log.entries(EntryKind::Release, &revisions)?.iter().filter_map(RecordedRelease::read) {
-        dated.entry((earlier.revision.clone(), earlier.occurred_at)).or_default().push(earlier);
+        if let Some(moment) = moment(&earlier) {
+            dated.entry(moment).or_default().push(earlier);
+        }
     }
     let (mut new, mut recorded) = (Vec::new(), Vec::new());
     for release in releases {
         let decision =
             decisions.iter().find(|decision| Some(decision.id()) == release.decision_id.as_deref());
         let judged = RecordedRelease::judge(release, decision, now);
-        let same_moment = dated.entry((judged.revision.clone(), judged.occurred_at)).or_default();
-        if judged.occurred_at.is_none() {
-            same_moment.clear();
-        }
-        if let Some(repeated) = last.iter().chain(&*same_moment).find(|other| other.is_repeated_by(&judged)) {
+        let same_moment = moment(&judged).and_then(|moment| dated.get(&moment)).into_iter().flatten();
+        if let Some(repeated) = last.iter().chain(same_moment).find(|other| other.is_repeated_by(&judged)) {
             recorded.push(repeated.clone());
             continue;
         }
         new.push(Draft::new(EntryKind::Release, judged.revision.clone(), None, &judged));
-        same_moment.push(judged.clone());
+        if let Some(moment) = moment(&judged) {
+            dated.entry(moment).or_default().push(judged.clone());
+        }
         last = Some(judged.clone());
         recorded.push(judged);
     }
