@@ -51,6 +51,8 @@ pub(crate) struct Connection {
     scrubber: Arc<Scrubber>,
     /// Whether the tables were found in order, and nothing has failed since.
     pub(crate) is_checked: Arc<AtomicBool>,
+    /// Whether the tables were ever found in order.
+    pub(crate) was_checked: Arc<AtomicBool>,
 }
 
 impl Connection {
@@ -99,6 +101,7 @@ impl Connection {
             nodes: Vec::new(),
             scrubber: Arc::new(Scrubber::new(config)),
             is_checked: Arc::default(),
+            was_checked: Arc::default(),
         };
         Ok(connection.with_settings(SETTINGS))
     }

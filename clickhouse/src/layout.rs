@@ -1,11 +1,17 @@
-//! Creating the tables and views that are missing. What exists is checked, and never changed.
+//! Creating the tables and views that are missing. A table that exists is checked, and never changed.
+//! Outdated views are replaced.
 
 use std::sync::atomic::Ordering;
 
 use serde::Deserialize;
 use spanbook_schema::Error;
 
-use crate::{Result, connection::Connection, sql};
+use crate::{
+    Result,
+    connection::Connection,
+    sql,
+    view_stamp::{Maker, ViewStamp},
+};
 
 /// The comment of each table and view is `spanbook` and this.
 pub(crate) const FORMAT_VERSION: u32 = 1;
@@ -49,6 +55,8 @@ struct Found {
     engine: String,
     comment: String,
     columns: Vec<String>,
+    /// A view's query.
+    as_select: String,
 }
 
 impl Connection {
@@ -58,33 +66,50 @@ impl Connection {
             return Ok(());
         }
         let (wanted, (servers, on_cluster)) = (self.wanted(&self.table_settings().await?), self.servers());
-        let mut missing = Vec::new();
+        let mut found = Vec::new();
         // Everything is checked before anything is made.
         for server in servers {
-            missing.push(server.missing(&wanted).await?);
+            found.push(server.existing(&wanted).await?);
         }
-        for (server, _) in servers.iter().zip(&missing).filter(|(_, missing)| missing.len() == wanted.len()) {
+        for (server, _) in servers.iter().zip(&found).filter(|(_, found)| found.is_empty()) {
             server.create_database(&on_cluster).await?;
         }
+        let replaces_views = self.are_views_outdated(found.iter().flatten());
         // A view can only be made once every shard has its tables.
         for (kind, is_view) in [("TABLE", false), ("VIEW", true)] {
-            for (server, missing) in servers.iter().zip(&missing) {
+            for (server, found) in servers.iter().zip(&found) {
                 for Wanted { name, definition, .. } in
-                    missing.iter().filter(|it| (it.engine == "View") == is_view)
+                    wanted.iter().filter(|it| (it.engine == "View") == is_view)
                 {
+                    let create = match found.iter().any(|found| found.name == *name) {
+                        false => format!("CREATE {kind} IF NOT EXISTS"),
+                        true if is_view && replaces_views => "CREATE OR REPLACE VIEW".to_owned(),
+                        true => continue,
+                    };
                     let comment = format!("COMMENT 'spanbook {FORMAT_VERSION}'");
-                    let create =
-                        format!("CREATE {kind} IF NOT EXISTS {name} {on_cluster} {definition} {comment}");
-                    server.execute(&create).await?;
+                    server.execute(&format!("{create} {name} {on_cluster} {definition} {comment}")).await?;
                 }
             }
         }
         // Another server with other settings may have made some of them first.
-        for (server, _) in servers.iter().zip(&missing).filter(|(_, missing)| !missing.is_empty()) {
-            server.missing(&wanted).await?;
+        for (server, _) in servers.iter().zip(&found).filter(|(_, found)| found.len() < wanted.len()) {
+            server.existing(&wanted).await?;
         }
+        self.was_checked.store(true, Ordering::Relaxed);
         self.is_checked.store(true, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// The newest version's views stay. Among builds of one version, those of the last to start do.
+    fn are_views_outdated<'f>(&self, found: impl Iterator<Item = &'f Found>) -> bool {
+        let stamp = ViewStamp::new(VIEWS);
+        let views = found.filter(|found| found.engine == "View");
+        let makers: Vec<Maker> = views.map(|view| stamp.maker_of(&view.as_select)).collect();
+        if makers.contains(&Maker::NewerVersion) {
+            return false;
+        }
+        let is_starting = !self.was_checked.load(Ordering::Relaxed);
+        makers.contains(&Maker::OlderVersion) || (is_starting && makers.contains(&Maker::OtherBuild))
     }
 
     /// The rows of `system.parts` for these tables, to follow a `FROM` and precede an `AND`.
@@ -124,38 +149,37 @@ impl Connection {
                 wanted.push(Wanted { name: name.to_owned(), engine: "Distributed", columns, definition });
             }
         }
+        let stamp = ViewStamp::new(VIEWS);
         wanted.extend(statements(VIEWS).map(|(name, definition)| Wanted {
             name: name.to_owned(),
             engine: "View",
             columns: Vec::new(),
             // In brackets, or the comment would be read as an alias.
-            definition: format!("AS ({})", definition.trim_start_matches("AS")),
+            definition: format!("AS ({})", stamp.put_on(definition.trim_start_matches("AS"))),
         }));
         wanted
     }
 
-    async fn missing<'w>(&self, wanted: &'w [Wanted]) -> Result<Vec<&'w Wanted>> {
+    /// Those of `wanted` that exist. One of the wrong shape is an error.
+    async fn existing(&self, wanted: &[Wanted]) -> Result<Vec<Found>> {
         let database = sql::text(&self.database);
         // One that is being made may have no columns yet, and then counts as missing.
         let found = format!(
-            "SELECT name, engine, comment, columns FROM system.tables
+            "SELECT name, engine, comment, columns, as_select FROM system.tables
              JOIN (
                 SELECT table AS owner, groupArray(concat(name, ' ', type)) AS columns
                 FROM system.columns WHERE database = {database} GROUP BY table
              ) AS described ON name = owner
              WHERE database = {database}"
         );
-        let found: Vec<Found> = self.outside_the_database().rows(&found).await?;
-        let mut missing = Vec::new();
-        for wanted in wanted {
-            match found.iter().find(|found| found.name == wanted.name) {
-                Some(found) => {
-                    found.check(wanted).map_err(|(problem, hint)| self.wrong_shape(found, &problem, hint))?
-                }
-                None => missing.push(wanted),
+        let mut existing = Vec::new();
+        for found in self.outside_the_database().rows::<Found>(&found).await? {
+            if let Some(wanted) = wanted.iter().find(|wanted| wanted.name == found.name) {
+                found.check(wanted).map_err(|(problem, hint)| self.wrong_shape(&found, &problem, hint))?;
+                existing.push(found);
             }
         }
-        Ok(missing)
+        Ok(existing)
     }
 
     fn wrong_shape(&self, found: &Found, problem: &str, hint: &str) -> Error {

@@ -17,6 +17,7 @@ mod raw;
 mod reader;
 mod removal;
 mod sql;
+mod view_stamp;
 
 pub use self::{
     claim::directory,

@@ -4,6 +4,7 @@ mod faults;
 mod removal;
 mod roles;
 mod same_answers;
+mod views;
 
 use serde_json::{Value, json};
 
