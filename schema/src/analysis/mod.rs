@@ -5,7 +5,7 @@
 //!
 //! - those with the same [`Unit`];
 //! - a [`Unit::Conversation`] and every trace in which an observation names that conversation;
-//! - units whose observations have overlapping [`CallTie`]s.
+//! - units whose observations have overlapping [`CallTie`]s: the reports of one call, and its evaluations.
 //!
 //! The result does not depend on the order of the observations, and unrelated ones do not affect each
 //! other, so a store may analyse each related group alone, or everything at once.
@@ -23,6 +23,7 @@ mod observation;
 mod observer;
 mod prices;
 mod reader;
+mod runs;
 mod summary;
 mod ties;
 mod tools;
@@ -54,7 +55,7 @@ use crate::{
 };
 
 /// Raise this whenever the same records would give other rows. Stores then rebuild theirs.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// Differs whenever the same records could give other rows. A store keeps it, to tell when to rebuild.
 pub fn fingerprint(prices: &Prices) -> String {

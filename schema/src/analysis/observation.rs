@@ -135,7 +135,7 @@ impl Observation {
             finding.service_name.fill(self.sender.service_name.as_deref());
         }
         for evaluation in &mut self.facts.evaluations {
-            (evaluation.trace_id, evaluation.span_id) = (trace_id, self.span_id);
+            (evaluation.row.trace_id, evaluation.row.span_id) = (trace_id, self.span_id);
         }
         self
     }

@@ -8,12 +8,13 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{
     attributes::Attributes,
     content::{MessageCache, Messages, payloads},
+    evaluations::StatedEvaluation,
     usage::{Count, Excludes, Usage, UsageKeys},
 };
 use crate::{
     conventions::{self, Rule},
     otlp::{AnyValue, trace::span::Event},
-    rows::{Direction, Evaluation, Finding, RunStatus},
+    rows::{Direction, Finding, RunStatus},
 };
 
 /// The [`Facts::ordinal`] of a call's first answer. Those of its history are lower.
@@ -75,7 +76,9 @@ pub(super) struct Facts {
     pub run_id: Option<String>,
     pub parent_run_id: Option<String>,
     pub run_status: Option<RunStatus>,
-    pub evaluations: Vec<Evaluation>,
+    /// The sender says that the run goes on after this span, as when it waits for a person or a retry.
+    pub is_run_waiting: bool,
+    pub evaluations: Vec<StatedEvaluation>,
 }
 
 impl Facts {

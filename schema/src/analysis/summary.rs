@@ -4,11 +4,13 @@ use std::{collections::BTreeMap, ops::Range};
 
 use super::{
     Analysis,
+    clusters::LOG_LAG_NANOS,
+    evaluations,
     forest::{Forest, Ids, Link, Node},
-    reader::Kind,
+    runs::Run,
 };
 use crate::{
-    rows::{ConversationShare, Gap, IncompleteReason, LlmCall, RunShare, RunStatus, Share, Totals, TraceRow},
+    rows::{ConversationShare, Gap, IncompleteReason, LlmCall, RunShare, Share, Totals, TraceRow},
     time,
 };
 
@@ -40,6 +42,8 @@ struct Tally<'a> {
     logs: Period,
     /// Of records whose clock was not set or not read in nanoseconds. They count only when alone.
     implausible: Period,
+    /// Of evaluators' spans. They count only for a trace that has no others.
+    evaluators: Period,
     span_count: i64,
     error_count: i64,
     totals: Totals,
@@ -49,19 +53,22 @@ struct Tally<'a> {
 type Period = Option<(u64, u64)>;
 
 /// From 1973 to 2191.
-const PLAUSIBLE_NANOS: Range<u64> = 100_000_000_000_000_000..7_000_000_000_000_000_000;
+pub(super) const PLAUSIBLE_NANOS: Range<u64> = 100_000_000_000_000_000..7_000_000_000_000_000_000;
 
 fn widen(range: Period, other: Period) -> Period {
     range.zip(other).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))).or(range).or(other)
 }
 
 impl<'a> Tally<'a> {
-    fn add(&mut self, node: &Node<'a>) {
+    fn add(&mut self, node: &Node<'a>, is_evaluating: bool) {
         let record = node.record;
-        self.service_name = self.service_name.or(record.sender.service_name.as_deref());
-        self.user_id = self.user_id.or(node.ids.user);
+        if !is_evaluating {
+            self.service_name = self.service_name.or(record.sender.service_name.as_deref());
+            self.user_id = self.user_id.or(node.ids.user);
+        }
         let end = Some(record.last()).filter(|end| *end < PLAUSIBLE_NANOS.end).unwrap_or(record.start);
         let period = match (PLAUSIBLE_NANOS.contains(&record.start), record.is_span()) {
+            _ if is_evaluating => &mut self.evaluators,
             (true, true) => &mut self.spans,
             (true, false) => &mut self.logs,
             (false, _) => &mut self.implausible,
@@ -92,10 +99,11 @@ impl<'a> Tally<'a> {
 pub(super) fn write(forest: &Forest, mut ledger: Ledger, gaps: &[Gap], analysis: &mut Analysis) {
     ledger.entries.sort_unstable_by_key(|(node, _, totals)| (*node, totals.tool_calls));
     let mut entries = ledger.entries.as_slice();
+    let is_evaluating = evaluations::evaluating(forest);
     for unit in &forest.units {
         let own =
             entries.split_off(..entries.partition_point(|(node, ..)| *node < unit.end)).unwrap_or_default();
-        write_unit(forest, unit.clone(), own, gaps, analysis);
+        write_unit(forest, unit.clone(), own, gaps, &is_evaluating, analysis);
     }
 }
 
@@ -104,6 +112,7 @@ fn write_unit(
     unit: Range<usize>,
     entries: &[(usize, Ids, Totals)],
     gaps: &[Gap],
+    is_evaluating: &[bool],
     analysis: &mut Analysis,
 ) {
     let nodes = &forest.nodes[unit.clone()];
@@ -124,15 +133,20 @@ fn write_unit(
     let mut whole = Tally::default();
     let mut conversations: BTreeMap<&str, Tally> = BTreeMap::new();
     let mut runs: BTreeMap<&str, (Tally, Run)> = BTreeMap::new();
-    for node in nodes {
-        whole.add(node);
+    for (node, &is_evaluating) in nodes.iter().zip(&is_evaluating[unit.clone()]) {
+        if !node.record.is_span() && (is_evaluating || is_late_remark(forest, node)) {
+            continue;
+        }
+        whole.add(node, is_evaluating);
         if let Some(id) = node.ids.conversation {
-            conversations.entry(id).or_default().add(node);
+            conversations.entry(id).or_default().add(node, is_evaluating);
         }
         if let Some(id) = node.ids.run {
             let (tally, run) = runs.entry(id).or_default();
-            tally.add(node);
-            run.add(forest, node);
+            tally.add(node, is_evaluating);
+            if !is_evaluating {
+                run.add(forest, node);
+            }
         }
     }
     for (_, ids, totals) in entries {
@@ -151,15 +165,15 @@ fn write_unit(
     }));
     analysis.runs.extend(runs.into_iter().map(|(id, (tally, run))| RunShare {
         run_id: id.to_owned(),
-        parent_run_id: run.stated_parent.or(run.enclosing_run).map(Into::into),
+        parent_run_id: run.parent_id().map(Into::into),
         conversation_id: run.conversation_id.map(Into::into),
-        status: run.status.map(|(_, status)| status),
+        status: run.status(),
         share: tally.into_share(first, &reasons),
     }));
     let Some(trace_id) = trace_id.filter(|_| first.record.is_span()) else { return };
     let root = nodes.iter().find(|node| node.link == Link::Root).map(|node| node.record);
     let ids = forest.unit_ids(unit);
-    let (start, end) = whole.spans.or(whole.implausible).unwrap_or_default();
+    let (start, end) = whole.spans.or(whole.implausible).or(whole.evaluators).unwrap_or_default();
     let has_duration = nodes.iter().any(|node| node.record.is_span() && node.record.duration_ms().is_some());
     analysis.traces.push(TraceRow {
         trace_id,
@@ -169,6 +183,7 @@ fn write_unit(
         service_name: root
             .and_then(|root| root.sender.service_name.as_deref())
             .or(whole.service_name)
+            .or(first.record.sender.service_name.as_deref())
             .map(Into::into),
         start_time: time::from_nanos(start),
         duration_ms: time::duration_ms(start, end).filter(|_| has_duration),
@@ -184,63 +199,11 @@ fn write_unit(
     });
 }
 
-#[derive(Default)]
-struct Run<'a> {
-    stated_parent: Option<&'a str>,
-    enclosing_run: Option<&'a str>,
-    conversation_id: Option<&'a str>,
-    /// With the weight and the time of the evidence for it.
-    status: Option<((Evidence, u64), RunStatus)>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Evidence {
-    /// Spans end before their parents, so the run's own span is probably still open.
-    MissingParent,
-    PlainSpan,
-    InnerAgent,
-    OuterAgent,
-    Stated,
-}
-
-impl<'a> Run<'a> {
-    fn add(&mut self, forest: &Forest<'a>, node: &Node<'a>) {
-        let (record, facts) = (node.record, node.facts);
-        let outer_run = node.parent().and_then(|parent| forest[parent].ids.run);
-        let opens_run = outer_run != node.ids.run;
-        let is_other_run = |id: &&str| Some(*id) != node.ids.run;
-        let stated = facts.parent_run_id.as_deref().or(record.sender.ids.parent_run_id.as_deref());
-        self.stated_parent = self.stated_parent.or(stated.filter(is_other_run));
-        self.enclosing_run = self.enclosing_run.or(outer_run.filter(|_| opens_run && facts.is(Kind::Agent)));
-        self.conversation_id = self.conversation_id.or(node.ids.conversation);
-
-        let (evidence, status) = match (facts.run_status, facts.kind) {
-            _ if !record.is_span() => return,
-            // Set when the run began, it is outdated once the run's span has ended.
-            (Some(stated), _) if stated != RunStatus::Running => (Evidence::Stated, stated),
-            (_, Some(Kind::Agent)) if opens_run => (Evidence::OuterAgent, outcome(node)),
-            (_, Some(Kind::Agent)) if !node.is_under_agent => (Evidence::InnerAgent, outcome(node)),
-            (Some(running), _) => (Evidence::PlainSpan, running),
-            _ if node.link == Link::Missing => (Evidence::MissingParent, RunStatus::Running),
-            // A span of no kind that has a call or a tool right beneath it stands for the run.
-            (_, Some(Kind::Model | Kind::Tool))
-                if let Some(parent) = node.parent().map(|parent| &forest[parent])
-                    && !opens_run
-                    && parent.link == Link::Root
-                    && parent.facts.kind.is_none() =>
-            {
-                (Evidence::PlainSpan, outcome(parent))
-            }
-            _ => return,
-        };
-        self.status = self.status.max(Some(((evidence, record.last()), status)));
-    }
-}
-
-fn outcome(span: &Node) -> RunStatus {
-    match (span.record.end, span.facts.failed) {
-        (_, true) => RunStatus::Failed,
-        (0, false) => RunStatus::Running,
-        (_, false) => RunStatus::Succeeded,
-    }
+/// A log record that reports no work, such as a user's feedback, and names a span that was long over by then.
+fn is_late_remark(forest: &Forest, log: &Node) -> bool {
+    let is_over = |span: usize| {
+        let end = forest[span].record.end;
+        PLAUSIBLE_NANOS.contains(&end) && end + LOG_LAG_NANOS < log.record.start
+    };
+    !log.record.is_agent_work() && !log.facts.usage.has_tokens() && log.parent().is_some_and(is_over)
 }

@@ -1,12 +1,21 @@
-//! How the reports of one call find each other when they are in different traces.
+//! How the reports of one call, and its evaluations, find each other when they are in different traces.
 //!
 //! A store keeps each tie under its key, and looks for the key that a new record's tie seeks.
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Observation, clusters::LOG_LAG_NANOS, observation::Parent, reader::Kind};
+use super::{
+    Observation,
+    clusters::LOG_LAG_NANOS,
+    observation::Parent,
+    reader::{IdHash, Kind},
+    summary::PLAUSIBLE_NANOS,
+};
 
-/// Two traces may report one call if a tie of one seeks the key of the other's, and they overlap in time.
+/// How far an evaluator's clock may be behind that of the call that it judges: a day.
+const EVALUATOR_CLOCK_LAG_NANOS: u64 = 24 * 3600 * 1_000_000_000;
+
+/// Two units are analysed together if a tie of one seeks the key of the other's, and they overlap in time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CallTie {
     pub key: u64,
@@ -25,16 +34,35 @@ impl CallTie {
 
 impl Observation {
     pub fn ties(&self) -> impl Iterator<Item = CallTie> {
+        self.ties_to_reports().chain(self.tie_to_evaluations()).chain(self.ties_to_judged_responses())
+    }
+
+    fn ties_to_reports(&self) -> impl Iterator<Item = CallTie> {
         [self.tie_by_id(), self.tie_by_counts()].into_iter().flatten().filter(|_| self.start != 0)
     }
 
+    /// Whether the two may report one call.
     pub(super) fn is_tied_to(&self, other: &Self) -> bool {
         let holds = |a: CallTie, b: CallTie| {
             a.sought_key == b.key
                 && a.start_unix_nano <= b.end_unix_nano
                 && b.start_unix_nano <= a.end_unix_nano
         };
-        self.ties().any(|own| other.ties().any(|others| holds(own, others)))
+        self.ties_to_reports().any(|own| other.ties_to_reports().any(|others| holds(own, others)))
+    }
+
+    fn tie_to_evaluations(&self) -> Option<CallTie> {
+        let key = response_key(self.own_response()?);
+        Some(CallTie { key, sought_key: key ^ 1, start_unix_nano: self.start, end_unix_nano: self.start })
+    }
+
+    /// An evaluation may judge a response of any age. The tie ends soon after the evaluation, so that a
+    /// store need not compare each new call with all the evaluations that it holds.
+    fn ties_to_judged_responses(&self) -> impl Iterator<Item = CallTie> {
+        let has_time = PLAUSIBLE_NANOS.contains(&self.last());
+        let end_unix_nano = if has_time { self.last() + EVALUATOR_CLOCK_LAG_NANOS } else { u64::MAX };
+        let keys = self.judged_responses().map(response_key);
+        keys.map(move |key| CallTie { key: key ^ 1, sought_key: key, start_unix_nano: 0, end_unix_nano })
     }
 
     fn tie_by_id(&self) -> Option<CallTie> {
@@ -72,4 +100,9 @@ impl Observation {
         let start_unix_nano = self.last().saturating_sub(lag).max(self.start);
         Some(CallTie { key, sought_key: key ^ 1, start_unix_nano, end_unix_nano: self.last() })
     }
+}
+
+/// It leaves out the service, since an evaluator is often a service of its own.
+fn response_key(id: IdHash) -> u64 {
+    xxh3_64(&id.0.to_le_bytes())
 }

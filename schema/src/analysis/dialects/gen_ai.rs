@@ -4,6 +4,7 @@ use super::Dialect;
 use crate::{
     analysis::{
         attributes::{Attributes, payload},
+        evaluations::StatedEvaluation,
         reader::{Fill, Kind, Reader},
         usage::{Excludes, UsageKeys},
     },
@@ -102,14 +103,17 @@ pub(super) fn read(reader: &mut Reader) {
     facts.conversation_id.fill(attributes.label(&["gen_ai.conversation.id"]));
     facts.agent_name.fill(attributes.text("gen_ai.agent.name"));
     if let Some(name) = attributes.label(&["gen_ai.evaluation.name"]) {
-        facts.evaluations.push(Evaluation {
+        let row = Evaluation {
             trace_id: None,
             span_id: None,
             name: Some(name.into()),
             score: attributes.number("gen_ai.evaluation.score.value"),
             label: attributes.label(&["gen_ai.evaluation.score.label"]).map(Into::into),
             explanation: attributes.text("gen_ai.evaluation.explanation").map(Into::into),
-        });
+        };
+        let mut evaluation = StatedEvaluation { row, response_id: None };
+        evaluation.response_id.fill(attributes.label(&["gen_ai.response.id"]));
+        facts.evaluations.push(evaluation);
     }
     if facts.is(Kind::Tool) {
         facts.tool_name.fill(attributes.text("gen_ai.tool.name"));

@@ -2,7 +2,7 @@
 
 use super::Dialect;
 use crate::{
-    analysis::reader::{Fill, Kind, Reader},
+    analysis::reader::{Facts, Fill, Kind, Reader},
     rows::RunStatus,
 };
 
@@ -33,20 +33,37 @@ fn read(reader: &mut Reader) {
         reader.input_and_output("tool.input", "tool.output");
     } else if facts.is(Kind::Agent) {
         facts.agent_name.fill(attributes.text("agent.name"));
-        let status = attributes.label(&["run.status", "agent.run.status", "run_status"]);
-        let error = attributes.text("error.type").and_then(stopped_by);
-        facts.run_status = status.as_deref().and_then(run_status).or(error);
+        read_status(facts, attributes.label(&["run.status", "agent.run.status", "run_status"]).as_deref());
+        facts.run_status = facts.run_status.or(attributes.text("error.type").and_then(stopped_by));
     } else {
-        facts.run_status = attributes.text("run.status").and_then(run_status);
+        read_status(facts, attributes.text("run.status"));
     }
 }
 
+fn read_status(facts: &mut Facts, status: Option<&str>) {
+    let Some(status) = status else { return };
+    let status = status.trim().to_ascii_lowercase().replace(['-', ' '], "_");
+    facts.run_status = run_status(&status);
+    facts.is_run_waiting = is_waiting(&status);
+}
+
+/// Whether the status says that more is to come, such as `waiting_approval`, `queued` or `input_required`.
+fn is_waiting(status: &str) -> bool {
+    let first_word = status.split('_').next().unwrap_or_default();
+    ["waiting", "awaiting", "pending", "requires", "needs"].iter().any(|start| status.starts_with(start))
+        || ["_pending", "_required", "_requested", "_scheduled"].iter().any(|end| status.ends_with(end))
+        || matches!(first_word, "queued" | "scheduled" | "submitted" | "deferred" | "retrying")
+        || matches!(status, "cancelling" | "canceling" | "stopping")
+}
+
 fn run_status(word: &str) -> Option<RunStatus> {
-    Some(match word.to_ascii_lowercase().as_str() {
-        "running" | "started" | "in_progress" | "pending" => RunStatus::Running,
+    Some(match word {
+        "running" | "started" | "in_progress" => RunStatus::Running,
         "succeeded" | "success" | "completed" | "ok" | "done" => RunStatus::Succeeded,
-        "failed" | "failure" | "error" | "timeout" | "timed_out" => RunStatus::Failed,
-        "cancelled" | "canceled" | "aborted" => RunStatus::Cancelled,
+        "failed" | "failure" | "error" | "errored" | "crashed" | "timeout" | "timed_out" | "expired" => {
+            RunStatus::Failed
+        }
+        "cancelled" | "canceled" | "aborted" | "killed" | "terminated" => RunStatus::Cancelled,
         "interrupted" | "paused" | "suspended" => RunStatus::Interrupted,
         _ => return None,
     })

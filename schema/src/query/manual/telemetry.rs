@@ -45,7 +45,7 @@ const MANY_TRACES: &[Column] = &[
     CONVERSATION_ID,
     ("service_name", "The service of its earliest part."),
     ("first_time", "The start of its first record."),
-    ("last_time", "The end of its last record."),
+    ("last_time", "The end of its last record, apart from evaluations."),
     ("trace_count", "Its traces; 0 for an agent that sends only logs."),
 ];
 
@@ -127,7 +127,10 @@ pub(super) const VIEWS: &[View] = &[
                 RUN_ID,
                 ("parent_run_id", "The run that started it. Each run totals only its own spans."),
                 ("root_run_id", "The top of its chain of parents."),
-                ("status", "`running`, `succeeded`, `failed`, `cancelled` or `interrupted`."),
+                (
+                    "status",
+                    "`running` (also while it waits), `succeeded`, `failed`, `cancelled` or `interrupted`.",
+                ),
             ],
         ],
     },
@@ -240,7 +243,7 @@ pub(super) const VIEWS: &[View] = &[
         row: "evaluation result",
         columns: &[&[
             TRACE_ID,
-            ("span_id", "The span that was judged."),
+            ("span_id", "The span that was judged, also where only its response id was named."),
             ("name", "What was measured."),
             ("score", "As a number."),
             ("label", "As a word, such as `pass`."),
