@@ -191,10 +191,12 @@ async fn tags(query: &dyn Query, given: &str, traces: &[TraceRow]) -> Result<Vec
     for row in traces.iter().filter(|row| row.span_count <= SMALL_TRACE).take(TRACES_SAMPLED) {
         let spans = query.trace(row.trace_id.into()).await?.spans;
         for (key, value) in spans.iter().flat_map(|span| span.attributes.iter().chain(&span.resource)) {
-            match value {
-                Json::String(text) if text.len() <= 200 => tags.push(format!("{key}={text}")),
-                Json::Number(_) | Json::Bool(_) => tags.push(format!("{key}={value}")),
-                _ => {}
+            for value in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+                match value {
+                    Json::String(text) if text.len() <= 200 => tags.push(format!("{key}={text}")),
+                    Json::Number(_) | Json::Bool(_) => tags.push(format!("{key}={value}")),
+                    _ => {}
+                }
             }
         }
     }

@@ -1,10 +1,10 @@
 //! Finding traces: the filters, their spelling in URLs, and paging.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::{Map, Value as Json};
 
 use crate::{
@@ -31,6 +31,9 @@ named_enum! {
     }
 }
 
+/// Pairs of a key and a value. A key may come with several values.
+type Tags = BTreeSet<(String, String)>;
+
 /// A trace must pass every filter that is given. There is no hidden time window.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -52,10 +55,17 @@ pub struct Search {
     /// The whole trace took at least this long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_duration_ms: Option<f64>,
-    /// Attributes that any span or its resource has, as key: value.
-    #[serde(deserialize_with = "scalar_map", skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("additionalProperties" = { "type": ["string", "number", "boolean"] }))]
-    pub tags: BTreeMap<String, String>,
+    /// Attributes that any span or its resource has, as key: value. With a list of values, each must be found.
+    #[serde(
+        deserialize_with = "read_tags",
+        serialize_with = "write_tags",
+        skip_serializing_if = "BTreeSet::is_empty"
+    )]
+    #[schemars(with = "BTreeMap<String, String>", extend("additionalProperties" = {
+        "type": ["string", "number", "boolean", "array"],
+        "items": { "type": ["string", "number", "boolean"] }
+    }))]
+    pub tags: Tags,
     /// "error": some span failed. "ok": none did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<TraceStatus>,
@@ -204,13 +214,13 @@ impl Search {
 
     /// Reads a URL's parameters, where a tag is `tag=key=value`. An empty one, as forms send, is unset.
     pub fn from_parameters(parameters: impl IntoIterator<Item = (String, String)>) -> Result<Self, Error> {
-        let (mut fields, mut tags) = (Map::new(), Map::new());
+        let (mut fields, mut tags) = (Map::new(), Tags::new());
         for (name, value) in parameters.into_iter().filter(|(_, value)| !value.is_empty()) {
             let invalid = |expected: &str| Error::bad_request(format!("{name} is {value:?}, not {expected}"));
             let json = match name.as_str() {
                 "tag" | "tags" => {
                     let (key, value) = value.split_once('=').ok_or_else(|| invalid("key=value"))?;
-                    tags.insert(key.to_owned(), value.into());
+                    tags.insert((key.to_owned(), value.to_owned()));
                     continue;
                 }
                 "limit" => value.parse::<usize>().map_err(|_| invalid("a whole number"))?.into(),
@@ -223,10 +233,15 @@ impl Search {
                 }
                 _ => value.into(),
             };
+            let is_filter = !matches!(name.as_str(), "order_by" | "limit" | "cursor");
+            if let Some(earlier) = fields.get(&name).filter(|earlier| is_filter && **earlier != json) {
+                return Err(Error::bad_request(format!("{name} is given twice, as {earlier} and as {json}"))
+                    .with_hint("give it once; only tag can be repeated"));
+            }
             fields.insert(name, json);
         }
-        fields.insert("tags".to_owned(), tags.into());
-        serde_json::from_value(fields.into()).map_err(|error| Error::bad_request(error.to_string()))
+        let search = serde_json::from_value(fields.into());
+        Ok(Self { tags, ..search.map_err(|error| Error::bad_request(error.to_string()))? })
     }
 
     pub fn to_parameters(&self) -> Vec<(String, String)> {
@@ -253,7 +268,33 @@ fn optional_scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<
     Option::deserialize(deserializer)?.map(scalar).transpose()
 }
 
-fn scalar_map<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
-    let map = Option::<Map<String, Json>>::deserialize(deserializer)?.unwrap_or_default();
-    map.into_iter().map(|(key, value)| Ok((key, scalar(value)?))).collect()
+fn read_tags<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Tags, D::Error> {
+    let mut tags = Tags::new();
+    for (key, json) in Option::<Map<String, Json>>::deserialize(deserializer)?.unwrap_or_default() {
+        let values = match json {
+            Json::Array(values) if !values.is_empty() => values,
+            single => vec![single],
+        };
+        for value in values {
+            let Some(text) = scalar_text(value) else {
+                return Err(de::Error::custom(format!(
+                    "the tag {key:?} must be a string, a number, a boolean, or a list of at least one of these"
+                )));
+            };
+            tags.insert((key.clone(), text));
+        }
+    }
+    Ok(tags)
+}
+
+/// A key's only value is written without a list, which servers of every release understand.
+fn write_tags<S: Serializer>(tags: &Tags, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut by_key = BTreeMap::<&str, Vec<&str>>::new();
+    for (key, value) in tags {
+        by_key.entry(key).or_default().push(value);
+    }
+    serializer.collect_map(by_key.into_iter().map(|(key, values)| match values[..] {
+        [only] => (key, Json::from(only)),
+        _ => (key, Json::from(values)),
+    }))
 }
