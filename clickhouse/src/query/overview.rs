@@ -4,7 +4,7 @@ use chrono::Utc;
 use serde::Deserialize;
 use spanbook_schema::{
     Listed,
-    query::{Overview, Period, Series, Slice, Timeline},
+    query::{AgentSlice, Overview, Period, Series, Slice, Timeline},
     time::Timestamp,
 };
 
@@ -14,6 +14,7 @@ use crate::{Result, connection::Connection, sql};
 // Sources are named `it`, so that an alias is not taken for the column that it sums.
 const TRACES: &str = "count() AS count, countIf(error_count > 0) AS errors";
 const CALLS: &str = "count() AS count, countIf(is_error) AS errors";
+const AGENT: &str = "coalesce(agent_name, service_name)";
 /// Of ClickHouse's exact quantiles, the weighted one goes by nearest rank.
 const PERCENTILES: &str = "quantileExactWeighted(0.5)(duration_ms, 1) AS p50_ms,
     quantileExactWeighted(0.95)(duration_ms, 1) AS p95_ms, quantileExactWeighted(0.99)(duration_ms, 1) AS p99_ms";
@@ -33,10 +34,11 @@ pub(super) async fn read(connection: &Connection, period: &Period) -> Result<Ove
         scope.series("trace_rows", &of_traces),
         scope.series("llm_calls", &model_calls),
         scope.slices("llm_calls", "model", &model_calls, by_cost),
-        scope.slices("llm_calls", "coalesce(agent_name, service_name)", &model_calls, by_cost),
+        scope.slices("llm_calls", AGENT, &model_calls, by_cost),
         scope.slices("tool_calls", "tool_name", CALLS, "count DESC"),
         scope.services(),
     )?;
+    let agents = scope.with_traces(agents).await?;
     Ok(Overview { timeline, traces, llm_calls, models, agents, tools, services })
 }
 
@@ -96,6 +98,23 @@ impl Scope<'_> {
              ORDER BY {order}, name LIMIT {most}"
         );
         listed(self.connection, &sql).await
+    }
+
+    async fn with_traces(&self, agents: Listed<Slice>) -> Result<Listed<AgentSlice>> {
+        let names = sql::texts(agents.shown.iter().filter_map(|agent| agent.name.as_deref()));
+        let sql = format!(
+            "SELECT name, {TRACES}, {PERCENTILES} FROM (
+                SELECT DISTINCT name, trace_id, error_count, duration_ms
+                FROM (
+                    SELECT assumeNotNull(trace_id) AS id, {AGENT} AS name FROM llm_calls
+                    WHERE trace_id IS NOT NULL AND (name IS NULL OR has({names}, name))
+                ) AS calls
+                JOIN (SELECT trace_id, error_count, duration_ms FROM {}) AS of_period ON id = trace_id
+            ) GROUP BY name",
+            self.source("trace_rows")
+        );
+        let traces: Vec<Slice> = self.connection.rows(&sql).await?;
+        Ok(AgentSlice::join(agents, &traces))
     }
 
     async fn services(&self) -> Result<Vec<String>> {

@@ -1,24 +1,23 @@
 //! The overview. Every number and bar links to the traces behind it.
 
+mod breakdowns;
+
 use axum::http::{HeaderMap, Uri};
 use chrono::TimeDelta;
 use maud::{Markup, Render, html};
 use spanbook_schema::{
-    Listed,
     display::{format_cost, format_duration},
-    query::{Measures, Overview, Period, Series, Slice},
+    query::{Measures, Overview, Period, Series},
 };
 
 use super::connect;
 use crate::{
     Shared,
     format::{self, compact, counted, known, percent, whole},
-    links,
     page::{Outcome, Page},
     parts::{
         self,
         chart::{Chart, Column, Shape},
-        tables::meter,
     },
     request::Parameters,
 };
@@ -65,9 +64,7 @@ pub(crate) async fn page(ui: Shared, parameters: Parameters, uri: Uri, headers: 
         } @else {
             (view.tiles())
             .charts { (view.charts()) }
-            (view.breakdown("Model", "model", &overview.models))
-            (view.breakdown("Agent", "agent", &overview.agents))
-            (view.breakdown("Tool", "tool", &overview.tools))
+            (breakdowns::all(&overview, &view.filters))
         }
     };
     Ok(Page::new("Overview", content))
@@ -177,79 +174,8 @@ impl View<'_> {
         };
         timeline.buckets().map(column).collect()
     }
-
-    /// `filter` is the one that finds a row's traces.
-    fn breakdown(&self, heading: &str, filter: &str, slices: &Listed<Slice>) -> Markup {
-        let has_usage = filter != "tool";
-        let most_calls = slices.shown.iter().map(|slice| slice.measures.count).max().unwrap_or(0) as f64;
-        let highest_cost =
-            slices.shown.iter().filter_map(|slice| slice.measures.cost_usd).fold(0.0, f64::max);
-        let row = |Slice { name, measures: of }: &Slice| {
-            let filters = name.as_ref().map(|name| self.filters.with(filter, name));
-            let cell = |name, value, content: &dyn Render| {
-                html! {
-                    @if let Some(filters) = &filters { a href=(traces(filters, name, value)) tabindex="-1" { (content) } }
-                    @else { (content) }
-                }
-            };
-            let errors = html! {
-                @if of.errors > 0 { small { (known(percent(of.errors as f64, of.count as f64))) } " " span.bad { (whole(of.errors)) } }
-                @else { "0" }
-            };
-            html! { tr {
-                td.name { @match name.as_ref().zip(filters.as_ref()) {
-                    Some((name, filters)) => a.row-link href=(filters.at("/traces")) { (name) },
-                    None => span.muted { "(not reported)" },
-                } }
-                td.number { (cell("order_by", "start_time", &whole(of.count))) (meter(Some(of.count as f64), most_calls)) }
-                td.number { (cell("status", "error", &errors)) }
-                @for ms in [of.p50_ms, of.p95_ms, of.p99_ms] { td.number.wide { (cell("order_by", "duration", &format::duration(ms))) } }
-                @if has_usage {
-                    td.number.wide { (cell("order_by", "tokens", &known(of.input_tokens.map(compact)))) }
-                    td.number.wide { (cell("order_by", "tokens", &cached(of))) }
-                    td.number.wide { (cell("order_by", "tokens", &known(of.output_tokens.map(compact)))) }
-                    td.number {
-                        (cell("order_by", "cost", &format::cost(of.cost_usd, of.unpriced_calls)))
-                        (meter(of.cost_usd, highest_cost))
-                    }
-                } @else { td.wide colspan="4" {} }
-            } }
-        };
-        html! {
-            @if slices.total > 0 {
-                section.card.scroll.breakdown aria-label={ "By " (filter) } { table.list {
-                    thead { tr {
-                        th { h2 { (heading) "s" } }
-                        th.number { @if has_usage { "Model calls" } @else { "Calls" } } th.number { "Errors" }
-                        @for rank in ["p50", "p95", "p99"] { th.number.wide { (rank) } }
-                        @if has_usage {
-                            @for name in ["Tokens in", "Cached", "Tokens out"] { th.number.wide { (name) } }
-                            th.number { "Cost" }
-                        } @else { td.wide colspan="4" {} }
-                    } }
-                    tbody { @for slice in &slices.shown { (row(slice)) } }
-                }
-                @if slices.total > slices.shown.len() {
-                    p.footnote {
-                        "The first " (slices.shown.len()) " of " (whole(slices.total)) ". "
-                        a href=(links::sql(all_of(filter))) { "List them all in SQL" }
-                    }
-                } }
-            }
-        }
-    }
 }
 
 fn cached(calls: &Measures) -> Markup {
     known(calls.cache_read_tokens.zip(calls.input_tokens).and_then(|(cached, input)| percent(cached, input)))
-}
-
-fn all_of(filter: &str) -> &'static str {
-    match filter {
-        "model" => "SELECT model, count(*) AS calls FROM llm_calls GROUP BY ALL ORDER BY calls DESC",
-        "agent" => {
-            "SELECT agent_name, service_name, count(*) AS calls FROM llm_calls GROUP BY ALL ORDER BY calls DESC"
-        }
-        _ => "SELECT tool_name, count(*) AS calls FROM tool_calls GROUP BY ALL ORDER BY calls DESC",
-    }
 }

@@ -18,7 +18,7 @@ pub use conversation::{Conversation, ConversationRow};
 pub use empty::{Culprit, WhyEmpty, explained_search};
 pub use export::{Export, ExportPage};
 pub use lists::{Arrivals, FindingGroup, Thread, ThreadFilter, ThreadKind, ThreadPage};
-pub use overview::{Bucket, Measures, Overview, Period, Series, Slice, Timeline};
+pub use overview::{AgentSlice, Bucket, Measures, Overview, Period, Series, Slice, Timeline};
 pub use search::{Order, Position, Search, SearchPage, TraceStatus};
 pub use sql::{Column, Sql, SqlResult};
 pub use status::{AnalysisStatus, Delivery, IngestCounts, ServerStatus, SignalStatus, Status};

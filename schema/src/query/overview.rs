@@ -43,7 +43,9 @@ pub struct Overview {
     /// The costliest first, then the most called.
     pub models: Listed<Slice>,
     /// Model calls by `agent_name`, or by service where that is unknown. In the same order.
-    pub agents: Listed<Slice>,
+    // Written in place, since another named list would renumber those that the API's description has.
+    #[schemars(schema_with = "Listed::<AgentSlice>::json_schema")]
+    pub agents: Listed<AgentSlice>,
     /// The most called first.
     pub tools: Listed<Slice>,
     /// The services with traces or model calls in the period, whichever was asked for. Sorted.
@@ -71,6 +73,16 @@ pub struct Slice {
     pub measures: Measures,
 }
 
+/// An agent's model calls, and the traces in which it made them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AgentSlice {
+    #[serde(flatten)]
+    pub calls: Slice,
+    /// The traces of the period that the search filter `agent` finds. An error is a trace with a failed span.
+    #[serde(default)]
+    pub traces: Measures,
+}
+
 /// Of some traces or calls. Percentiles are exact, by nearest rank. A sum is `None` if nothing reported it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -87,6 +99,17 @@ pub struct Measures {
     pub cost_usd: Option<f64>,
     /// As in [`crate::rows::Totals`].
     pub unpriced_calls: i64,
+}
+
+impl AgentSlice {
+    /// Gives each agent of `calls` the measures that `traces` has under the same name.
+    pub fn join(calls: Listed<Slice>, traces: &[Slice]) -> Listed<Self> {
+        let with_traces = |calls: Slice| {
+            let own = traces.iter().find(|traces| traces.name == calls.name);
+            Self { calls, traces: own.map(|own| own.measures.clone()).unwrap_or_default() }
+        };
+        Listed { total: calls.total, shown: calls.shown.into_iter().map(with_traces).collect() }
+    }
 }
 
 impl Overview {

@@ -1,11 +1,11 @@
-//! Aggregates over a period. Each reads one derived table, and none of its id columns, which cost the most.
+//! Aggregates over a period. They avoid the tables' id columns, which cost the most to read.
 
 use chrono::Utc;
 use duckdb::{Connection, params_from_iter};
 use serde::Deserialize;
 use spanbook_schema::{
     Counted, Listed,
-    query::{Bucket, Measures, Overview, Period, Series, Slice, Timeline},
+    query::{AgentSlice, Bucket, Measures, Overview, Period, Series, Slice, Timeline},
     time::Timestamp,
 };
 
@@ -13,6 +13,7 @@ use crate::{error::Result, sandbox::Failure, select};
 
 const TRACES: &str = "count(*) AS count, count(*) FILTER (error_count > 0) AS errors";
 const CALLS: &str = "count(*) AS count, count(*) FILTER (is_error) AS errors";
+const AGENT: &str = "coalesce(agent_name, service_name)";
 const PERCENTILES: &str = "quantile_disc(duration_ms, [0.5, 0.95, 0.99]) AS ranks";
 const RANKS: &str = "ranks[1] AS p50_ms, ranks[2] AS p95_ms, ranks[3] AS p99_ms";
 const USAGE: &str = "sum(input_tokens)::DOUBLE AS input_tokens, sum(output_tokens)::DOUBLE AS output_tokens,
@@ -31,7 +32,7 @@ pub(super) fn read(connection: &Connection, period: &Period) -> Result<Overview,
         traces: scope.series("traces", &format!("{TRACES}, {PERCENTILES}"), RANKS)?,
         llm_calls: scope.series("llm_calls", &model_calls, "")?,
         models: scope.slices("llm_calls", "model", &model_calls, by_cost)?,
-        agents: scope.slices("llm_calls", "coalesce(agent_name, service_name)", &model_calls, by_cost)?,
+        agents: scope.with_traces(scope.slices("llm_calls", AGENT, &model_calls, by_cost)?)?,
         tools: scope.slices("tool_calls", "tool_name", CALLS, "count DESC")?,
         services: scope.services()?,
     })
@@ -104,6 +105,26 @@ impl Scope<'_> {
              ORDER BY {order}, name LIMIT {most}"
         );
         Ok(select::rows::<Counted<Slice>>(self.connection, &sql, params_from_iter(self.service))?.into())
+    }
+
+    fn with_traces(&self, agents: Listed<Slice>) -> Result<Listed<AgentSlice>> {
+        let names: Vec<&str> = agents.shown.iter().filter_map(|agent| agent.name.as_deref()).collect();
+        let names = serde_json::json!(names).to_string();
+        let is_listed = select::IN_LIST.replace("$1", if self.service.is_some() { "$2" } else { "$1" });
+        // Joining by the group too lets DuckDB skip the calls that lie far from the period.
+        let sql = format!(
+            "SELECT *, {RANKS} FROM (
+                SELECT name, {TRACES}, {PERCENTILES} FROM (
+                    SELECT DISTINCT name, trace_id, error_count, duration_ms
+                    FROM (SELECT group_no, trace_id, {AGENT} AS name FROM store.llm_calls)
+                    JOIN (SELECT group_no, trace_id, error_count, duration_ms FROM {}) USING (group_no, trace_id)
+                ) GROUP BY name
+            ) WHERE name IS NULL OR name {is_listed}",
+            self.source("traces")
+        );
+        let parameters = params_from_iter(self.service.into_iter().chain([names.as_str()]));
+        let traces: Vec<Slice> = select::rows(self.connection, &sql, parameters)?;
+        Ok(AgentSlice::join(agents, &traces))
     }
 
     fn services(&self) -> Result<Vec<String>> {
