@@ -1,5 +1,31 @@
 //! One story, and what every implementation of `Query` must say of it.
 
+/// Makes two tests of each `async fn(&TestServer)`: one on a server's own store, and one on ClickHouse.
+macro_rules! on_both_stores {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            use crate::support::{TestServer, clickhouse::ClickHouse};
+
+            #[tokio::test]
+            async fn on_duckdb() {
+                super::$test(&TestServer::start().await).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs ClickHouse"]
+            async fn on_clickhouse() {
+                let clickhouse = ClickHouse::start(1).await;
+                super::$test(&clickhouse.reading_node().await).await;
+            }
+        }
+    )+};
+}
+
+mod agents;
+mod evaluations;
+mod run_status;
+mod tags;
+
 use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
@@ -70,11 +96,24 @@ async fn over_http_on_two_shards() {
 /// Text that would end a string, or start a parameter, in one dialect or the other.
 const AWKWARD: &str = r"it's \' {a:String} ? $1";
 
+/// The span, from `start` seconds after `START` and for `seconds`.
+fn lasting(span: Value, start: u64, seconds: u64) -> Value {
+    let start = START + start * SECOND;
+    with(span, json!({ "startTimeUnixNano": start, "endTimeUnixNano": start + seconds * SECOND }))
+}
+
+fn failed(span: Value) -> Value {
+    with(span, json!({ "status": { "code": 2 } }))
+}
+
+/// The HTML of a page of the web UI.
+async fn page(server: &TestServer, path: &str) -> String {
+    let response = server.http.get(format!("{}{path}", server.url)).send().await.unwrap();
+    assert_eq!(response.status(), 200, "{path}");
+    response.text().await.unwrap()
+}
+
 fn story() -> Vec<Value> {
-    let lasting = |span, start: u64, seconds: u64| {
-        let start = START + start * SECOND;
-        with(span, json!({ "startTimeUnixNano": start, "endTimeUnixNano": start + seconds * SECOND }))
-    };
     let said =
         |role, text| json!([{ "role": role, "parts": [{ "type": "text", "content": text }] }]).to_string();
     let usage =
@@ -275,6 +314,18 @@ async fn summaries(query: &dyn Query) {
     assert_eq!(
         pick(&overview.agents.shown, &["name", "count", "p50_ms"]),
         json!([["test", 2, 1000.0], ["stray", 1, 3000.0]])
+    );
+    assert_eq!(
+        pick(
+            json!(overview.agents.shown)
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|agent| &agent["traces"])
+                .collect::<Vec<_>>(),
+            &["count", "errors", "p50_ms"]
+        ),
+        json!([[2, 1, 4000.0], [1, 0, 3000.0]])
     );
     assert_eq!(
         (pick(&overview.tools.shown, &["name", "errors"]), overview.tools.total),
