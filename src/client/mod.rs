@@ -6,6 +6,7 @@
 mod audit;
 mod query;
 mod session;
+mod transport;
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -17,6 +18,7 @@ use spanbook_schema::Error;
 use spanbook_store::StoreError;
 use tokio::sync::Mutex;
 
+use self::transport::Transport;
 pub(crate) use self::{
     query::search_path,
     session::{JSON, Session, path_segment},
@@ -29,7 +31,11 @@ use crate::{
 
 pub(crate) const TOKEN_VARIABLE: &str = "SPANBOOK_TOKEN";
 
+/// How long a server that does not answer gets to let go of the data folder, as one does that is dying.
+const EXIT_WAIT: Duration = Duration::from_secs(5);
+
 /// Holds nothing open. Each [`Session`] finds out anew whether a server runs.
+#[derive(Clone)]
 pub(crate) enum Client {
     Remote { url: String, token: Option<String> },
     Local { folder: DataFolder, config: Arc<Config>, turn: Arc<Mutex<()>> },
@@ -52,14 +58,21 @@ impl Client {
 
     /// Keep a session for one operation only: it may hold the store, and so keep a server from starting.
     pub(crate) async fn connect(&self) -> Result<Session, Error> {
+        // A demo's folder has no store to go on with once the demo stops.
+        let has_own_store = matches!(self, Self::Local { folder, .. } if folder.has_store());
+        Ok(Session::new(self.find_transport().await?, has_own_store.then(|| self.clone())))
+    }
+
+    async fn find_transport(&self) -> Result<Transport, Error> {
         let (folder, config, turn) = match self {
-            Self::Remote { url, token } => return Session::over_network(url, token.clone()),
+            Self::Remote { url, token } => return Transport::over_network(url, token.clone()),
             Self::Local { folder, config, turn } => (folder, config, turn),
         };
         if !folder.path().exists() {
             tracing::warn!("{} did not exist, so a new, empty store is made there", folder.path().display());
         }
         let deadline = Instant::now() + LOCK_WAIT;
+        let mut silent_since = None;
         loop {
             if let Some(server) = folder.running_server() {
                 if server.demo {
@@ -71,7 +84,14 @@ impl Client {
                 let (address, key) = server
                     .local
                     .map_or((reachable(server.http), None), |local| (local.http, Some(local.key)));
-                return Session::over_network(&format!("http://{address}"), key);
+                let transport = Transport::over_network(&format!("http://{address}"), key)?;
+                // A process that was killed keeps its note and its port until the kernel has cleared it away.
+                let Err(error) = transport.ping().await else { return Ok(transport) };
+                if silent_since.get_or_insert_with(Instant::now).elapsed() > EXIT_WAIT {
+                    return Err(error);
+                }
+                pause().await;
+                continue;
             }
             // The file lock keeps other processes out, but not a second opening by this one.
             let turn = Arc::clone(turn).lock_owned().await;
@@ -81,14 +101,19 @@ impl Client {
             match opening.await.map_err(|error| Error::unavailable(error.to_string()))? {
                 (Ok(store), turn) => {
                     let collector = data_folder::collector(store, config, config.role.without_a_server())?;
-                    return Ok(Session::in_process(collector, turn).await);
+                    return Ok(Transport::in_process(collector, turn).await);
                 }
                 (Err(StoreError::Locked { .. }), _) if Instant::now() < deadline => {}
                 (Err(error), _) => return Err(error.into()),
             }
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(20..120))).await;
+            pause().await;
         }
     }
+}
+
+/// Its length is random, so that commands that wait together do not all try again together.
+async fn pause() {
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(20..120))).await;
 }
 
 pub(crate) fn with_scheme(url: &str) -> String {

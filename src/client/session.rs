@@ -1,62 +1,35 @@
-//! Requests to the API, over the network or within this process.
-
-use std::{sync::Arc, time::Duration};
+//! One operation's requests to the API, and their replies as values or errors.
 
 use axum::{
     body::{Body, Bytes},
-    http::{Method, Request, Response, header},
+    http::{Method, Response},
 };
-use reqwest::Url;
 use serde::{Serialize, de::DeserializeOwned};
-use spanbook_collector::{Collector, api::ErrorBody};
-use spanbook_schema::{Error, root_cause};
-use tokio::sync::OwnedMutexGuard;
-use tower::ServiceExt;
+use spanbook_collector::api::ErrorBody;
+use spanbook_schema::Error;
+use tokio::sync::OnceCell;
 
-pub(crate) struct Session(Transport);
+use super::{Client, transport::Transport};
 
-enum Transport {
-    Network { http: reqwest::Client, base: Url, token: Option<String> },
-    InProcess { collector: Arc<Collector>, _turn: OwnedMutexGuard<()> },
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        if let Transport::InProcess { collector, .. } = &self.0 {
-            collector.store().close();
-        }
-    }
+pub(crate) struct Session {
+    first: Transport,
+    /// Finds who holds the data folder if its server stops. `None` where only that server will do.
+    client: Option<Client>,
+    /// Takes the place of a server that has stopped.
+    successor: OnceCell<Transport>,
 }
 
 impl Session {
-    pub(super) fn over_network(url: &str, token: Option<String>) -> Result<Self, Error> {
-        let base =
-            Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
-                Error::bad_request("--url is not an HTTP address").with_hint("write it as http://host:4318")
-            })?;
-        let mut builder = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
-        let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback()) {
-            builder = builder.no_proxy();
-        }
-        if base.scheme() == "http" {
-            // Reading the system's certificates is slow, and fails where there are none.
-            builder = builder.tls_certs_only([]);
-        }
-        let http =
-            builder.build().map_err(|error| Error::unavailable(format!("cannot set up HTTP: {error}")))?;
-        Ok(Self(Transport::Network { http, base, token }))
+    pub(super) fn new(first: Transport, client: Option<Client>) -> Self {
+        Self { first, client, successor: OnceCell::new() }
     }
 
-    pub(super) async fn in_process(collector: Arc<Collector>, turn: OwnedMutexGuard<()>) -> Self {
-        let store = Arc::clone(collector.store());
-        let session = Self(Transport::InProcess { collector, _turn: turn });
-        store.finish_analysis().await;
-        session
+    fn transport(&self) -> &Transport {
+        self.successor.get().unwrap_or(&self.first)
     }
 
     pub(crate) fn has_server(&self) -> bool {
-        matches!(self.0, Transport::Network { .. })
+        matches!(self.transport(), Transport::Network { .. })
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
@@ -104,25 +77,16 @@ impl Session {
         media_type: &str,
         body: Bytes,
     ) -> Result<Response<Body>, Error> {
-        let response = match &self.0 {
-            Transport::InProcess { collector, .. } => {
-                let request =
-                    Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, media_type);
-                let request =
-                    request.body(Body::from(body)).map_err(|error| Error::bad_request(error.to_string()))?;
-                collector.api().oneshot(request).await.unwrap_or_else(|never| match never {})
-            }
-            Transport::Network { http, base, token } => {
-                let url = format!("{}{path}", base.as_str().trim_end_matches('/'));
-                let mut request =
-                    http.request(method, url).header(header::CONTENT_TYPE, media_type).body(body);
-                if let Some(token) = token {
-                    request = request.bearer_auth(token);
-                }
-                Response::from(request.send().await.map_err(|error| unreachable(base, &error))?)
-                    .map(Body::new)
-            }
-        };
+        let mut outcome = self.transport().exchange(method.clone(), path, media_type, body.clone()).await;
+        // A request that may have arrived is never repeated, since it may have had its effect.
+        if outcome.as_ref().is_err_and(|failure| failure.is_connect_failure)
+            && let Some(client) = &self.client
+            && !self.successor.initialized()
+        {
+            let successor = self.successor.get_or_try_init(|| client.find_transport()).await?;
+            outcome = successor.exchange(method, path, media_type, body).await;
+        }
+        let response = outcome.map_err(|failure| failure.error)?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -140,21 +104,6 @@ pub(crate) const JSON: &str = "application/json";
 pub(super) async fn whole(body: Body) -> Result<Bytes, Error> {
     let read = axum::body::to_bytes(body, usize::MAX).await;
     read.map_err(|error| Error::unavailable(format!("the server's reply broke off: {error}")))
-}
-
-fn unreachable(base: &Url, error: &reqwest::Error) -> Error {
-    let cause = root_cause(error);
-    let hint = if cause.contains("CaUsedAsEndEntity") {
-        "its certificate is marked as an authority; make one with basicConstraints=critical,CA:FALSE"
-    } else if cause.contains("certificate") {
-        "check the host's name, and name a private authority in SSL_CERT_FILE"
-    } else if cause.contains("invalid HTTP version") {
-        "if the server has TLS, start the address with https://"
-    } else {
-        "check that the server runs there"
-    };
-    Error::unavailable(format!("cannot reach {}: {cause}", base.origin().ascii_serialization()))
-        .with_hint(hint)
 }
 
 /// `text` as one part of a URL's path.

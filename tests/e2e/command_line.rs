@@ -1,8 +1,13 @@
 //! Starting, stopping, and being told what is wrong.
 
 use rustix::process::Signal;
+use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpListener,
+};
 
-use crate::support::{Folder, Ran, TestServer, eventually};
+use crate::support::{Folder, Ran, TestServer, eventually, otlp};
 
 #[tokio::test]
 async fn start_up_says_how_to_send_and_either_signal_stops_it_cleanly() {
@@ -80,4 +85,53 @@ async fn commands_and_a_server_wait_their_turn_for_the_store() {
     let count = || folder.sql("SELECT count(*) AS n FROM spans");
     let (first, second, _server, ()) = tokio::join!(count(), count(), folder.serve(&[]), release);
     assert_eq!((&first[0]["n"], &second[0]["n"]), (&0.into(), &0.into()));
+}
+
+/// Stands in for a server in its last moment, which still holds its note and its port.
+async fn dying_server(folder: &Folder) -> (std::fs::File, TcpListener) {
+    let port = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = port.local_addr().unwrap();
+    let note = json!({ "pid": std::process::id(), "version": "0.1.0", "http": address, "grpc": address });
+    folder.write("data/server.json", note.to_string());
+    let note = std::fs::File::open(folder.data().join("server.json")).unwrap();
+    note.lock().unwrap();
+    (note, port)
+}
+
+#[tokio::test]
+async fn a_command_that_starts_as_the_server_dies_opens_the_store_itself() {
+    let server = TestServer::start().await;
+    server.send(&otlp::traces([otlp::span(1, 1, 0, "first", json!({}))])).await;
+    let folder = server.kill().await;
+    folder.write("more.json", otlp::traces([otlp::span(2, 1, 0, "second", json!({}))]).to_string());
+
+    // The kernel still accepts connections for a process that was killed, and then resets them.
+    for arguments in [&["import", "more.json"][..], &["status"], &["sql", "SELECT 1"]] {
+        let (note, port) = dying_server(&folder).await;
+        let die = async move {
+            let _connection = port.accept().await.unwrap();
+            drop((note, port));
+        };
+        tokio::join!(folder.run(arguments), die).0.ok();
+    }
+
+    // A server that was told to stop answers what it has begun, and then closes its port.
+    let (note, port) = dying_server(&folder).await;
+    let stop = async move {
+        let (mut connection, _) = port.accept().await.unwrap();
+        drop((note, port));
+        assert!(connection.read(&mut [0; 4096]).await.unwrap() > 0);
+        connection.write_all(b"HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n").await.unwrap();
+    };
+    let (count, ()) = tokio::join!(folder.sql("SELECT count(*) AS n FROM spans"), stop);
+    assert_eq!(count, json!([{ "n": 2 }]));
+}
+
+#[tokio::test]
+async fn a_server_that_holds_the_folder_but_never_answers_is_an_error() {
+    let folder = Folder::new();
+    let (_note, port) = dying_server(&folder).await;
+    let hang_up = tokio::spawn(async move { while port.accept().await.is_ok() {} });
+    folder.run(&["status"]).await.fails_with(2, &["cannot reach", "hint:"]);
+    hang_up.abort();
 }
