@@ -12,7 +12,10 @@ mod listener;
 mod otlp;
 mod retention;
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    net::Ipv4Addr,
+    sync::{Arc, OnceLock},
+};
 
 use axum::{Extension, Router};
 use parking_lot::Mutex;
@@ -41,7 +44,7 @@ pub struct Collector {
     fleet: Arc<Fleet>,
     query: Arc<dyn Query>,
     audit: Arc<dyn AuditLog>,
-    ingest: Ingest,
+    ingest: Arc<Ingest>,
     loops: LoopDetector,
     retention: Mutex<Option<RetentionStatus>>,
     /// Taken out of the access log whatever `[redact]` says.
@@ -62,7 +65,7 @@ impl Collector {
         let fleet = Fleet::new(role, Arc::clone(&store), own_audit);
         let audit = fleet.audit();
         Arc::new(Self {
-            ingest: Ingest::new(Arc::clone(&store), Arc::clone(&audit), redactor, limits),
+            ingest: Arc::new(Ingest::new(Arc::clone(&store), Arc::clone(&audit), redactor, limits)),
             audit,
             loops: LoopDetector::new(store.store_id()),
             retention: Mutex::default(),
@@ -118,6 +121,9 @@ impl Collector {
 
     /// All that the gRPC port serves.
     pub fn grpc(self: &Arc<Self>, gate: Gate) -> Router {
-        gate.before(otlp::grpc::router().with_state(Arc::clone(self)), self)
+        // Probes cannot send a token, so theirs is the gate of a gRPC port that has none.
+        let (_, open_gate) = Gate::pair(&ServerConfig::default(), &[], (Ipv4Addr::LOCALHOST, 0).into());
+        let health = open_gate.before(otlp::grpc::health::router().with_state(Arc::clone(self)), self);
+        health.merge(gate.before(otlp::grpc::router().with_state(Arc::clone(self)), self))
     }
 }

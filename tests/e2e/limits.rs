@@ -10,7 +10,10 @@ use tokio::{
 };
 use tonic::Code;
 
-use crate::support::{Folder, Ran, TestServer, eventually, grpc, otlp};
+use crate::{
+    receivers::gzip,
+    support::{Folder, Ran, TestServer, eventually, grpc, otlp},
+};
 
 const HEALTH: &str = "GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n";
 const HTTP2_PREFACE: &str = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
@@ -44,7 +47,10 @@ async fn silent_and_stalled_connections_are_closed() {
         reply(&server.grpc_url, HTTP2_PREFACE),
     );
     assert_eq!(silent + &half_a_head, "");
-    assert!(stalled.starts_with("HTTP/1.1 408") && stalled.contains("limits.receive_time"), "{stalled}");
+    // SDKs send a batch again after 503, but drop it after 408.
+    for words in ["HTTP/1.1 503", "retry-after: 1", "limits.receive_time"] {
+        assert!(stalled.contains(words), "{stalled}");
+    }
     assert!(idle.starts_with("HTTP/1.1 200"), "{idle}");
 }
 
@@ -86,6 +92,34 @@ async fn a_small_request_that_would_decode_to_a_huge_one_is_refused() {
     let refusal = grpc::export(&server.grpc_url, Signal::Traces, request, None).await.unwrap_err();
     assert_eq!(refusal.code(), Code::ResourceExhausted);
     server.send(&otlp::traces([otlp::span(1, 1, 0, "step", json!({}))])).await;
+}
+
+#[tokio::test]
+async fn decompression_stops_where_the_budget_ends_on_both_transports() {
+    let limits = "[limits]\nrequest_size = '1MB'\nin_flight_size = '2MB'\nreceive_time = '10m'";
+    let server = Folder::with_config(limits).serve(&[]).await;
+    // Only a server that decompresses all of this finds the damage, which is in the checksum at its end.
+    let mut damaged = gzip(&vec![0; 900_000]);
+    let checksum = damaged.len() - 8;
+    damaged[checksum] ^= 1;
+    let over_http = async || {
+        let request = server.post("/v1/traces").header("content-type", "application/x-protobuf");
+        request.header("content-encoding", "gzip").body(damaged.clone()).send().await.unwrap().status()
+    };
+    let over_grpc =
+        async || grpc::export_framed(&server.grpc_url, "gzip", grpc::frame(true, &damaged)).await.code();
+    assert_eq!((over_http().await.as_u16(), over_grpc().await), (400, Code::InvalidArgument));
+
+    // Requests that never end take the budget. One that meets a probe is refused, so more are sent.
+    let unfinished = "POST /v1/traces HTTP/1.1\r\nhost: localhost\r\ncontent-length: 990000\r\n\r\n"
+        .to_owned()
+        + &" ".repeat(900_000);
+    let mut held = Vec::new();
+    while (over_http().await.as_u16(), over_grpc().await) != (503, Code::Unavailable) {
+        assert!(held.len() < 30, "HTTP gets {}, and gRPC {:?}", over_http().await, over_grpc().await);
+        held.push(open(&server.url, &unfinished).await);
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }
 
 #[tokio::test]

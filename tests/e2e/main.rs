@@ -26,6 +26,7 @@ mod round_trip;
 mod scale_out;
 mod sdk;
 mod sql;
+mod stalled_disk;
 mod summaries;
 mod support;
 mod traces;

@@ -16,8 +16,14 @@ fn one_span(trace: u64) -> Value {
     traces([span(trace, 1, 0, "work", json!({ "n": 1 }))])
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn deflate(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
 }
@@ -267,9 +273,63 @@ async fn a_large_request_of_an_unknown_kind_is_read_and_told_why_it_is_refused()
             server.post("/v1/traces").header("content-type", kind).header("content-encoding", encoding);
         assert_eq!(request.body(vec![b' '; 20 << 20]).send().await.unwrap().status(), 415);
     }
-    let grpc = reqwest::Client::builder().http2_prior_knowledge().no_proxy().build().unwrap();
-    let request = grpc.post(format!("{}{}", server.grpc_url, Signal::Traces.grpc_path()));
-    let request = request.header("content-type", "application/grpc").header("grpc-encoding", "snappy");
-    assert_eq!(request.body(vec![1, 0, 0, 0, 0]).send().await.unwrap().headers()["grpc-status"], "12");
+    let refusal = grpc::export_framed(&server.grpc_url, "snappy", grpc::frame(true, &[])).await;
+    assert_eq!(refusal.code(), Code::Unimplemented);
+    assert!(refusal.metadata().get("grpc-accept-encoding").unwrap().to_str().unwrap().contains("gzip"));
     assert_eq!(server.get("/healthz").await.1["refused"], 3);
+}
+
+#[tokio::test]
+async fn grpc_takes_deflate_and_a_plain_message_under_any_known_encoding() {
+    let server = TestServer::start().await;
+    let message = |trace| otlp::protobuf(&one_span(trace));
+    for (encoding, body) in [
+        ("deflate", grpc::frame(true, &deflate(&message(1)))),
+        ("deflate", grpc::frame(false, &message(2))),
+        ("gzip", grpc::frame(false, &message(3))),
+        ("identity", grpc::frame(false, &[])),
+    ] {
+        let status = grpc::export_framed(&server.grpc_url, encoding, body).await;
+        assert_eq!(status.code(), Code::Ok, "{encoding}: {status}");
+    }
+    assert_eq!(server.value("SELECT count(*) FROM spans").await, 3);
+}
+
+#[tokio::test]
+async fn a_grpc_body_that_is_not_one_whole_message_is_refused_for_good() {
+    let server = TestServer::start().await;
+    let message = otlp::protobuf(&one_span(1));
+    let whole = grpc::frame(false, &message);
+    for (what, encoding, body) in [
+        ("two messages", "identity", whole.repeat(2)),
+        ("no message", "identity", Vec::new()),
+        ("half a prefix", "identity", whole[..3].to_vec()),
+        ("half a message", "identity", whole[..20].to_vec()),
+        ("an unknown flag", "gzip", [&[2], &whole[1..]].concat()),
+        ("compression with no name", "identity", grpc::frame(true, &gzip(&message))),
+        ("another compression", "deflate", grpc::frame(true, &gzip(&message))),
+    ] {
+        let status = grpc::export_framed(&server.grpc_url, encoding, body).await;
+        assert_eq!(status.code(), Code::InvalidArgument, "{what}: {status}");
+    }
+    assert_eq!(server.value("SELECT count(*) FROM spans").await, 0);
+    assert_eq!(server.get("/healthz").await.1["refused"], 7);
+}
+
+#[tokio::test]
+async fn a_grpc_health_probe_is_answered_without_a_token() {
+    let config = "[[token]]\nname = 'ci'\nsecret = 'ingest-0123456789abcdef'\nscopes = ['ingest']";
+    let server = Folder::with_config(config).serve(&[]).await;
+    for service in ["", "opentelemetry.proto.collector.logs.v1.LogsService"] {
+        assert_eq!(grpc::check_health(&server.grpc_url, service).await, Ok(grpc::SERVING));
+    }
+    assert_eq!(grpc::check_health(&server.grpc_url, "another.Service").await, Err(Code::NotFound));
+    let too_long = "x".repeat(10_000);
+    assert_eq!(grpc::check_health(&server.grpc_url, &too_long).await, Err(Code::ResourceExhausted));
+
+    let mut from_a_page = Request::new(Vec::new());
+    from_a_page.metadata_mut().insert("origin", "https://example.com".parse().unwrap());
+    let refusal = grpc::call(&server.grpc_url, grpc::HEALTH_CHECK, from_a_page, None).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::PermissionDenied);
+    assert_eq!(over_grpc(&server, otlp::protobuf(&one_span(1)), None).await, Err(Code::Unauthenticated));
 }

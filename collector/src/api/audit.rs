@@ -8,7 +8,7 @@ use spanbook_schema::{
     Error,
     audit::{
         ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease, Report,
-        Submission, SubmissionKind, Thresholds,
+        SubmissionKind, Thresholds,
     },
 };
 
@@ -23,10 +23,7 @@ pub(super) async fn append(
     body: Body,
 ) -> Reply<Receipt> {
     let payload = collector.ingest.receive(body, &headers).await?;
-    let text = str::from_utf8(&payload.bytes)
-        .map_err(|error| Error::bad_request(format!("the body is not UTF-8: {error}")))?;
-    let submission = Submission::parse(Some(kind), text)?;
-    Ok(Json(collector.audit.append(submission, caller.writer()).await?))
+    Ok(Json(collector.ingest.accept_audit(kind, payload, caller.writer()).await?))
 }
 
 /// The parameters of a report.

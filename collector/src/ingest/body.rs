@@ -13,11 +13,14 @@ use std::{
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
-use http::{HeaderMap, header};
+use http::HeaderMap;
 use http_body_util::BodyExt;
 
-use super::IngestError;
+use super::{IngestError, blocking};
 use crate::LimitsConfig;
+
+/// What a request counts for at least, since one that waits takes about this much memory besides its body.
+const MIN_REQUEST_BYTES: usize = 4 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Compression {
@@ -28,26 +31,27 @@ pub(crate) enum Compression {
 }
 
 impl Compression {
-    pub(crate) fn of(headers: &HeaderMap) -> Result<Self, IngestError> {
-        let name = headers.get(header::CONTENT_ENCODING).map(|name| String::from_utf8_lossy(name.as_bytes()));
+    /// The error is the name that is not known.
+    pub(crate) fn named_by(headers: &HeaderMap, header: &str) -> Result<Self, String> {
+        let name = headers.get(header).map(|name| String::from_utf8_lossy(name.as_bytes()));
         match name.unwrap_or_default().trim().to_ascii_lowercase().as_str() {
             "" | "identity" | "none" => Ok(Self::None),
             "gzip" | "x-gzip" => Ok(Self::Gzip),
             "deflate" | "zlib" => Ok(Self::Deflate),
             "zstd" => Ok(Self::Zstd),
-            other => Err(IngestError::ContentEncoding(other.to_owned())),
+            other => Err(other.to_owned()),
         }
     }
 }
 
-pub(super) struct Budget {
+pub(crate) struct Budget {
     used_bytes: AtomicUsize,
     max_bytes: usize,
-    pub(super) max_request_bytes: usize,
+    max_request_bytes: usize,
 }
 
 /// A share of the budget, given back when dropped.
-struct Reservation {
+pub(super) struct Reservation {
     budget: Arc<Budget>,
     bytes: usize,
 }
@@ -61,17 +65,26 @@ pub(crate) struct Payload {
 impl Budget {
     pub(super) fn new(limits: &LimitsConfig) -> Arc<Self> {
         let bytes = |size: bytesize::ByteSize| usize::try_from(size.0).unwrap_or(usize::MAX);
-        let max_request_bytes = bytes(limits.request_size);
+        Self::with_limits(bytes(limits.request_size), bytes(limits.in_flight_size))
+    }
+
+    pub(crate) fn for_one_request(max_request_bytes: usize) -> Arc<Self> {
+        Self::with_limits(max_request_bytes, 0)
+    }
+
+    fn with_limits(max_request_bytes: usize, max_bytes: usize) -> Arc<Self> {
         // The largest request must fit both compressed and not, or it would be told to retry for ever.
-        let max_bytes = bytes(limits.in_flight_size).max(max_request_bytes.saturating_mul(2));
+        let max_bytes = max_bytes.max(max_request_bytes.max(MIN_REQUEST_BYTES).saturating_mul(2));
         Arc::new(Self { used_bytes: AtomicUsize::new(0), max_bytes, max_request_bytes })
     }
 
-    fn reserve(self: &Arc<Self>) -> Reservation {
-        Reservation { budget: Arc::clone(self), bytes: 0 }
+    fn reserve(self: &Arc<Self>) -> Result<Reservation, IngestError> {
+        let mut reservation = Reservation { budget: Arc::clone(self), bytes: 0 };
+        reservation.grow_to(0)?;
+        Ok(reservation)
     }
 
-    pub(super) async fn receive(self: &Arc<Self>, mut body: Body) -> Result<Payload, IngestError> {
+    pub(crate) async fn receive(self: &Arc<Self>, mut body: Body) -> Result<Payload, IngestError> {
         let outcome = self.collect(&mut body).await;
         if outcome.is_err() {
             discard(body).await;
@@ -84,7 +97,7 @@ impl Budget {
         if promised > self.max_request_bytes {
             return Err(IngestError::TooLarge(self.max_request_bytes));
         }
-        let (mut bytes, mut reservation) = (Vec::with_capacity(promised.min(4 << 20)), self.reserve());
+        let (mut bytes, mut reservation) = (Vec::with_capacity(promised.min(4 << 20)), self.reserve()?);
         while let Some(frame) = body.frame().await {
             if let Some(data) = frame.map_err(IngestError::of_transport)?.data_ref() {
                 reservation.grow_to(bytes.len() + data.len())?;
@@ -107,7 +120,7 @@ impl Reservation {
         if bytes > *max_request_bytes {
             return Err(IngestError::TooLarge(*max_request_bytes));
         }
-        let more = bytes.saturating_sub(self.bytes);
+        let more = bytes.max(MIN_REQUEST_BYTES).saturating_sub(self.bytes);
         let take = |used: usize| Some(used + more).filter(|used| used <= max_bytes);
         used_bytes
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
@@ -129,13 +142,17 @@ impl Payload {
         self.bytes.starts_with(&[0x1f, 0x8b])
     }
 
-    /// The same reservation for what the transport made of the bytes.
-    pub(crate) fn replace(mut self, bytes: Bytes) -> Result<Self, IngestError> {
-        self.reservation.grow_to(bytes.len())?;
-        Ok(Self { bytes, ..self })
+    /// For a caller that frees the bytes once it has read them, while the request still waits.
+    pub(super) fn into_parts(self) -> (Bytes, Reservation) {
+        (self.bytes, self.reservation)
     }
 
-    pub(super) fn decompress(self, compression: Compression) -> Result<Self, IngestError> {
+    /// Runs off the async threads, and stops as soon as the result is too large or the budget is used up.
+    pub(crate) async fn decompress(self, compression: Compression) -> Result<Self, IngestError> {
+        blocking(move || self.decompress_in_steps(compression)).await
+    }
+
+    fn decompress_in_steps(self, compression: Compression) -> Result<Self, IngestError> {
         const STEP_BYTES: u64 = 256 << 10;
         if self.bytes.is_empty() {
             return Ok(self);
@@ -149,7 +166,7 @@ impl Payload {
             Compression::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(&self.bytes[..])),
             Compression::Zstd => Box::new(zstd::Decoder::with_buffer(&self.bytes[..]).map_err(damaged)?),
         };
-        let (mut bytes, mut reservation) = (Vec::new(), self.reservation.budget.reserve());
+        let (mut bytes, mut reservation) = (Vec::new(), self.reservation.budget.reserve()?);
         while reader.by_ref().take(STEP_BYTES).read_to_end(&mut bytes).map_err(damaged)? > 0 {
             reservation.grow_to(bytes.len())?;
         }

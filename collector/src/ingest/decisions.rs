@@ -5,11 +5,11 @@ use std::collections::HashSet;
 
 use spanbook_schema::{
     Error, ErrorCode,
-    audit::{AuditLog, EVENT_NAME, Event, EventType, Submission, Writer, event_of_log_record},
+    audit::{EVENT_NAME, Event, EventType, Submission, Writer, event_of_log_record},
     otlp::{Batch, LogRecord, Record, Rejected},
 };
 
-use super::IngestError;
+use super::{IngestError, audit_queue::AuditQueue};
 
 #[derive(Default)]
 pub(super) struct Decisions {
@@ -33,12 +33,12 @@ impl Decisions {
     /// Returns the records whose events are in the log now, and adds the others to `rejected`.
     pub(super) async fn write(
         self,
-        log: &dyn AuditLog,
+        log: &AuditQueue,
         writer: &Writer,
         rejected: &mut Option<Rejected>,
     ) -> Result<Batch, IngestError> {
         if let Ok(all) = self.events.iter().cloned().collect::<Result<Vec<_>, _>>()
-            && log.append(Submission::Events(all), writer.clone()).await.is_ok()
+            && log.append(Submission::Events(all), writer).await.is_ok()
         {
             return Ok(Batch::Logs(self.records));
         }
@@ -64,7 +64,7 @@ impl Decisions {
 
 /// `contested` are the decisions that have had a conflict in this request.
 async fn write_one(
-    log: &dyn AuditLog,
+    log: &AuditQueue,
     writer: &Writer,
     event: Result<Event, Error>,
     contested: &mut HashSet<String>,
@@ -77,7 +77,7 @@ async fn write_one(
     if is_support && contested.contains(&decision_id) {
         return Err(Error::new(ErrorCode::Conflict, "an earlier event of its decision was refused"));
     }
-    let written = log.append(Submission::Events(vec![event]), writer.clone()).await;
+    let written = log.append(Submission::Events(vec![event]), writer).await;
     if written.as_ref().is_err_and(|error| error.code == ErrorCode::Conflict) {
         contested.insert(decision_id);
     }

@@ -21,6 +21,8 @@ pub(crate) enum IngestError {
     MediaType(String),
     #[error("the content encoding is {0:?}: send gzip, zstd, deflate or none")]
     ContentEncoding(String),
+    #[error("the gRPC encoding is {0:?}: send gzip, zstd, deflate or identity")]
+    GrpcEncoding(String),
     #[error("the request is over the limit of {0} bytes: send smaller batches, or raise limits.request_size")]
     TooLarge(usize),
     #[error("{0}: send it again")]
@@ -38,7 +40,7 @@ impl IngestError {
         TooSlow::behind(&error).map_or_else(|| Self::Unreadable(error.to_string()), Self::Slow)
     }
 
-    /// A fault of ours is never 500 or INTERNAL, which SDKs do not retry.
+    /// What can pass is never 408, 500 or INTERNAL, which SDKs do not retry.
     pub(crate) fn statuses(&self) -> (StatusCode, Code) {
         match self {
             Self::TooLarge(_) | Self::Malformed(DecodeError::TooLarge(_)) => {
@@ -48,8 +50,9 @@ impl IngestError {
             Self::MediaType(_) | Self::ContentEncoding(_) => {
                 (StatusCode::UNSUPPORTED_MEDIA_TYPE, Code::InvalidArgument)
             }
-            Self::Slow(_) => (StatusCode::REQUEST_TIMEOUT, Code::Unavailable),
-            Self::Overloaded | Self::Store(_) | Self::Crashed => {
+            // gRPC prescribes this code, and clients fall back to another encoding on it.
+            Self::GrpcEncoding(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, Code::Unimplemented),
+            Self::Slow(_) | Self::Overloaded | Self::Store(_) | Self::Crashed => {
                 (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable)
             }
         }

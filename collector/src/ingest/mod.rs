@@ -1,46 +1,48 @@
 //! The way of a request: decompress, decode, redact, commit. Only then is it acknowledged.
+//!
+//! A request that has been read runs to its end as a task of its own, which holds its share of every limit.
+//! A sender who hangs up therefore frees nothing that is still queued, and what is stored is also counted.
 
+mod audit_queue;
 mod body;
 mod decisions;
 mod error;
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use axum::body::Body;
 use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use spanbook_schema::{
-    audit::{AuditLog, Writer},
+    Error,
+    audit::{self, AuditLog, SubmissionKind, Writer},
     otlp::{Batch, Encoding, Rejected, Request, Signal},
     redact::Redactor,
 };
 use spanbook_store::Store;
 use tokio::sync::Semaphore;
 
-use self::{body::Budget, decisions::Decisions};
+use self::{audit_queue::AuditQueue, decisions::Decisions};
 pub(crate) use self::{
-    body::{Compression, Payload, discard},
+    body::{Budget, Compression, Payload, discard},
     error::{IngestError, RETRY_AFTER},
 };
 use crate::{LimitsConfig, counters::Counters};
 
 /// Decoded records take several times their wire size, so only this much is decoded ahead of the writer.
-const DECODED_BYTES: u32 = 8 << 20;
+const DECODED_BYTES: usize = 8 << 20;
 
 /// Up to this size, handing a request to another thread costs more than reading it.
-const SMALL_REQUEST_BYTES: u32 = 4 << 10;
+const SMALL_REQUEST_BYTES: usize = 4 << 10;
 
 pub(crate) struct Ingest {
     store: Arc<Store>,
-    audit: Arc<dyn AuditLog>,
+    audit: AuditQueue,
     pub(crate) redactor: Arc<Redactor>,
     limits: LimitsConfig,
     budget: Arc<Budget>,
-    decoded: Arc<Semaphore>,
+    decoded: Semaphore,
     pub(crate) counters: Counters,
 }
 
@@ -65,57 +67,82 @@ impl Ingest {
     ) -> Self {
         Self {
             store,
-            audit,
+            audit: AuditQueue::new(audit),
             redactor: Arc::new(redactor),
             limits: limits.clone(),
             budget: Budget::new(limits),
-            decoded: Arc::new(Semaphore::new(DECODED_BYTES as usize)),
+            decoded: Semaphore::new(DECODED_BYTES),
             counters: Counters::new(),
         }
     }
 
-    pub(crate) fn max_request_bytes(&self) -> usize {
-        self.budget.max_request_bytes
-    }
-
     pub(crate) async fn receive(&self, body: Body, headers: &HeaderMap) -> Result<Payload, IngestError> {
         // The body first: a sender that is cut off while it writes never reads the refusal.
-        let (payload, compression) = (self.budget.receive(body).await?, Compression::of(headers)?);
+        let payload = self.budget.receive(body).await?;
+        let compression =
+            Compression::named_by(headers, "content-encoding").map_err(IngestError::ContentEncoding)?;
         if compression == Compression::None && !payload.looks_compressed() {
             return Ok(payload);
         }
-        blocking(move || payload.decompress(compression)).await
+        payload.decompress(compression).await
     }
 
     /// Returns once the request's records are committed. Without a `writer`, none becomes an audit event.
     pub(crate) async fn accept(
+        self: &Arc<Self>,
+        signal: Signal,
+        encoding: Encoding,
+        payload: Payload,
+        writer: Option<Writer>,
+    ) -> Result<Receipt, IngestError> {
+        let ingest = Arc::clone(self);
+        detached(async move { ingest.store_records(signal, encoding, payload, writer).await }).await
+    }
+
+    /// Returns once what the body submits is committed to the audit log.
+    pub(crate) async fn accept_audit(
+        self: &Arc<Self>,
+        kind: SubmissionKind,
+        payload: Payload,
+        writer: Writer,
+    ) -> Result<audit::Receipt, Error> {
+        let ingest = Arc::clone(self);
+        detached(async move { ingest.audit.append_body(kind, payload, writer).await }).await
+    }
+
+    async fn store_records(
         &self,
         signal: Signal,
         encoding: Encoding,
         payload: Payload,
         writer: Option<Writer>,
     ) -> Result<Receipt, IngestError> {
-        let share = u32::try_from(payload.bytes.len()).unwrap_or(u32::MAX).min(DECODED_BYTES);
-        let turn = Arc::clone(&self.decoded).acquire_many_owned(share).await;
-        let bounds = Some(self.limits.bounds(payload.bytes.len()));
+        let (bytes, _reservation) = payload.into_parts();
+        let _permit = self.decoded.acquire_many(bytes.len().min(DECODED_BYTES) as u32).await;
+        let (bounds, is_small) = (Some(self.limits.bounds(bytes.len())), bytes.len() <= SMALL_REQUEST_BYTES);
         let (store, redactor) = (Arc::clone(&self.store), Arc::clone(&self.redactor));
         let is_audited = writer.is_some();
-        // The turn travels with the work, so that a sender who leaves does not free it early.
         let prepare = move || {
             let (mut batch, rejected) =
-                Batch::from_request(Request::decode_within(signal, encoding, &payload.bytes, bounds)?);
-            drop(payload);
+                Batch::from_request(Request::decode_within(signal, encoding, &bytes, bounds)?);
+            drop(bytes);
             let decisions = if is_audited { Decisions::take_from(&mut batch) } else { Decisions::default() };
             let redacted = redactor.redact_batch(&mut batch);
-            Ok((store.prepare(batch), decisions, rejected, redacted, turn))
+            Ok::<_, IngestError>((store.prepare(batch), decisions, rejected, redacted))
         };
-        let (incoming, decisions, mut rejected, mut redacted, _turn) =
-            if share <= SMALL_REQUEST_BYTES { in_place(prepare)? } else { blocking(prepare).await? };
+        let (incoming, decisions, mut rejected, mut redacted) =
+            if is_small { prepare()? } else { blocking(prepare).await? };
         let mut appended = self.store.append(incoming).await.map_err(IngestError::Store)?;
         if let Some(writer) = writer.filter(|_| !decisions.is_empty()) {
-            let mut records = decisions.write(&*self.audit, &writer, &mut rejected).await?;
-            redacted += self.redactor.redact_batch(&mut records);
-            let more = self.store.append(self.store.prepare(records)).await.map_err(IngestError::Store)?;
+            let mut records = decisions.write(&self.audit, &writer, &mut rejected).await?;
+            let (store, redactor) = (Arc::clone(&self.store), Arc::clone(&self.redactor));
+            let prepare = move || {
+                let redacted = redactor.redact_batch(&mut records);
+                Ok::<_, IngestError>((store.prepare(records), redacted))
+            };
+            let (incoming, more_redacted) = blocking(prepare).await?;
+            let more = self.store.append(incoming).await.map_err(IngestError::Store)?;
+            redacted += more_redacted;
             appended.stored += more.stored;
             appended.duplicates += more.duplicates;
         }
@@ -156,12 +183,15 @@ impl Ingest {
     }
 }
 
-fn in_place<T>(work: impl FnOnce() -> Result<T, IngestError>) -> Result<T, IngestError> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(|_| IngestError::Crashed)?
+/// Runs `work` to its end, even if the caller is dropped.
+async fn detached<T: Send + 'static, E: From<IngestError> + Send + 'static>(
+    work: impl Future<Output = Result<T, E>> + Send + 'static,
+) -> Result<T, E> {
+    tokio::spawn(work).await.map_err(|_| IngestError::Crashed)?
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, IngestError> + Send + 'static,
-) -> Result<T, IngestError> {
+async fn blocking<T: Send + 'static, E: From<IngestError> + Send + 'static>(
+    work: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, E> {
     tokio::task::spawn_blocking(work).await.map_err(|_| IngestError::Crashed)?
 }

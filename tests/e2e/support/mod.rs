@@ -9,6 +9,7 @@ pub(crate) mod mcp;
 pub(crate) mod otlp;
 mod server;
 mod sink;
+pub(crate) mod stalling_disk;
 
 use std::time::{Duration, Instant};
 
