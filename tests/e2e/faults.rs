@@ -1,7 +1,13 @@
 //! A full disk and too much load: refusals that senders retry, no loss, and recovery with no help.
 #![cfg(target_os = "linux")]
 
-use std::{fs, io, path::PathBuf, process::Command};
+use std::{
+    env, fs,
+    io::{self, Write},
+    path::PathBuf,
+    process::Command,
+    thread,
+};
 
 use rustix::process::{Resource, Rlimit, Signal as UnixSignal, getrlimit, kill_process, prlimit};
 use serde_json::json;
@@ -21,13 +27,23 @@ use crate::support::{
 struct SmallDisk(PathBuf);
 
 impl SmallDisk {
-    /// `None` where this user may not mount.
+    /// Where this user may not mount, the test fails under CI. Elsewhere it gets `None`, and is skipped.
     fn under(folder: &Folder) -> Option<Self> {
         let mount = Command::new("mount")
             .args(["-t", "tmpfs", "-o", "size=48m", "tmpfs"])
             .arg(folder.data())
             .output();
-        mount.is_ok_and(|mount| mount.status.success()).then(|| Self(folder.data()))
+        let reason = match mount {
+            Ok(mount) if mount.status.success() => return Some(Self(folder.data())),
+            Ok(mount) => String::from_utf8_lossy(&mount.stderr).trim().to_owned(),
+            Err(error) => format!("cannot run mount: {error}"),
+        };
+        let problem = format!("it needs to mount a tmpfs, so run it as root ({reason})");
+        assert!(env::var_os("CI").is_none(), "CI may not skip this test: {problem}");
+        let notice = format!("\nSKIPPED {}: {problem}\n", thread::current().name().unwrap_or("a test"));
+        // The test runner hides what `eprintln!` prints in a test that passes.
+        io::stderr().write_all(notice.as_bytes()).unwrap();
+        None
     }
 
     /// Takes all the space that is free.
@@ -127,7 +143,7 @@ async fn a_checkpoint_that_fails_loses_nothing_and_the_store_opens_again() {
 #[tokio::test(flavor = "multi_thread")]
 async fn on_a_full_disk_queries_still_answer() {
     let (folder, backend) = (Folder::new(), Backend::healthy());
-    let Some(disk) = SmallDisk::under(&folder) else { return eprintln!("skipped: cannot mount a tmpfs") };
+    let Some(disk) = SmallDisk::under(&folder) else { return };
     let server = folder.serve(&["--upstream", &backend.url("http")]).await;
     let load = Load::start(&server, 30_000);
     eventually("a checkpoint is due", async || log_bytes(&folder) > 8 << 20).await;
@@ -139,6 +155,8 @@ async fn on_a_full_disk_queries_still_answer() {
     eventually("the server says why", async || server.log().contains("is full")).await;
     assert_grpc_is_unavailable(&server).await;
     assert_eq!(server.get("/healthz").await.0, 503);
+    const NOT_SERVING: i32 = 2;
+    assert_eq!(grpc::check_health(&server.grpc_url, "").await, Ok(NOT_SERVING));
     let count = json!({ "query": "SELECT count(*) FROM traces" });
     eventually("queries answer on the full disk", async || {
         server.post_json("/api/v1/sql", &count).await.1["rows"][0][0] == load.sent().acknowledged.len()
@@ -156,7 +174,7 @@ async fn on_a_full_disk_queries_still_answer() {
 #[tokio::test]
 async fn a_server_that_cannot_start_on_a_full_disk_says_why_and_harms_nothing() {
     let folder = Folder::new();
-    let Some(disk) = SmallDisk::under(&folder) else { return eprintln!("skipped: cannot mount a tmpfs") };
+    let Some(disk) = SmallDisk::under(&folder) else { return };
     let count = async || folder.sql("SELECT count(*) AS n FROM traces").await;
     disk.fill();
     Ran::of(&mut folder.serve_command(&[])).await.fails_with(2, &["No space left", "make room"]);
@@ -171,6 +189,22 @@ async fn a_server_that_cannot_start_on_a_full_disk_says_why_and_harms_nothing() 
     assert_eq!(count().await, json!([{ "n": 1 }]));
     disk.free();
     assert_eq!(folder.serve(&[]).await.value("SELECT count(*) FROM spans").await, 4);
+}
+
+#[tokio::test]
+async fn the_tests_that_need_a_small_disk_never_pass_silently_without_one() {
+    let no_programs = Folder::new();
+    let run_without_mount = async |ci: Option<&str>| {
+        let mut tests = tokio::process::Command::new(env::current_exe().unwrap());
+        tests.args(["--exact", "faults::on_a_full_disk_queries_still_answer"]);
+        tests.arg("faults::a_server_that_cannot_start_on_a_full_disk_says_why_and_harms_nothing");
+        tests.env("PATH", no_programs.path()).env_remove("CI").envs(ci.map(|value| ("CI", value)));
+        Ran::of(&mut tests).await
+    };
+    let in_ci = run_without_mount(Some("true")).await;
+    assert!(in_ci.code != 0 && in_ci.stdout.contains("0 passed; 2 failed"), "{in_ci:?}");
+    let elsewhere = run_without_mount(None).await.ok();
+    assert_eq!(elsewhere.stderr.matches("SKIPPED").count(), 2, "{elsewhere:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
