@@ -32,9 +32,24 @@ class Build:
         return {"LICENSE": PROJECT / "LICENSE", "LICENSE-duckdb": self.library.with_name("LICENSE")}
 
 
+def cargo(*arguments: str, **variables: str) -> bytes:
+    return subprocess.check_output(["cargo", *arguments, "--locked"], cwd=PROJECT, env=os.environ | variables)
+
+
 def build() -> Build:
-    command = ["cargo", "build", "--release", "--locked", "--message-format", "json-render-diagnostics"]
-    output = subprocess.check_output(command, cwd=PROJECT, env=os.environ | {"SPANBOOK_RELOCATABLE": "1"})
+    """A relocatable binary runs only beside DuckDB's library, so it must not replace the ordinary build's binary.
+
+    It goes to a folder of its own, while the compiled dependencies are shared with the ordinary build.
+    """
+    metadata = json.loads(cargo("metadata", "--no-deps", "--format-version=1"))
+    output = cargo(
+        "build",
+        "--release",
+        "--message-format=json-render-diagnostics",
+        f"--target-dir={metadata['target_directory']}/relocatable",
+        CARGO_BUILD_BUILD_DIR=metadata["build_directory"],
+        SPANBOOK_RELOCATABLE="1",
+    )
     messages = [json.loads(line) for line in output.splitlines()]
     folders = (Path(path.removeprefix("native=")) for message in messages for path in message.get("linked_paths", []))
     built = Build(
