@@ -5,6 +5,7 @@ use std::{borrow::Cow, io, marker::PhantomData};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
+use spanbook_schema::{Error, ErrorCode};
 
 pub(crate) const REPLY_BYTES: usize = 20_000;
 /// Kept free of content for the notice, the notes and the call that continues.
@@ -218,7 +219,8 @@ pub(crate) fn enforce(reply: Json) -> Json {
             return smaller;
         }
     }
-    json!({ "error": { "code": "too_large", "message": "the reply does not fit 20 kB", "hint": "ask for less" } })
+    let error = Error::new(ErrorCode::TooLarge, "the reply does not fit 20 kB").with_hint("ask for less");
+    json!({ "notice": reply["notice"], "error": error })
 }
 
 fn shorten_lists(json: &mut Json, name: &str, most: usize, cuts: &mut Vec<String>) {
@@ -238,5 +240,18 @@ fn shorten_lists(json: &mut Json, name: &str, most: usize, cuts: &mut Vec<String
             }
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_that_cannot_be_cut_becomes_an_error_that_keeps_the_notice() {
+        let mut reply: Json = (0..REPLY_BYTES).map(|key| (key.to_string(), 0)).collect();
+        reply["notice"] = "a notice".into();
+        let reply = enforce(reply);
+        assert_eq!([&reply["notice"], &reply["error"]["code"]], ["a notice", "too_large"]);
     }
 }

@@ -137,7 +137,9 @@ impl ServerHandler for Server {
             let written = review_decision::write(&*self.audit, arguments).await;
             log::record(&*self.log, context.extensions.get(), what, started, written.as_ref().err().cloned())
                 .await;
-            return written.map(Into::into).map_err(|error| ErrorData::invalid_params(error.message, None));
+            return written
+                .map(Into::into)
+                .map_err(|error| ErrorData::invalid_params(error.in_one_line(), None));
         }
         let prompt = self.prompts().find(|prompt| prompt.name == request.name).ok_or_else(|| {
             let names: Vec<String> = self.offered_prompts().into_iter().map(|prompt| prompt.name).collect();

@@ -9,13 +9,14 @@ mod get_span;
 mod get_status;
 mod get_trace;
 mod query_sql;
+mod schemas;
 mod search_traces;
 mod verify_decision;
 
 use std::sync::Arc;
 
 use rmcp::model::{self, JsonObject, ToolAnnotations};
-use schemars::{JsonSchema, generate::SchemaSettings};
+use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value as Json, json};
 use spanbook_schema::{Error, Reply, audit::AuditLog, query::Query};
@@ -70,22 +71,11 @@ impl Entry {
 }
 
 fn describe<T: Tool>() -> model::Tool {
-    // Not every client follows references in an input schema.
-    let input = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
-    let output = SchemaSettings::draft2020_12().for_serialize();
     let reads_only =
         ToolAnnotations::new().read_only(true).destructive(false).idempotent(true).open_world(false);
-    model::Tool::new(T::NAME, T::DESCRIPTION, schema::<T::Input>(input))
-        .with_raw_output_schema(schema::<Answer<T::Output>>(output))
+    model::Tool::new(T::NAME, T::DESCRIPTION, schemas::input::<T::Input>())
+        .with_raw_output_schema(Arc::new(schemas::output::<T::Output>()))
         .with_annotations(reads_only)
-}
-
-fn schema<T: JsonSchema>(settings: SchemaSettings) -> Arc<JsonObject> {
-    let mut schema = settings.into_generator().into_root_schema_for::<T>();
-    let fields = schema.ensure_object();
-    fields.retain(|key, _| !["$schema", "title", "description"].contains(&key.as_str()));
-    fields.entry("properties").or_insert(json!({}));
-    Arc::new(std::mem::take(fields))
 }
 
 fn call<T: Tool + 'static>(sources: Sources<'_>, arguments: JsonObject) -> Reply<'_, Json> {

@@ -1,0 +1,36 @@
+//! The JSON Schemas of a tool's arguments and replies, in a form that every client accepts.
+
+use rmcp::model::JsonObject;
+use schemars::{JsonSchema, generate::SchemaSettings, transform::RestrictFormats};
+use serde_json::json;
+use spanbook_schema::Error;
+
+use crate::answer::Answer;
+
+pub(super) fn input<T: JsonSchema>() -> JsonObject {
+    // Not every client follows references in an input schema.
+    generate::<T>(SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true))
+}
+
+/// A reply has either the fields of `T` or `error`. Some clients hold an error against the output schema too,
+/// and would throw it away if the schema asked for the fields of `T`.
+pub(super) fn output<T: JsonSchema>() -> JsonObject {
+    let settings = SchemaSettings::draft2020_12().for_serialize();
+    let error = generate::<Error>(settings.clone().with(|settings| settings.inline_subschemas = true));
+    let mut schema = generate::<Answer<T>>(settings);
+    schema["properties"]["error"] = error.into();
+    let required_on_success = schema.insert("required".to_owned(), json!(["notice"]));
+    schema
+        .insert("anyOf".to_owned(), json!([{ "required": required_on_success }, { "required": ["error"] }]));
+    schema
+}
+
+fn generate<T: JsonSchema>(settings: SchemaSettings) -> JsonObject {
+    // Clients warn about each format that JSON Schema does not define, such as `uint`.
+    let settings = settings.with_transform(RestrictFormats::default());
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    let fields = schema.ensure_object();
+    fields.retain(|key, _| !["$schema", "title", "description"].contains(&key.as_str()));
+    fields.entry("properties").or_insert(json!({}));
+    std::mem::take(fields)
+}
