@@ -1,9 +1,11 @@
 //! Two traces side by side, and where they part.
 
+use std::ops::Range;
+
 use maud::{Markup, html};
 use spanbook_schema::{
-    Error, TraceId,
-    diagnosis::{Comparison, Difference, Side, SpanTree, compare},
+    Error, Listed, TraceId,
+    diagnosis::{Comparison, Difference, NameChange, Side, SpanTree, compare},
     display::format_duration,
     query::Search,
     rows::TraceRow,
@@ -30,7 +32,10 @@ pub(crate) async fn page(ui: Shared, parameters: Parameters) -> Outcome {
                 .into());
         }
     };
-    let comparison = compare(&SpanTree::new(&one), &SpanTree::new(&other));
+    let mut comparison = compare(&SpanTree::new(&one), &SpanTree::new(&other));
+    let difference_page = ListPage::read(&parameters, "differences", comparison.differences.total)?;
+    let name_page = ListPage::read(&parameters, "names", comparison.by_name.total)?;
+    comparison.keep_page(difference_page.range(), name_page.range());
     let rows = [&one.row, &other.row];
     let content = html! {
         header.heading {
@@ -38,10 +43,44 @@ pub(crate) async fn page(ui: Shared, parameters: Parameters) -> Outcome {
             a.button href=(link(other.row.trace_id, one.row.trace_id)) { "Swap" }
         }
         (totals(rows))
-        (differences(&comparison, rows.map(|row| row.trace_id)))
-        (by_name(&comparison))
+        (differences(&comparison, rows.map(|row| row.trace_id), &difference_page))
+        (by_name(&comparison.by_name, &name_page))
     };
     Ok(Page::new("Compare traces", content))
+}
+
+/// The part of one of the two lists that is shown. Each list is paged on its own.
+struct ListPage<'a> {
+    parameters: &'a Parameters,
+    /// The id of the list's heading, which also starts the name of its parameter.
+    list: &'static str,
+    offset: usize,
+    total: usize,
+}
+
+impl<'a> ListPage<'a> {
+    fn read(parameters: &'a Parameters, list: &'static str, total: usize) -> Result<Self, Error> {
+        let asked = parameters.parsed(&format!("{list}_offset"))?.unwrap_or(0);
+        Ok(Self { parameters, list, offset: total.saturating_sub(1).min(asked), total })
+    }
+
+    fn range(&self) -> Range<usize> {
+        self.offset..self.total.min(self.offset + Comparison::PAGE_ITEMS)
+    }
+
+    fn footer(&self) -> Markup {
+        let Self { parameters, list, total, .. } = *self;
+        let link = |offset: usize| {
+            format!("{}#{list}", parameters.with(&format!("{list}_offset"), offset).at("/compare"))
+        };
+        let Range { start, end } = self.range();
+        html! {
+            @if end - start < total {
+                p.footnote { (whole(start + 1)) " to " (whole(end)) " of " (whole(total)) "." }
+                (parts::pager((start > 0).then(|| link(0)), (end < total).then(|| link(end))))
+            }
+        }
+    }
 }
 
 fn link(one: TraceId, other: TraceId) -> String {
@@ -98,6 +137,8 @@ fn totals(rows: [&TraceRow; 2]) -> Markup {
                 (count("Model calls", |row| Some(row.totals.llm_calls)))
                 (count("Tool calls", |row| Some(row.totals.tool_calls)))
                 (count("Input tokens", |row| row.totals.input_tokens))
+                (count("Cache read tokens", |row| row.totals.cache_read_tokens))
+                (count("Cache write tokens", |row| row.totals.cache_write_tokens))
                 (count("Output tokens", |row| row.totals.output_tokens))
                 (line("Cost", &|row| format::cost(row.totals.cost_usd, row.totals.unpriced_calls), &whole_cost))
             }
@@ -115,7 +156,7 @@ fn change(values: [Option<f64>; 2]) -> Markup {
     }
 }
 
-fn differences(comparison: &Comparison, ids: [TraceId; 2]) -> Markup {
+fn differences(comparison: &Comparison, ids: [TraceId; 2], page: &ListPage<'_>) -> Markup {
     let side = |side: &Option<Side>, id| {
         html! { td.wrap { @match side {
             Some(side) => {
@@ -136,29 +177,34 @@ fn differences(comparison: &Comparison, ids: [TraceId; 2]) -> Markup {
             (side(&difference.trace, ids[0])) (side(&difference.other_trace, ids[1])) td.number {}
         } }
     };
+    // Many outcomes can push the first difference off the first page.
+    let pushed_off =
+        first_difference.as_ref().filter(|first| page.offset == 0 && !differences.shown.contains(first));
     html! {
-        h2.title { "Where they part " small { (counted(common_steps, "step")) " in common" } }
+        @if let Some(first) = pushed_off {
+            h2.title { "Where they first part" }
+            .card.scroll { table.list.pair { tbody { (row(first)) } } }
+        }
+        h2.title id=(page.list) { "Where they part " small { (counted(common_steps, "step")) " in common; outcomes come first" } }
         @if differences.total == 0 {
             p.notice { "They take the same steps, with the same recorded inputs and outputs." }
         } @else {
             .card.scroll {
                 table.list.pair { tbody { @for difference in &differences.shown { (row(difference)) } } }
-                @if differences.total > differences.shown.len() {
-                    p.footnote { "The first " (differences.shown.len()) " of " (counted(differences.total, "difference")) "." }
-                }
             }
+            (page.footer())
         }
     }
 }
 
-fn by_name(comparison: &Comparison) -> Markup {
+fn by_name(changes: &Listed<NameChange>, page: &ListPage<'_>) -> Markup {
     let pair = |[a, b]: [Markup; 2]| html! { td.number { (a) span.muted { " → " } (b) } };
     html! {
-        @if comparison.by_name.total > 0 {
-            h2.title { "What changed most " small { "from A to B, of " (counted(comparison.by_name.total, "span name")) } }
+        @if changes.total > 0 {
+            h2.title id=(page.list) { "What changed most " small { "from A to B, of " (counted(changes.total, "span name")) } }
             .card.scroll { table.list {
                 thead { tr { th { "Span" } @for name in ["Count", "Own time", "Tokens in", "Tokens out"] { th.number { (name) } } } }
-                tbody { @for change in &comparison.by_name.shown { tr {
+                tbody { @for change in &changes.shown { tr {
                     td.name { (change.name) }
                     (pair(change.count.map(|count| html! { (whole(count)) })))
                     (pair(change.self_ms.map(|ms| known(ms.map(format_duration)))))
@@ -166,6 +212,7 @@ fn by_name(comparison: &Comparison) -> Markup {
                     (pair(change.output_tokens.map(format::tokens)))
                 } } }
             } }
+            (page.footer())
         }
     }
 }

@@ -72,7 +72,7 @@ struct Line {
 impl Tool for GetTrace {
     const NAME: &str = "GetTrace";
     const DESCRIPTION: &str = "Explain one run. Gives its totals, then a diagnosis, which usually is the answer: \
-        summary, root_cause (the error that started it, apart from those that only pass it on), critical_path, \
+        summary, root_cause (the error that started it), outer_errors (what failed spans above add), critical_path, \
         loops, retries, context growth and cache use, cut_answers, usage (what cost most and what was counted), \
         missing spans, convention violations, logs, linked audit decisions and delivery to upstreams. Then spans, an \
         outline of the tree in which similar siblings are folded and errors never are. Later pages hold the rest of \
@@ -144,7 +144,7 @@ impl Line {
             start_ms: node.offset_ms,
             duration_ms: span.duration_ms,
             status: node.is_error.then_some("error"),
-            error: node.is_error.then(|| node.error_message()).flatten().as_deref().map(short),
+            error: node.is_error.then(|| node.error_reason()).flatten().as_deref().map(short),
             gap: match node.link {
                 Link::Orphan(_) => Some("its parent never arrived"),
                 Link::Cycle => Some("it is its own ancestor"),

@@ -1,23 +1,25 @@
 //! Lines up two runs step by step, and finds where they part.
 
-use std::cmp::Reverse;
+use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Listed, Node, SpanTree, excerpt, group_by, name, outline::kind_of, round_ms, sum_ms, usage};
+use super::{
+    Link, Listed, NameChange, Node, SpanTree, excerpt, name, name_changes::by_name, outline::kind_of, usage,
+};
 use crate::{
     SpanId, json_text, named_enum,
-    rows::{Direction, LlmCall, Message, ToolCall, Totals},
+    rows::{Direction, LlmCall, Message, ToolCall},
 };
 
 /// How far ahead the runs are searched for a common step. It keeps the work linear.
 const LOOKAHEAD: usize = 64;
-const DIFFERENCES_SHOWN: usize = 12;
 const CHARS_BEFORE: usize = 60;
 const CHARS_SHOWN: usize = 240;
+const SUCCEEDED: &str = "succeeded";
 
 named_enum! {
     Aspect {
@@ -41,10 +43,25 @@ pub struct Comparison {
     /// The first place where they take different steps, or where only one fails.
     pub first_different_step: Option<Difference>,
     pub common_steps: usize,
-    /// In the order of the runs. One that repeats is listed once.
+    /// Outcomes first, then the rest in the order of the runs. One that repeats is listed once.
     pub differences: Listed<Difference>,
     /// The span names whose count, self time or tokens differ, the largest change of time first.
     pub by_name: Listed<NameChange>,
+}
+
+impl Comparison {
+    /// How many items of each list make a page that is quick to read.
+    pub const PAGE_ITEMS: usize = 12;
+
+    /// Leaves only these items in the two lists. Their totals stay.
+    pub fn keep_page(&mut self, differences: Range<usize>, names: Range<usize>) {
+        fn keep<T>(items: &mut Vec<T>, range: Range<usize>) {
+            items.truncate(range.end);
+            items.drain(..range.start.min(items.len()));
+        }
+        keep(&mut self.differences.shown, differences);
+        keep(&mut self.by_name.shown, names);
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -66,16 +83,6 @@ pub struct Side {
     pub value: Option<String>,
 }
 
-/// Each pair is the trace's value, then the other trace's.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct NameChange {
-    pub name: String,
-    pub count: [usize; 2],
-    pub self_ms: [Option<f64>; 2],
-    pub input_tokens: [Option<i64>; 2],
-    pub output_tokens: [Option<i64>; 2],
-}
-
 /// A span, or a call that only a log record reports.
 #[derive(Default)]
 struct Step<'a> {
@@ -87,9 +94,28 @@ struct Step<'a> {
     tool_call: Option<&'a ToolCall>,
 }
 
+/// A difference, with what decides its place in the list.
+struct Found {
+    difference: Difference,
+    priority: Priority,
+    /// It is the outcome of a span above an error, so the runs part further down.
+    is_propagated: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Priority {
+    /// One of the runs fails as a whole, or the two fail in different ways.
+    RootOutcome,
+    /// A step goes wrong in only one run, and not through an error beneath it.
+    NewFailure,
+    OtherOutcome,
+    Content,
+}
+
+/// Both lists are whole. [`Comparison::keep_page`] shortens them.
 pub fn compare<'a>(tree: &'a SpanTree<'a>, other_tree: &'a SpanTree<'a>) -> Comparison {
     let (ours, theirs) = (steps(tree), steps(other_tree));
-    let (mut differences, mut common_steps, mut reported) = (Vec::new(), 0, HashSet::default());
+    let (mut found, mut common_steps, mut reported) = (Vec::new(), 0, HashSet::default());
     for pair in align(&ours, &theirs) {
         let mut report = |aspect, values: [Option<String>; 2]| {
             let [trace, other_trace] = [0, 1].map(|side| {
@@ -97,7 +123,7 @@ pub fn compare<'a>(tree: &'a SpanTree<'a>, other_tree: &'a SpanTree<'a>) -> Comp
                 Some(Side { span_id: step.span_id, name: name(step.name), value: values[side].clone() })
             });
             if reported.insert((aspect, pair.map(|step| step.map(|step| step.kind)), values)) {
-                differences.push(Difference { aspect, after_steps: common_steps, trace, other_trace });
+                found.push(rank(Difference { aspect, after_steps: common_steps, trace, other_trace }, pair));
             }
         };
         match pair {
@@ -109,20 +135,49 @@ pub fn compare<'a>(tree: &'a SpanTree<'a>, other_tree: &'a SpanTree<'a>) -> Comp
                 }
                 common_steps += 1;
             }
-            _ => report(
-                Aspect::Step,
-                pair.map(|step| Some(excerpt(step?.tool_call?.arguments.as_deref()?, CHARS_SHOWN))),
-            ),
+            _ => {
+                let arguments =
+                    |step: &Step<'_>| Some(excerpt(step.tool_call?.arguments.as_deref()?, CHARS_SHOWN));
+                report(Aspect::Step, pair.map(|step| arguments(step?)));
+                // A step that only one run takes may be the very one that failed.
+                let outcomes = pair.map(|step| Some(excerpt(&outcome(step?), CHARS_SHOWN)));
+                if outcomes.iter().flatten().any(|outcome| outcome != SUCCEEDED) {
+                    report(Aspect::Outcome, outcomes);
+                }
+            }
         }
     }
-    let first = |wanted: fn(Aspect) -> bool| differences.iter().find(|found| wanted(found.aspect)).cloned();
+    let first = |wanted: fn(Aspect) -> bool| {
+        let matching = found.iter().filter(|found| wanted(found.difference.aspect));
+        matching.min_by_key(|found| found.is_propagated).map(|found| found.difference.clone())
+    };
+    let first_difference = first(|aspect| aspect != Aspect::Answer).or_else(|| first(|_| true));
+    let first_different_step = first(|aspect| matches!(aspect, Aspect::Step | Aspect::Outcome));
+    found.sort_by_key(|found| found.priority);
     Comparison {
-        first_difference: first(|aspect| aspect != Aspect::Answer).or_else(|| first(|_| true)),
-        first_different_step: first(|aspect| matches!(aspect, Aspect::Step | Aspect::Outcome)),
+        first_difference,
+        first_different_step,
         common_steps,
-        differences: Listed::at_most(DIFFERENCES_SHOWN, differences, |difference| difference),
+        differences: Listed::at_most(usize::MAX, found, |found| found.difference),
         by_name: by_name([tree, other_tree]),
     }
+}
+
+fn rank(difference: Difference, pair: [Option<&Step<'_>>; 2]) -> Found {
+    if difference.aspect != Aspect::Outcome {
+        return Found { difference, priority: Priority::Content, is_propagated: false };
+    }
+    let mut nodes = pair.into_iter().filter_map(|step| step?.node);
+    let is_propagated = nodes.clone().any(|node| node.is_error && node.has_error_below);
+    let gone_wrong = pair.into_iter().flatten().filter(|step| outcome(step) != SUCCEEDED).count();
+    let priority = if nodes.any(|node| node.link == Link::Root) {
+        Priority::RootOutcome
+    } else if gone_wrong == 1 && !is_propagated {
+        Priority::NewFailure
+    } else {
+        Priority::OtherOutcome
+    };
+    Found { difference, priority, is_propagated }
 }
 
 fn steps<'a>(tree: &'a SpanTree<'a>) -> Vec<Step<'a>> {
@@ -222,52 +277,20 @@ fn value(aspect: Aspect, tree: &SpanTree<'_>, step: &Step<'_>) -> Option<String>
             .filter(|message| has_role(message, "user"))
             .find_map(|message| text(message)),
         Aspect::Arguments => step.tool_call?.arguments.as_deref().map(str::to_owned),
-        Aspect::Outcome => outcome(step),
+        Aspect::Outcome => Some(outcome(step)),
         Aspect::Result => step.tool_call?.result.as_deref().map(str::to_owned),
         Aspect::Answer => step.llm_call.and_then(|_| text(messages(Direction::Output).first()?)),
     }
 }
 
-/// `None` for a span that only passes on an error, since the difference lies beneath it.
-fn outcome(step: &Step<'_>) -> Option<String> {
-    let call_failed =
-        step.llm_call.is_some_and(|call| call.is_error) || step.tool_call.is_some_and(|call| call.is_error);
-    Some(match step.node {
-        Some(node) if node.is_error && node.has_error_below => return None,
-        Some(node) if node.is_error => {
-            node.error_message().map_or("failed".to_owned(), |why| format!("failed: {why}"))
-        }
-        _ if call_failed => "failed".to_owned(),
-        _ if step.llm_call.is_some_and(usage::is_cut) => "cut short by a length limit".to_owned(),
-        _ => "succeeded".to_owned(),
-    })
-}
-
-fn by_name(trees: [&SpanTree<'_>; 2]) -> Listed<NameChange> {
-    let all =
-        trees.iter().enumerate().flat_map(|(side, tree)| tree.nodes.iter().map(move |node| (side, node)));
-    let mut changes = Vec::new();
-    for group in group_by(all, |(_, node)| &node.span.name) {
-        let of = |wanted: usize| group.iter().filter(move |(side, _)| *side == wanted).map(|(_, node)| node);
-        let mut totals = [Totals::default(), Totals::default()];
-        group.iter().for_each(|(side, node)| totals[*side].add(&node.totals));
-        changes.push(NameChange {
-            name: name(&group[0].1.span.name),
-            count: [0, 1].map(|side| of(side).count()),
-            self_ms: [0, 1].map(|side| sum_ms(of(side).map(|node| node.self_ms))),
-            input_tokens: totals.each_ref().map(|totals| totals.input_tokens),
-            output_tokens: totals.each_ref().map(|totals| totals.output_tokens),
-        });
+fn outcome(step: &Step<'_>) -> String {
+    let failed =
+        |reason: Option<&str>| reason.map_or("failed".to_owned(), |reason| format!("failed: {reason}"));
+    match *step {
+        Step { node: Some(node), .. } if node.is_error => failed(node.error_reason().as_deref()),
+        Step { tool_call: Some(call), .. } if call.is_error => failed(call.result.as_deref()),
+        Step { llm_call: Some(call), .. } if call.is_error => failed(None),
+        Step { llm_call: Some(call), .. } if usage::is_cut(call) => "cut short by a length limit".to_owned(),
+        _ => SUCCEEDED.to_owned(),
     }
-    changes.retain(|NameChange { count, self_ms, input_tokens, output_tokens, .. }| {
-        count[0] != count[1]
-            || self_ms[0] != self_ms[1]
-            || input_tokens[0] != input_tokens[1]
-            || output_tokens[0] != output_tokens[1]
-    });
-    changes.sort_by_key(|change| {
-        let [ours, theirs] = change.self_ms.map(|ms| ms.unwrap_or(0.0));
-        Reverse(round_ms((ours - theirs).abs()).to_bits())
-    });
-    Listed::at_most(DIFFERENCES_SHOWN, changes, |change| change)
 }

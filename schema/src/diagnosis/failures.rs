@@ -1,5 +1,7 @@
-//! Tells the errors that began somewhere from those that only pass one on, and picks the one that started it.
+//! Tells the errors that began somewhere from those that follow from one beneath them, and picks the one that
+//! started it.
 
+use foldhash::HashSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +27,13 @@ pub struct Failure {
     pub recovered: bool,
 }
 
+impl Failure {
+    /// Its message, or for lack of one the type of its error.
+    pub fn reason(&self) -> Option<&str> {
+        self.message.as_deref().or(self.error_type.as_deref())
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RootCause {
     #[serde(flatten)]
@@ -45,6 +54,7 @@ pub(super) struct Errors {
     pub root_cause: Option<RootCause>,
     pub others: Listed<Failure>,
     pub propagated: usize,
+    pub outer: Listed<Failure>,
 }
 
 /// The failed spans above a node.
@@ -67,15 +77,16 @@ pub(super) fn find(tree: &SpanTree<'_>, attempts: &Attempts) -> Errors {
     };
 
     let failed: Vec<usize> = (0..nodes.len()).filter(|place| nodes[*place].is_error).collect();
-    let mut only_propagates = vec![false; nodes.len()];
+    let mut propagates = vec![false; nodes.len()];
     for &place in &failed {
         // An error that a retry got over explains no failure above it that gives a reason of its own.
         if let Some(ancestor) = above[place].nearest {
             let has_own_reason = messages[ancestor].is_some() && !is_echoed(place, Some(ancestor));
-            only_propagates[ancestor] |= !is_recovered[place] || is_recovered[ancestor] || !has_own_reason;
+            propagates[ancestor] |= !is_recovered[place] || is_recovered[ancestor] || !has_own_reason;
         }
     }
-    let mut origins: Vec<usize> = failed.iter().copied().filter(|place| !only_propagates[*place]).collect();
+    let (propagating, mut origins): (Vec<usize>, Vec<usize>) =
+        failed.iter().partition(|place| propagates[**place]);
     origins.sort_by_cached_key(|&place| {
         let Above { topmost, unbroken, .. } = above[place];
         let reach = unbroken.map_or(usize::MAX, |top| nodes[top].depth);
@@ -84,11 +95,43 @@ pub(super) fn find(tree: &SpanTree<'_>, attempts: &Attempts) -> Errors {
         (is_recovered[place], !is_echoed(place, topmost), reach, ended.is_none(), ended)
     });
 
-    let propagated = failed.len() - origins.len();
+    let outer = with_own_reason(nodes, &above, &origins, &propagating);
     let of_span = |place: usize| Failure { recovered: is_recovered[place], ..of_node(&nodes[place]) };
     let mut all = origins.into_iter().map(of_span).chain(logged_failures(tree));
     let root_cause = all.next().map(|failure| RootCause { path: path(tree, failure.span_id), failure });
-    Errors { root_cause, others: Listed::of(all, |failure| failure), propagated }
+    Errors {
+        root_cause,
+        others: Listed::of(all, |failure| failure),
+        propagated: propagating.len(),
+        outer: Listed::of(outer, of_span),
+    }
+}
+
+/// The propagating spans that say something new, the topmost first. `origins` starts with the root cause.
+fn with_own_reason(
+    nodes: &[Node<'_>],
+    above: &[Above],
+    origins: &[usize],
+    propagating: &[usize],
+) -> Vec<usize> {
+    let said_by = |places: &[usize]| -> HashSet<String> {
+        let nodes = places.iter().map(|place| &nodes[*place]);
+        nodes.flat_map(|node| [node.error_message(), node.error_type()]).flatten().collect()
+    };
+    let (said_by_root_cause, said_by_origins) = (said_by(&origins[..origins.len().min(1)]), said_by(origins));
+    let says_something_new = |place: &usize| {
+        let Some(reason) = nodes[*place].error_reason() else { return false };
+        match above[*place].nearest {
+            // Only the root cause is sure to be shown, and why the whole run failed must never be left out.
+            None => !said_by_root_cause.contains(&reason),
+            Some(ancestor) => {
+                !said_by_origins.contains(&reason) && nodes[ancestor].error_reason() != Some(reason)
+            }
+        }
+    };
+    let mut places: Vec<usize> = propagating.iter().copied().filter(says_something_new).collect();
+    places.sort_by_key(|place| nodes[*place].depth);
+    places
 }
 
 fn failed_above(nodes: &[Node<'_>]) -> Vec<Above> {
@@ -137,14 +180,22 @@ impl Node<'_> {
             .or_else(|| self.tool_call?.result.as_deref());
         message.map(|message| excerpt(message, TEXT_CHARS))
     }
+
+    fn error_type(&self) -> Option<String> {
+        text(&self.span.attributes, "error.type").or_else(|| self.exception("exception.type")).map(name)
+    }
+
+    /// A failed span's message, or for lack of one the type of its error.
+    pub fn error_reason(&self) -> Option<String> {
+        self.error_message().or_else(|| self.error_type())
+    }
 }
 
 fn of_node(node: &Node<'_>) -> Failure {
-    let error_type = text(&node.span.attributes, "error.type").or_else(|| node.exception("exception.type"));
     Failure {
         span_id: Some(node.span.span_id),
         name: name(&node.span.name),
-        error_type: error_type.map(name),
+        error_type: node.error_type(),
         message: node.error_message(),
         tool_name: node.tool_call.and_then(|call| call.tool_name.as_deref()).map(name),
         arguments: node

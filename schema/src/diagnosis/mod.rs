@@ -7,6 +7,7 @@
 
 mod compare;
 mod failures;
+mod name_changes;
 mod outline;
 mod remarks;
 mod repeats;
@@ -25,8 +26,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    compare::{Aspect, Comparison, Difference, NameChange, Side, compare},
+    compare::{Aspect, Comparison, Difference, Side, compare},
     failures::{Failure, PathStep, RootCause},
+    name_changes::NameChange,
     outline::{Fold, Line, Outline},
     remarks::{Remark, Severity, Topic},
     repeats::{Loop, Retry},
@@ -55,10 +57,12 @@ pub struct Diagnosis {
     pub summary: Vec<Remark>,
     /// The error that started it.
     pub root_cause: Option<RootCause>,
-    /// Errors that began on their own. Those that only pass another on are not among them.
+    /// Errors that began on their own. Those that follow from an error beneath them are not among them.
     pub other_errors: Listed<Failure>,
-    /// How many failed spans only pass on an error from beneath them.
+    /// How many spans failed after an error beneath them.
     pub propagated_errors: usize,
+    /// Those of the propagated errors that give a reason of their own, the topmost first.
+    pub outer_errors: Listed<Failure>,
     pub critical_path: CriticalPath,
     pub loops: Listed<Loop>,
     pub retries: Listed<Retry>,
@@ -129,6 +133,7 @@ impl Diagnosis {
             root_cause: errors.root_cause,
             other_errors: errors.others,
             propagated_errors: errors.propagated,
+            outer_errors: errors.outer,
             critical_path: timing::critical_path(tree),
             loops: repeats::loops(trace),
             retries: repeats::retries(tree, &attempts),

@@ -11,6 +11,8 @@ use crate::{
     query::Trace,
 };
 
+const OUTER_ERRORS_QUOTED: usize = 3;
+
 named_enum! {
     Severity {
         Error = "error",
@@ -71,28 +73,46 @@ pub(super) fn write(diagnosis: &Diagnosis, trace: &Trace) -> Vec<Remark> {
 }
 
 fn failed(failure: &Failure) -> String {
-    let reason = failure.message.as_deref().or(failure.error_type.as_deref());
-    let reason = reason.map_or("without saying why".to_owned(), |reason| format!("with {}", quote(reason)));
+    let reason =
+        failure.reason().map_or("without saying why".to_owned(), |reason| format!("with {}", quote(reason)));
     let sequel = if failure.recovered { ", but a retry succeeded" } else { "" };
     format!("{} failed {reason}{sequel}", quote(&failure.name))
+}
+
+fn severity(failure: &Failure) -> Severity {
+    if failure.recovered { Severity::Warning } else { Severity::Error }
+}
+
+fn outer_errors(remarks: &mut Remarks, diagnosis: &Diagnosis) {
+    let outer = &diagnosis.outer_errors;
+    for failure in outer.shown.iter().take(OUTER_ERRORS_QUOTED) {
+        let text = format!("After an error beneath it, {}.", failed(failure));
+        remarks.add(severity(failure), Topic::Errors, failure.span_id, text);
+    }
+    if let Some(next) = outer.shown.get(OUTER_ERRORS_QUOTED) {
+        let spans = counted(outer.total - OUTER_ERRORS_QUOTED, "more span");
+        let text = format!("{spans} added a reason to an error from beneath.");
+        remarks.add(Severity::Warning, Topic::Errors, next.span_id, text);
+    }
 }
 
 fn errors(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
     if let Some(cause) = &diagnosis.root_cause {
         let above = cause.path.shown.iter().rev().skip(1);
-        let sequel = match (diagnosis.propagated_errors, above.len()) {
+        let sequel = match (diagnosis.propagated_errors - diagnosis.outer_errors.total, above.len()) {
             (0, 0) => String::new(),
+            (0, _) if diagnosis.outer_errors.total > 0 => String::new(),
             (0, _) if above.clone().any(|step| step.is_error) => String::new(),
             (0, _) => " No span above it failed.".to_owned(),
             (spans, _) => format!(" {} only passed an error on.", counted(spans, "failed span")),
         };
-        let severity = if cause.failure.recovered { Severity::Warning } else { Severity::Error };
         remarks.add(
-            severity,
+            severity(&cause.failure),
             Topic::Cause,
             cause.failure.span_id,
             format!("{}.{sequel}", failed(&cause.failure)),
         );
+        outer_errors(remarks, diagnosis);
     } else if trace.row.history_complete {
         remarks.add(Severity::Info, Topic::Errors, None, "No span failed.".to_owned());
     } else {

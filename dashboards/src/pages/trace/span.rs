@@ -39,7 +39,9 @@ pub(super) fn render(tree: &SpanTree<'_>, place: usize) -> Markup {
                 span { (span.kind.name()) }
             }
             @if node.is_error {
-                p.notice.bad.verbatim { (parts::text(span.status_message.as_deref().unwrap_or("It failed without saying why."))) }
+                // The status message is shown whole, since no other part of the pane holds it.
+                @let reason = span.status_message.clone().or_else(|| node.error_reason());
+                p.notice.bad.verbatim { (parts::text(reason.as_deref().unwrap_or("It failed without saying why."))) }
             }
             (facts(node))
             (left_out(trace, span))
