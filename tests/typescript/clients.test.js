@@ -94,6 +94,12 @@ for (const kind of CLIENTS) {
   }
 }
 
+test("a prompt's error comes with its hint", (context) =>
+  withClient(context, CLIENTS[0], "HTTP", (client) => {
+    const request = { name: "review_decision", arguments: { decision_id: "absent" } };
+    return assert.rejects(client.getPrompt(request), /was not found.*check its id/);
+  }));
+
 test("an output schema refuses a reply that has neither the tool's fields nor a whole error", (context) =>
   withClient(context, CLIENTS[0], "HTTP", (_, tools) => {
     for (const { name, outputSchema } of tools) {
