@@ -4,9 +4,11 @@ use std::{pin::Pin, sync::Arc, time::Duration};
 
 use spanbook_schema::Error;
 
-use crate::{Records, UpstreamConfig};
+use crate::{Records, UpstreamConfig, probe::Check};
 
 pub type Export<'a> = Pin<Box<dyn Future<Output = Result<Accepted, ExportError>> + Send + 'a>>;
+
+pub type Checks<'a> = Pin<Box<dyn Future<Output = Vec<Check>> + Send + 'a>>;
 
 /// An exporter only sends. Retries, splitting, progress and the masking of secrets happen around it.
 pub trait Exporter: Send + Sync {
@@ -21,6 +23,11 @@ pub trait Exporter: Send + Sync {
     /// Without a backlog, requests are at least this far apart, so that they carry more.
     fn linger(&self) -> Duration {
         Duration::from_millis(50)
+    }
+
+    /// What `spanbook doctor` should know that a test trace does not show. They must hold no secret.
+    fn checks(&self) -> Checks<'_> {
+        Box::pin(async { Vec::new() })
     }
 }
 
@@ -42,6 +49,8 @@ pub enum Fault {
     Unreachable,
     /// The upstream is overloaded or failing.
     Unavailable,
+    /// The upstream failed, and does not say whether these records are the cause.
+    Ambiguous,
     /// The key is missing or wrong.
     Unauthorized,
     /// Nothing takes this protocol or signal at this address.
@@ -53,8 +62,8 @@ pub enum Fault {
 
 impl Fault {
     /// Whether other records could fare better. After any other fault the same ones are sent again.
-    pub(crate) fn blames_records(self) -> bool {
-        matches!(self, Self::Invalid | Self::TooLarge)
+    pub(crate) fn may_be_the_records(self) -> bool {
+        matches!(self, Self::Invalid | Self::TooLarge | Self::Ambiguous)
     }
 }
 

@@ -1,10 +1,10 @@
 //! Stored records on their way out. Cutting and cloning them copies no record.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use spanbook_schema::{
     Seq,
-    otlp::{Batch, Encoding, Signal},
+    otlp::{Batch, Encoding, Signal, metrics::metric::Data},
     outbox::Stored,
 };
 
@@ -94,7 +94,21 @@ impl Records {
         [self.slice(0..middle), self.slice(middle..end)]
     }
 
-    fn slice(&self, wanted: Range<usize>) -> Self {
+    /// One random record from each of the `count` rarest kinds. An upstream tends to refuse a whole kind.
+    pub(crate) fn samples_of_rarest_kinds(&self, count: usize) -> Vec<Self> {
+        let mut positions: BTreeMap<Kind, Vec<usize>> = BTreeMap::new();
+        let kinds = self.parts().flat_map(|(batch, range)| range.map(move |index| Kind::of(batch, index)));
+        for (position, kind) in kinds.enumerate() {
+            positions.entry(kind).or_default().push(position);
+        }
+        let mut positions: Vec<Vec<usize>> = positions.into_values().collect();
+        fastrand::shuffle(&mut positions);
+        positions.sort_by_key(Vec::len);
+        let samples = positions.into_iter().take(count).filter_map(fastrand::choice);
+        samples.map(|position| self.slice(position..position + 1)).collect()
+    }
+
+    pub(crate) fn slice(&self, wanted: Range<usize>) -> Self {
         let mut position = 0;
         self.filter(|_| {
             position += 1;
@@ -113,5 +127,33 @@ impl Records {
             }
         }
         Self { signal: self.signal, parts }
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Kind<'a> {
+    scope: Option<&'a str>,
+    name: &'a str,
+    /// Whether a metric's points are deltas or cumulative.
+    temporality: i32,
+}
+
+impl<'a> Kind<'a> {
+    fn of(batch: &'a Batch, index: usize) -> Self {
+        let (origin, name, temporality) = match batch {
+            Batch::Spans(records) => (&records[index].origin, &records[index].item.name, 0),
+            Batch::Logs(records) => (&records[index].origin, &records[index].item.event_name, 0),
+            Batch::Points(records) => {
+                let point = &records[index].item;
+                let temporality = match point.data() {
+                    Data::Sum(data) => data.aggregation_temporality,
+                    Data::Histogram(data) => data.aggregation_temporality,
+                    Data::ExponentialHistogram(data) => data.aggregation_temporality,
+                    Data::Gauge(_) | Data::Summary(_) => 0,
+                };
+                (&records[index].origin, &point.metric().name, temporality)
+            }
+        };
+        Self { scope: origin.scope_name(), name, temporality }
     }
 }

@@ -8,6 +8,22 @@ use crate::{
     otlp::{Batch, Signal},
 };
 
+/// Ends the reason of a set-aside record whose refusal may have been an outage. It is stored, and is how
+/// such records are found again, so it must not change.
+pub const WILL_BE_RETRIED: &str = " (will be retried)";
+
+const RECORDS_WAIT: &str = " wait in the store";
+
+/// A lane's last error, for a failure that holds its records up.
+pub fn failure_text(error: &str, signal: Signal) -> String {
+    format!("{}. The {}{RECORDS_WAIT}", error.trim_end_matches('.'), signal.records())
+}
+
+/// Whether an upstream's `last_error` holds a [`failure_text`], and not only remarks on single records.
+pub fn says_records_wait(last_error: &str) -> bool {
+    last_error.contains(RECORDS_WAIT)
+}
+
 /// One upstream's progress through one signal.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Lane {
@@ -40,7 +56,7 @@ pub struct Progress {
     pub delivered: u64,
     /// Records that the upstream's partial successes counted as rejected, without saying which.
     pub rejected_unnamed: u64,
-    /// Records that the upstream refuses for good, each with its answer. They can be replayed.
+    /// Records that the upstream refuses on their own, each with its answer. They can be replayed.
     pub set_aside: Vec<(Seq, String)>,
     /// Replayed records that were delivered this time, and so are no longer set aside.
     pub recovered: Vec<Seq>,
@@ -62,6 +78,9 @@ pub trait Outbox: Send + Sync {
     /// Waits until a replay of the lane's set-aside records is asked for, then returns some of them.
     /// They keep coming until [`Outbox::advance`] has named each as recovered or set aside again.
     fn next_replay<'a>(&'a self, lane: &'a Lane) -> Reply<'a, Stored>;
+
+    /// The first few set-aside records past `after` whose reason ends in [`WILL_BE_RETRIED`].
+    fn next_retry<'a>(&'a self, lane: &'a Lane, after: Seq) -> Reply<'a, Option<Stored>>;
 
     /// Those of the ascending `seqs` that were deleted since they were read, and so must not be sent.
     /// This is asked before every request, so it is quick when there are none.

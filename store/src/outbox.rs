@@ -5,7 +5,7 @@ use duckdb::Connection;
 use spanbook_schema::{
     Reply, Seq,
     otlp::Signal,
-    outbox::{Lane, Outbox, Progress, Start, Stored},
+    outbox::{Lane, Outbox, Progress, Start, Stored, WILL_BE_RETRIED},
 };
 
 use crate::{Store, columns::Columns, error::Result, raw, select};
@@ -56,12 +56,20 @@ impl Outbox for Store {
             loop {
                 let asked = self.core.replay_asked.notified();
                 let lane = lane.clone();
-                if let Some(stored) = self.read(move |connection| replaying(connection, &lane)).await? {
+                let replaying =
+                    self.read(move |connection| first_set_aside(connection, &lane, "is_replaying"));
+                if let Some(stored) = replaying.await? {
                     return Ok(stored);
                 }
                 asked.await;
             }
         })
+    }
+
+    fn next_retry<'a>(&'a self, lane: &'a Lane, after: Seq) -> Reply<'a, Option<Stored>> {
+        let (lane, condition) =
+            (lane.clone(), format!("seq > {after} AND ends_with(reason, '{WILL_BE_RETRIED}')"));
+        Box::pin(self.read(move |connection| first_set_aside(connection, &lane, &condition)))
     }
 
     fn deleted(&self, signal: Signal, seqs: Vec<Seq>) -> Reply<'_, Vec<Seq>> {
@@ -133,10 +141,10 @@ fn advance(connection: &Connection, lane: &Lane, progress: &Progress) -> Result<
         .append(connection, "set_aside")
 }
 
-fn replaying(connection: &Connection, lane: &Lane) -> Result<Option<Stored>> {
+fn first_set_aside(connection: &Connection, lane: &Lane, condition: &str) -> Result<Option<Stored>> {
     let mut seqs = raw::Seqs::default();
     let sql =
-        format!("SELECT seq FROM store.set_aside WHERE {OF_LANE} AND is_replaying ORDER BY seq LIMIT 64");
+        format!("SELECT seq FROM store.set_aside WHERE {OF_LANE} AND {condition} ORDER BY seq LIMIT 64");
     select::for_each(connection, &sql, [&lane.upstream, lane.signal.name()], |row| {
         seqs.extend(lane.signal, [row.get(0)?]);
         Ok(())

@@ -1,5 +1,7 @@
 //! Forwarding to upstreams that are odd, guarded, failing or gone.
 
+mod server_errors;
+
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};

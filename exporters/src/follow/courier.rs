@@ -1,21 +1,19 @@
-//! Gets given records to a lane's upstream: retries what may pass, and splits what is refused.
+//! Gets given records to a lane's upstream: retries what may pass, and reports what is refused.
 
 use std::{
+    collections::BTreeSet,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 use spanbook_schema::{
-    Reply,
-    outbox::{Lane, Outbox, Progress},
+    Reply, Seq,
+    outbox::{Lane, Outbox, Progress, failure_text},
 };
 use tokio::time::sleep;
 
-use super::{
-    Backoff, Ended, Shutdown,
-    ledger::{Ledger, merge},
-};
+use super::{Backoff, Ended, Shutdown, ledger::Ledger};
 use crate::{
     Accepted, Content, ExportError, Exporter, Fault, Records, Scrubber, UpstreamConfig, exporter::blocking,
 };
@@ -23,6 +21,9 @@ use crate::{
 /// A lasting fault is logged again this often.
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 const MIN_BATCH_BYTES: usize = 16_000;
+
+/// What one request came to.
+type Outcome = Result<Accepted, ExportError>;
 
 pub(crate) struct Courier {
     pub(super) lane: Lane,
@@ -40,17 +41,33 @@ struct State {
     /// Halved when the upstream finds a batch too large, and raised slowly while it does not.
     batch_bytes: usize,
     is_failing: bool,
+    has_taken_empty_request: bool,
     failure_logged: Option<Instant>,
     rejection_logged: Option<Instant>,
 }
 
+impl State {
+    fn new(batch_bytes: usize) -> Self {
+        Self {
+            batch_bytes,
+            is_failing: false,
+            has_taken_empty_request: false,
+            failure_logged: None,
+            rejection_logged: None,
+        }
+    }
+}
+
 pub(super) enum Answer {
-    Taken {
-        progress: Progress,
-        bytes: usize,
-    },
-    /// With the upstream's words, fit to show.
-    Refused(String),
+    Taken { progress: Progress, bytes: usize },
+    Refused(Refusal),
+}
+
+pub(super) struct Refusal {
+    /// The upstream's words, fit to show.
+    pub(super) words: String,
+    /// The same answer may also mean an outage.
+    pub(super) is_ambiguous: bool,
 }
 
 impl Courier {
@@ -63,7 +80,6 @@ impl Courier {
     ) -> Self {
         let configured = config.max_batch_size.and_then(|bytes| bytes.try_into().ok());
         let batch_bytes = configured.unwrap_or_else(|| exporter.batch_bytes());
-        let state = State { batch_bytes, is_failing: false, failure_logged: None, rejection_logged: None };
         Self {
             lane,
             outbox,
@@ -73,7 +89,21 @@ impl Courier {
             content: config.content,
             scrubber: Scrubber::new(config),
             max_batch_bytes: batch_bytes,
-            state: Mutex::new(state),
+            state: Mutex::new(State::new(batch_bytes)),
+        }
+    }
+
+    /// A courier for the same lane whose failures are logged, but do not become the lane's last error.
+    pub(super) fn without_saved_errors(&self) -> Self {
+        Self {
+            lane: self.lane.clone(),
+            outbox: Arc::clone(&self.outbox),
+            ledger: Ledger::default(),
+            shutdown: self.shutdown.clone(),
+            exporter: Arc::clone(&self.exporter),
+            scrubber: self.scrubber.clone(),
+            state: Mutex::new(State::new(self.max_batch_bytes)),
+            ..*self
         }
     }
 
@@ -85,7 +115,18 @@ impl Courier {
         self.exporter.linger()
     }
 
-    /// Sends until the upstream either takes the records or blames them. Those that the store has deleted
+    /// Waits for the next records past `after`. Returns those not in `sent`, and the last place that was read.
+    pub(super) async fn read(&self, after: Seq, sent: &BTreeSet<Seq>) -> Result<(Records, Seq), Ended> {
+        let next = || self.outbox.next(self.lane.signal, after, self.batch_bytes());
+        let records = Records::new(self.lane.signal, self.ask_store(next).await?);
+        let through = records.seqs().next_back().unwrap_or(after);
+        if sent.is_empty() {
+            return Ok((records, through));
+        }
+        Ok((records.filter(|seq| !sent.contains(&seq)), through))
+    }
+
+    /// Sends until the upstream either takes or refuses the records. Those that the store has deleted
     /// by the time of an attempt are left out of it.
     pub(super) async fn send(&self, records: &Records) -> Result<Answer, Ended> {
         let (mut backoff, mut records) = (Backoff::default(), records.clone());
@@ -98,46 +139,36 @@ impl Courier {
                     return Ok(Answer::Taken { progress: Progress::default(), bytes: 0 });
                 }
             }
-            let is_failing = self.state.lock().is_failing;
-            let attempt = self.attempt(records.clone());
-            let outcome = if is_failing { self.unless_draining(attempt).await? } else { attempt.await };
-            match outcome {
+            match self.attempt(records.clone()).await? {
                 Ok(accepted) => return Ok(self.taken(&records, accepted)),
-                Err(error) if error.fault.blames_records() => {
+                Err(error) if error.fault.may_be_the_records() => {
                     if error.fault == Fault::TooLarge && records.len() > 1 {
                         self.resize(|bytes| bytes / 2);
                     }
-                    return Ok(Answer::Refused(self.scrubber.describe(&error)));
+                    let is_ambiguous = error.fault == Fault::Ambiguous;
+                    return Ok(Answer::Refused(Refusal { words: self.describe(&error), is_ambiguous }));
                 }
                 Err(error) => {
-                    self.report_failure(self.scrubber.describe(&error));
+                    self.report_failure(&self.describe(&error));
                     self.unless_draining(sleep(backoff.next(error.retry_after))).await?;
                 }
             }
         }
     }
 
-    /// Delivers all that the upstream will take of `records`, and sets aside each that it refuses alone.
-    pub(super) async fn sift(&self, records: Records, progress: &mut Progress) -> Result<(), Ended> {
-        let mut pieces = vec![records];
-        while let Some(piece) = pieces.pop() {
-            let Some(first) = piece.seqs().next() else { continue };
-            match self.send(&piece).await? {
-                Answer::Taken { progress: taken, .. } => merge(progress, taken),
-                Answer::Refused(words) if piece.len() == 1 => progress.set_aside.push((first, words)),
-                Answer::Refused(_) => pieces.extend(piece.halves().into_iter().rev()),
-            }
-        }
-        if let Some((_, words)) = progress.set_aside.last() {
-            let Lane { upstream, signal } = &self.lane;
-            tracing::warn!(
-                "upstream {upstream} refuses {} of the {}: {words}. They are set aside; `spanbook upstream \
-                 replay {upstream}` sends them again",
-                progress.set_aside.len(),
-                signal.records()
-            );
-        }
-        Ok(())
+    /// No record can be to blame if this fails. A success proves less: a gateway may answer it by itself.
+    pub(super) async fn send_empty_request(&self) -> Result<Outcome, Ended> {
+        let outcome = self.attempt(Records::new(self.lane.signal, Vec::new())).await?;
+        self.state.lock().has_taken_empty_request |= outcome.is_ok();
+        Ok(outcome)
+    }
+
+    pub(super) fn has_taken_empty_request(&self) -> bool {
+        self.state.lock().has_taken_empty_request
+    }
+
+    pub(super) fn describe(&self, error: &ExportError) -> String {
+        self.scrubber.describe(error)
     }
 
     /// Repeats a call to the store until it works.
@@ -156,22 +187,27 @@ impl Courier {
         self.shutdown.draining.run_until_cancelled(wait).await.ok_or(Ended)
     }
 
-    pub(super) fn report_failure(&self, error: String) {
+    pub(super) fn report_failure(&self, error: &str) {
+        let text = failure_text(error, self.lane.signal);
         let mut state = self.state.lock();
         state.is_failing = true;
         if is_due(&mut state.failure_logged) {
-            let Lane { upstream, signal } = &self.lane;
-            tracing::warn!("upstream {upstream}: {error}. The {} wait in the store", signal.records());
+            tracing::warn!("upstream {}: {text}", self.lane.upstream);
         }
-        self.ledger.record_error(error);
+        self.ledger.record_error(text);
     }
 
-    async fn attempt(&self, records: Records) -> Result<Accepted, ExportError> {
-        let records = match self.content {
-            Content::Keep => records,
-            Content::Drop => blocking(move || records.without_content()).await?,
+    /// Makes one request. A shutdown does not wait for it if the upstream is failing.
+    async fn attempt(&self, records: Records) -> Result<Outcome, Ended> {
+        let request = async {
+            let records = match self.content {
+                Content::Keep => records,
+                Content::Drop => blocking(move || records.without_content()).await?,
+            };
+            self.exporter.export(records).await
         };
-        self.exporter.export(records).await
+        let is_failing = self.state.lock().is_failing;
+        if is_failing { self.unless_draining(request).await } else { Ok(request.await) }
     }
 
     fn taken(&self, records: &Records, accepted: Accepted) -> Answer {

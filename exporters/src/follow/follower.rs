@@ -1,20 +1,25 @@
-//! Moves a lane's cursor, and tells a bad record from a broken upstream.
+//! Moves a lane's cursor.
 //!
-//! When a batch is refused, the follower looks for a witness: any records that the upstream does take,
-//! first within the batch and then past it. With a witness the batch is sifted; without one it waits.
+//! When a batch is refused, the follower looks for a witness that the upstream works. With a witness the
+//! batch is sifted; without one it waits.
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
 use spanbook_schema::{Seq, outbox::Progress};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Backoff, Courier, Ended, courier::Answer, ledger::merge};
+use super::{
+    Backoff, Courier, Ended,
+    courier::Answer,
+    ledger::merge,
+    witness::{Stop, Witness, WitnessSearch},
+};
 use crate::Records;
 
 /// While draining, an outbox that is silent for this long has nothing more.
 const DRAIN_SILENCE: Duration = Duration::from_millis(250);
-/// How often new records may cut a wait short. Past that the upstream is likely broken, and left in peace.
-const EAGER_LOOKS: usize = 3;
+/// An answer that may mean an outage must come this often before a bad record is looked for.
+const AMBIGUOUS_ANSWERS_BEFORE_SEARCH: u32 = 3;
 
 pub(super) struct Follower<'a> {
     courier: &'a Courier,
@@ -23,7 +28,7 @@ pub(super) struct Follower<'a> {
     sent_ahead: BTreeSet<Seq>,
     /// Their outcome. It is saved when the cursor has passed them, so that a crash counts nothing twice.
     outcome_ahead: Progress,
-    /// The latest witness vouches for the upstream up to here, until a whole batch is taken again.
+    /// The latest witness vouches for batches that start up to here, until a whole batch is taken again.
     vouched_through: Seq,
 }
 
@@ -41,7 +46,7 @@ impl<'a> Follower<'a> {
                 sleep(DRAIN_SILENCE).await;
             };
             let (records, through) = tokio::select! {
-                read = self.read(self.cursor) => read?,
+                read = self.courier.read(self.cursor, &self.sent_ahead) => read?,
                 () = silence => return Err(Ended),
             };
             let started = Instant::now();
@@ -59,18 +64,6 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// The next records that still have to be sent, and the last place that was read.
-    async fn read(&self, after: Seq) -> Result<(Records, Seq), Ended> {
-        let Courier { outbox, lane, .. } = self.courier;
-        let next = || outbox.next(lane.signal, after, self.courier.batch_bytes());
-        let records = Records::new(lane.signal, self.courier.ask_store(next).await?);
-        let through = records.seqs().next_back().unwrap_or(after);
-        if self.sent_ahead.is_empty() {
-            return Ok((records, through));
-        }
-        Ok((records.filter(|seq| !self.sent_ahead.contains(&seq)), through))
-    }
-
     /// Returns when each record is delivered or set aside, and says whether there was room for more.
     async fn deliver(
         &mut self,
@@ -79,62 +72,49 @@ impl<'a> Follower<'a> {
         progress: &mut Progress,
     ) -> Result<bool, Ended> {
         let courier = self.courier;
-        let (mut backoff, mut looked_through, mut looks) = (Backoff::default(), through, 0);
+        let mut search = WitnessSearch::new(courier, &self.sent_ahead, &records, through);
+        let (mut backoff, mut refusals) = (Backoff::default(), 0);
         loop {
-            let words = match courier.send(&records).await? {
+            let refusal = match courier.send(&records).await? {
                 Answer::Taken { progress: taken, bytes } => {
                     self.vouched_through = 0;
                     merge(progress, taken);
                     return Ok(bytes < courier.batch_bytes() / 4);
                 }
-                Answer::Refused(words) => words,
+                Answer::Refused(refusal) => refusal,
             };
-            if through <= self.vouched_through || self.find_witness(records.clone()).await? {
+            refusals += 1;
+            if self.cursor < self.vouched_through {
                 break;
             }
-            courier.report_failure(format!("{words} (it has refused all that was sent since)"));
-
-            let retry_at = Instant::now() + backoff.next(None);
-            if looks >= EAGER_LOOKS {
-                courier.unless_draining(sleep_until(retry_at)).await?;
+            if refusal.is_ambiguous && refusals < AMBIGUOUS_ANSWERS_BEFORE_SEARCH {
+                courier.report_failure(&refusal.words);
+                courier.unless_draining(sleep(backoff.next(None))).await?;
+                continue;
             }
-            let patience = retry_at.duration_since(Instant::now()).max(courier.linger());
-            if let Ok(read) = courier.unless_draining(timeout(patience, self.read(looked_through))).await? {
-                let later;
-                (later, looked_through) = read?;
-                looks += 1;
-                if self.try_as_witness(&later).await? || self.find_witness(later).await? {
+            let round = async {
+                search.try_refused_batch().await?;
+                courier
+                    .report_failure(&format!("{} (it has refused all that was sent since)", refusal.words));
+                search.try_backlog(Instant::now() + backoff.next(None)).await
+            };
+            match round.await {
+                Ok(()) => {}
+                Err(Stop::Ended) => return Err(Ended),
+                Err(Stop::Found(witness)) => {
+                    self.remember(witness);
                     break;
                 }
             }
         }
         courier.sift(records.filter(|seq| !self.sent_ahead.contains(&seq)), progress).await?;
+        courier.log_set_aside(progress);
         Ok(false)
     }
 
-    /// Halves refused records until a part is taken. It follows one random path down, so a broken
-    /// upstream gets a few requests and not one for each record.
-    async fn find_witness(&mut self, mut refused: Records) -> Result<bool, Ended> {
-        while refused.len() > 1 {
-            let [first, second] = refused.halves();
-            if self.try_as_witness(&first).await? || self.try_as_witness(&second).await? {
-                return Ok(true);
-            }
-            refused = if fastrand::bool() { first } else { second };
-        }
-        Ok(false)
-    }
-
-    async fn try_as_witness(&mut self, records: &Records) -> Result<bool, Ended> {
-        let Some(last) = records.seqs().next_back() else { return Ok(false) };
-        let Answer::Taken { progress, .. } = self.courier.send(records).await? else { return Ok(false) };
-        if progress == Progress::default() {
-            // They were all deleted meanwhile, so the upstream has proved nothing.
-            return Ok(false);
-        }
+    fn remember(&mut self, Witness { records, progress }: Witness) {
         self.sent_ahead.extend(records.seqs());
+        self.vouched_through = records.seqs().next_back().unwrap_or(0);
         merge(&mut self.outcome_ahead, progress);
-        self.vouched_through = last;
-        Ok(true)
     }
 }

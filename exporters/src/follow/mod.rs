@@ -8,13 +8,15 @@ mod backoff;
 mod courier;
 mod follower;
 mod ledger;
+mod replay;
+mod sift;
+mod witness;
 
-use spanbook_schema::{Seq, outbox::Progress};
+use spanbook_schema::Seq;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::courier::Courier;
 use self::{backoff::Backoff, follower::Follower};
-use crate::Records;
 
 #[derive(Clone, Default)]
 pub(crate) struct Shutdown {
@@ -31,25 +33,10 @@ pub(crate) async fn run_lane(courier: Courier, cursor: Seq) {
     let send = async {
         tokio::select! {
             _ = Follower::new(&courier, cursor).run() => {}
-            _ = replay(&courier) => {}
+            _ = replay::run(&courier) => {}
             () = courier.shutdown.stopped.cancelled() => {}
         }
         courier.ledger.close();
     };
     tokio::join!(send, courier.ledger.keep_saving(&*courier.outbox, &courier.lane));
-}
-
-/// Sends set-aside records again on request, beside the lane so that neither holds up the other.
-async fn replay(courier: &Courier) -> Result<(), Ended> {
-    let Courier { outbox, lane, .. } = courier;
-    loop {
-        let stored = courier.ask_store(|| outbox.next_replay(lane)).await?;
-        let records = Records::new(lane.signal, vec![stored]);
-        let mut progress = Progress::default();
-        courier.sift(records.clone(), &mut progress).await?;
-        let is_refused = |seq: &Seq| progress.set_aside.iter().any(|(refused, _)| refused == seq);
-        progress.recovered = records.seqs().filter(|seq| !is_refused(seq)).collect();
-        // Saved at once and not through the ledger, or the outbox would offer the same records again.
-        courier.ask_store(|| outbox.advance(lane, progress.clone())).await?;
-    }
 }

@@ -152,6 +152,16 @@ fn refusal(status: &Status) -> ExportError {
         Code::Unimplemented | Code::NotFound => {
             (Fault::Misdirected, Some("check the endpoint's port, and `signals` if it takes only some"))
         }
+        Code::Internal
+        | Code::Unknown
+        | Code::DataLoss
+        | Code::FailedPrecondition
+        | Code::AlreadyExists
+        | Code::OutOfRange
+            if retry_info.is_none() =>
+        {
+            (Fault::Ambiguous, None)
+        }
         _ => (Fault::Unavailable, None),
     };
     let message = reply::with_words(&format!("gRPC {:?}", status.code()), status.message());

@@ -105,7 +105,7 @@ async fn read_some(response: &mut Response) -> Vec<u8> {
     body
 }
 
-/// OTLP lets a client drop its data on most statuses. Here only those that blame the records may.
+/// OTLP lets a client drop its data on most statuses. Here none does: a status only decides how to go on.
 pub(super) fn refusal(status: StatusCode, headers: &HeaderMap, words: &str) -> ExportError {
     let (fault, hint) = match status.as_u16() {
         400 | 422 => (Fault::Invalid, None),
@@ -117,7 +117,9 @@ pub(super) fn refusal(status: StatusCode, headers: &HeaderMap, words: &str) -> E
         }
         415 => (Fault::Misdirected, Some(r#"try another `protocol`, or compression = "none""#)),
         300..400 => (Fault::Misdirected, Some("if that address is right, make it the endpoint")),
-        _ => (Fault::Unavailable, None),
+        408 | 429 | 502..=504 => (Fault::Unavailable, None),
+        _ if headers.contains_key(header::RETRY_AFTER) => (Fault::Unavailable, None),
+        _ => (Fault::Ambiguous, None),
     };
     let status = format!("HTTP {} {}", status.as_u16(), status.canonical_reason().unwrap_or_default());
     let message = reply::with_words(status.trim_end(), words);

@@ -79,7 +79,8 @@ pub async fn diagnose(config: &UpstreamConfig, supply: Supply) -> Diagnosis {
         Ok(None) => probe.run(trace_id).await,
         // Such an exporter reads its upstream's replies, so no gateway's 200 passes for a success.
         Ok(Some(exporter)) => {
-            vec![probe.test_trace(&exporter.export(test_records(signal, trace_id)).await, trace_id)]
+            let answer = exporter.export(test_records(signal, trace_id)).await;
+            [vec![probe.test_trace(&answer, trace_id)], exporter.checks().await].concat()
         }
         Err(error) => vec![probe.test_trace(&Err(misconfigured(error.message)), trace_id)],
     };

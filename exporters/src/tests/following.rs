@@ -141,8 +141,14 @@ async fn an_upstream_that_refuses_everything_loses_nothing_and_is_not_flooded() 
         setup.mend_upstream();
         setup.settles_without(&[]).await;
     };
-    let faults =
-        [Fault::Invalid, Fault::TooLarge, Fault::Unauthorized, Fault::Misdirected, Fault::Unavailable];
+    let faults = [
+        Fault::Invalid,
+        Fault::TooLarge,
+        Fault::Unauthorized,
+        Fault::Misdirected,
+        Fault::Unavailable,
+        Fault::Ambiguous,
+    ];
     futures_util::future::join_all(faults.map(case)).await;
 }
 

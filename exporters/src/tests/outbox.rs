@@ -77,6 +77,11 @@ impl Outbox for MemoryOutbox {
         Box::pin(async { Ok(stored(&self.when(|state| !state.replaying.is_empty()).await.replaying)) })
     }
 
+    /// Reasons are not kept here, so retries are left to the end-to-end tests.
+    fn next_retry<'a>(&'a self, _: &'a Lane, _: Seq) -> Reply<'a, Option<Stored>> {
+        Box::pin(async { Ok(None) })
+    }
+
     fn advance<'a>(&'a self, _: &'a Lane, progress: Progress) -> Reply<'a, ()> {
         let mut outcome = Ok(());
         self.0.send_modify(|state| {

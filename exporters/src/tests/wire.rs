@@ -129,18 +129,21 @@ async fn only_what_keeps_the_post_and_the_origin_is_followed() {
 #[tokio::test]
 async fn each_reply_is_classified() {
     type Case = (&'static str, fn(&Parts) -> Response, Fault);
-    let cases: [Case; 13] = [
+    let cases: [Case; 16] = [
         ("http", |_| StatusCode::UNPROCESSABLE_ENTITY.into_response(), Fault::Invalid),
         ("http", |_| StatusCode::PAYLOAD_TOO_LARGE.into_response(), Fault::TooLarge),
         ("http", |_| StatusCode::FORBIDDEN.into_response(), Fault::Unauthorized),
         ("http", |_| StatusCode::NOT_FOUND.into_response(), Fault::Misdirected),
-        ("http", |_| StatusCode::INTERNAL_SERVER_ERROR.into_response(), Fault::Unavailable),
+        ("http", |_| StatusCode::INTERNAL_SERVER_ERROR.into_response(), Fault::Ambiguous),
+        ("http", |_| StatusCode::CONFLICT.into_response(), Fault::Ambiguous),
+        ("http", |_| StatusCode::SERVICE_UNAVAILABLE.into_response(), Fault::Unavailable),
         ("http", |_| grpc(Status::unimplemented("")), Fault::Misdirected),
         ("grpc", |_| "success".into_response(), Fault::Misdirected),
         ("grpc", |_| StatusCode::BAD_GATEWAY.into_response(), Fault::Unavailable),
         ("grpc", |_| grpc(Status::invalid_argument("")), Fault::Invalid),
         ("grpc", |_| grpc(Status::unauthenticated("")), Fault::Unauthorized),
-        ("grpc", |_| grpc(Status::internal("")), Fault::Unavailable),
+        ("grpc", |_| grpc(Status::internal("")), Fault::Ambiguous),
+        ("grpc", |_| grpc(Status::unknown("")), Fault::Ambiguous),
         ("grpc", |_| grpc(Status::resource_exhausted("message larger than max")), Fault::TooLarge),
         ("grpc", |_| grpc(Status::resource_exhausted("rate limit exceeded")), Fault::Unavailable),
     ];

@@ -1,5 +1,6 @@
 //! `spanbook doctor`: follows the way of the data, from the ports to each upstream, and says what to do.
 
+mod backlog;
 mod local;
 
 use serde::Serialize;
@@ -66,6 +67,7 @@ pub(super) async fn run(global: &Global, args: Args) -> super::Outcome {
         diagnoses.push(probe.await.map_err(|error| Error::unavailable(format!("a probe failed: {error}")))?);
     }
     if let Some(Ok(status)) = &status {
+        checks.extend(backlog::checks(global, status).await);
         for name in known_only_to_the_server(status, &diagnoses) {
             match probe_from_the_server(global, &name).await {
                 Ok(diagnosis) => diagnoses.push(diagnosis),

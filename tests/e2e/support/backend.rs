@@ -49,6 +49,13 @@ impl Received {
         records.into_iter().map(|record| record.item).collect()
     }
 
+    pub(crate) fn metric_names(&self) -> Vec<String> {
+        let Some((Batch::Points(records), _)) = self.request.clone().map(Batch::from_request) else {
+            return Vec::new();
+        };
+        records.iter().map(|record| record.item.metric().name.clone()).collect()
+    }
+
     pub(crate) fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
@@ -201,6 +208,7 @@ async fn respond(request: HttpRequest<Incoming>, state: Arc<Mutex<State>>) -> io
         401 => tonic::Code::Unauthenticated,
         404 => tonic::Code::Unimplemented,
         413 => tonic::Code::ResourceExhausted,
+        500 => tonic::Code::Internal,
         _ => tonic::Code::Unavailable,
     };
     Ok(tonic::Status::new(code, words).into_http())
