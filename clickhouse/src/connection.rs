@@ -47,7 +47,7 @@ pub(crate) struct Connection {
     pub(crate) database: String,
     pub(crate) cluster: Option<String>,
     /// The cluster's servers, where they are named one by one.
-    nodes: Vec<Self>,
+    pub(crate) nodes: Vec<Self>,
     scrubber: Arc<Scrubber>,
     /// Whether the tables were found in order, and nothing has failed since.
     pub(crate) is_checked: Arc<AtomicBool>,
@@ -215,7 +215,10 @@ impl Connection {
             "AUTHENTICATION_FAILED" | "REQUIRED_PASSWORD" => {
                 self.unavailable("refuses the login").with_hint("check the user and the password in its URL")
             }
-            "READONLY" | "ACCESS_DENIED" if !is_bounded => self
+            "ACCESS_DENIED" if !is_bounded => self
+                .unavailable(&format!("refuses the user: {words}"))
+                .with_hint("give it that grant; `spanbook doctor` lists all that it lacks"),
+            "READONLY" if !is_bounded => self
                 .unavailable(&format!("refuses the user: {words}"))
                 .with_hint("every server needs a user who may create tables and write, the reading node too"),
             "ALL_CONNECTION_TRIES_FAILED"

@@ -9,7 +9,9 @@ use std::{
 };
 
 use chrono::Utc;
-use spanbook_exporters::{Accepted, Export, ExportError, Exporter, Fault, Protocol, Records, UpstreamConfig};
+use spanbook_exporters::{
+    Accepted, Checks, Export, ExportError, Exporter, Fault, Protocol, Records, UpstreamConfig,
+};
 
 use crate::{
     Result, blocking,
@@ -48,6 +50,10 @@ impl Exporter for Inserter {
     /// Each insert makes a part, which ClickHouse then has to merge.
     fn linger(&self) -> Duration {
         Duration::from_millis(250)
+    }
+
+    fn checks(&self) -> Checks<'_> {
+        Box::pin(async { vec![self.connection.check_grants().await] })
     }
 }
 

@@ -57,27 +57,52 @@ struct Found {
     columns: Vec<String>,
     /// A view's query.
     as_select: String,
+    /// The engine with its arguments.
+    engine_full: String,
 }
 
 impl Connection {
     /// Once this returns, every table and view exists and has the right shape.
     pub(crate) async fn prepare(&self) -> Result<()> {
-        if self.is_checked.load(Ordering::Relaxed) {
+        // A cluster can gain replicas without any statement failing, so that is asked each time.
+        if self.is_checked.load(Ordering::Relaxed) && !self.has_replicas().await? {
             return Ok(());
         }
-        let (wanted, (servers, on_cluster)) = (self.wanted(&self.table_settings().await?), self.servers());
-        let mut found = Vec::new();
         // Everything is checked before anything is made.
-        for server in servers {
-            found.push(server.existing(&wanted).await?);
+        let wanted = self.wanted(TABLE_SETTINGS);
+        let found = self.check_servers(&wanted).await?;
+        let replaces_views = self.are_views_outdated(found.iter().flatten());
+        if replaces_views || found.iter().any(|found| found.len() < wanted.len()) {
+            self.create(&found, replaces_views).await?;
+            // Another server with other settings may have made some of them first.
+            self.check_servers(&wanted).await?;
         }
-        for (server, _) in servers.iter().zip(&found).filter(|(_, found)| found.is_empty()) {
+        self.was_checked.store(true, Ordering::Relaxed);
+        self.is_checked.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Returns what exists on each server.
+    async fn check_servers(&self, wanted: &[Wanted]) -> Result<Vec<Vec<Found>>> {
+        let mut all = Vec::new();
+        for server in self.servers().0 {
+            all.push(server.existing(wanted).await?);
+        }
+        let engines = all.iter().flatten().map(|found| found.engine.as_str());
+        self.check_cluster(&engines.filter(|engine| engine.ends_with("MergeTree")).collect::<Vec<_>>())
+            .await?;
+        Ok(all)
+    }
+
+    /// Creates what was not `found` on each server.
+    async fn create(&self, found: &[Vec<Found>], replaces_views: bool) -> Result<()> {
+        let (wanted, (servers, on_cluster)) = (self.wanted(&self.table_settings().await?), self.servers());
+        for (server, _) in servers.iter().zip(found).filter(|(_, found)| found.is_empty()) {
             server.create_database(&on_cluster).await?;
         }
-        let replaces_views = self.are_views_outdated(found.iter().flatten());
         // A view can only be made once every shard has its tables.
         for (kind, is_view) in [("TABLE", false), ("VIEW", true)] {
-            for (server, found) in servers.iter().zip(&found) {
+            for (server, found) in servers.iter().zip(found) {
                 for Wanted { name, definition, .. } in
                     wanted.iter().filter(|it| (it.engine == "View") == is_view)
                 {
@@ -91,12 +116,6 @@ impl Connection {
                 }
             }
         }
-        // Another server with other settings may have made some of them first.
-        for (server, _) in servers.iter().zip(&found).filter(|(_, found)| found.len() < wanted.len()) {
-            server.existing(&wanted).await?;
-        }
-        self.was_checked.store(true, Ordering::Relaxed);
-        self.is_checked.store(true, Ordering::Relaxed);
         Ok(())
     }
 
@@ -165,7 +184,7 @@ impl Connection {
         let database = sql::text(&self.database);
         // One that is being made may have no columns yet, and then counts as missing.
         let found = format!(
-            "SELECT name, engine, comment, columns, as_select FROM system.tables
+            "SELECT name, engine, comment, columns, as_select, engine_full FROM system.tables
              JOIN (
                 SELECT table AS owner, groupArray(concat(name, ' ', type)) AS columns
                 FROM system.columns WHERE database = {database} GROUP BY table
@@ -175,7 +194,9 @@ impl Connection {
         let mut existing = Vec::new();
         for found in self.outside_the_database().rows::<Found>(&found).await? {
             if let Some(wanted) = wanted.iter().find(|wanted| wanted.name == found.name) {
-                found.check(wanted).map_err(|(problem, hint)| self.wrong_shape(&found, &problem, hint))?;
+                found
+                    .check(wanted, self.cluster.as_deref())
+                    .map_err(|(problem, hint)| self.wrong_shape(&found, &problem, hint))?;
                 existing.push(found);
             }
         }
@@ -203,7 +224,7 @@ impl Connection {
 
 impl Found {
     /// The error is what is wrong, and the way out.
-    fn check(&self, wanted: &Wanted) -> Result<(), (String, &'static str)> {
+    fn check(&self, wanted: &Wanted, cluster: Option<&str>) -> Result<(), (String, &'static str)> {
         const MOVE: &str = "give spanbook a database of its own, or rename that table";
         match self.comment.strip_prefix("spanbook ").and_then(|version| version.parse::<u32>().ok()) {
             None => return Err(("was not made by spanbook".to_owned(), MOVE)),
@@ -216,6 +237,13 @@ impl Found {
         if !self.engine.ends_with(wanted.engine) {
             let problem = format!("has the engine {}, not {}", self.engine, wanted.engine);
             return Err((problem, "give every server the same `cluster`, or none of them one"));
+        }
+        // The cluster that is checked for replicas must be the one that the table uses.
+        if let (Some(cluster), Some(arguments)) = (cluster, self.engine_full.strip_prefix("Distributed('"))
+            && !arguments.starts_with(&format!("{cluster}'"))
+        {
+            let problem = format!("is on another cluster than {cluster}");
+            return Err((problem, "give every server the `cluster` that the tables were made with"));
         }
         match wanted.columns.iter().find(|column| !self.columns.contains(column)) {
             Some(column) => Err((format!("lacks the column {column}"), "restore the column")),

@@ -6,9 +6,11 @@
 
 mod block;
 mod claim;
+mod cluster;
 mod connection;
 mod derived;
 mod exporter;
+mod grants;
 mod inbox;
 mod layout;
 mod notes;

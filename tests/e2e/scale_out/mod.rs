@@ -1,7 +1,9 @@
 //! Many collectors, one real ClickHouse. Those that need it are ignored unless asked for.
 
 mod faults;
+mod grants;
 mod removal;
+mod replicas;
 mod roles;
 mod same_answers;
 mod views;

@@ -17,6 +17,10 @@ pub(crate) const PASSWORD: &str = "test";
 
 pub(crate) struct ClickHouse {
     shards: Vec<Shard>,
+    /// Whether the servers are replicas of one shard, from their next start.
+    pub(crate) are_replicas: bool,
+    /// Further users, each with its grants.
+    users: Vec<(String, Vec<String>)>,
     folder: TempDir,
     http: reqwest::Client,
 }
@@ -37,10 +41,14 @@ fn free_port() -> u16 {
 
 impl ClickHouse {
     pub(crate) async fn start(shards: usize) -> Self {
+        Self::with_users(shards, Vec::new()).await
+    }
+
+    pub(crate) async fn with_users(shards: usize, users: Vec<(String, Vec<String>)>) -> Self {
         let shard = |_| Shard { http_port: free_port(), tcp_port: free_port(), process: None };
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let mut clickhouse =
-            Self { shards: (0..shards).map(shard).collect(), folder: TempDir::new().unwrap(), http };
+        let (shards, folder) = ((0..shards).map(shard).collect(), TempDir::new().unwrap());
+        let mut clickhouse = Self { shards, are_replicas: false, users, folder, http };
         clickhouse.revive().await;
         clickhouse
     }
@@ -50,10 +58,18 @@ impl ClickHouse {
         self.shards.last_mut().unwrap().process.take().unwrap().kill().await.unwrap();
     }
 
+    pub(crate) async fn restart(&mut self) {
+        for shard in &mut self.shards {
+            shard.process.take().unwrap().kill().await.unwrap();
+        }
+        self.revive().await;
+    }
+
     /// Starts each shard that does not run.
     pub(crate) async fn revive(&mut self) {
         let project = Path::new(env!("CARGO_MANIFEST_DIR"));
         let all: Vec<String> = self.shards.iter().map(|shard| shard.tcp_port.to_string()).collect();
+        let all = if self.are_replicas { vec![all.join(",")] } else { all };
         let log_path = self.folder.path().join("log");
         for shard in self.shards.iter_mut().filter(|shard| shard.process.is_none()) {
             let log = File::options().create(true).append(true).open(&log_path).unwrap();
@@ -61,6 +77,9 @@ impl ClickHouse {
             let mut command = Command::new(project.join("target/clickhouse/bin/python"));
             command.arg(project.join("benches/clickhouse_server.py")).arg(self.folder.path().join(&http));
             command.args(["--http", &http, "--tcp", &tcp, "--shards"]).args(&all);
+            for (name, grants) in &self.users {
+                command.args(["--user", name]).args(grants);
+            }
             let started = command.stdout(log.try_clone().unwrap()).stderr(log).kill_on_drop(true).spawn();
             shard.process = Some(started.expect("run `benches/clickhouse_server.py --install` first"));
         }
