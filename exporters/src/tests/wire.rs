@@ -177,7 +177,7 @@ async fn a_reply_that_repeats_the_keys_is_masked() {
     until("an error is reported", || outbox.state().error.is_some()).await;
     assert_eq!(
         outbox.state().error.unwrap(),
-        r#"HTTP 401 Unauthorized: /***/api/otlp/traces "***" (check the key in `headers` or in the URL)"#
+        r#"HTTP 401 Unauthorized: /***/api/otlp/traces "***" (check the key in `headers` or in the URL). The spans wait in the store"#
     );
 }
 
