@@ -57,6 +57,8 @@ pub(crate) enum Command {
     Doctor(commands::doctor::Args),
     /// Copy the store and its evidence files into a new folder, and verify the copy
     Backup(commands::backup::Args),
+    /// Copy all that is readable from a damaged store into a new one, and keep the old files
+    Repair(commands::repair::Args),
     /// Remove a trace, a conversation or a user from everything but the audit log
     Forget(commands::forget::Args),
     /// Send again what an upstream refused, or drop a removed upstream's backlog

@@ -92,7 +92,9 @@ impl DataFolder {
 
     /// Asking a store that does not exist would create it.
     pub(crate) fn has_store(&self) -> bool {
-        self.path.join(spanbook_store::FILE_NAME).exists()
+        let file = self.path.join(spanbook_store::FILE_NAME);
+        // A log without its store is a store that fails to open, and must not pass for none.
+        file.exists() || file.with_added_extension("wal").exists()
     }
 
     pub(crate) fn config(&self, reader: ReadBy) -> Result<Config, Error> {

@@ -65,6 +65,13 @@ impl Forwarder {
         Ok(forwarder)
     }
 
+    /// Returns if a bug has stopped the forwarding to an upstream, which otherwise never ends by itself.
+    pub async fn crashed(&mut self) {
+        if self.lanes.join_next().await.is_none() {
+            std::future::pending().await
+        }
+    }
+
     /// Delivers what healthy upstreams take within `limit`. One that is failing is not waited for.
     pub async fn drain(mut self, limit: Duration) {
         self.shutdown.draining.cancel();

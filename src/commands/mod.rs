@@ -9,6 +9,7 @@ mod filters;
 pub(crate) mod forget;
 pub(crate) mod import;
 pub(crate) mod mcp;
+pub(crate) mod repair;
 pub(crate) mod search;
 pub(crate) mod serve;
 pub(crate) mod sql;
@@ -43,6 +44,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Status(args) => status::run(&global, args).await,
         Command::Doctor(args) => doctor::run(&global, args).await,
         Command::Backup(args) => backup::run(&global, args).await,
+        Command::Repair(args) => repair::run(&global, &args).await,
         Command::Forget(args) => forget::run(&global, args).await,
         Command::Upstream(args) => upstream::run(&global, args).await,
         Command::Completions(args) => completions::run(&args),

@@ -8,7 +8,7 @@ use spanbook_schema::{Error, outbox::Outbox};
 use spanbook_store::{Store, StoreError};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    task::JoinHandle,
+    task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -69,11 +69,11 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let store = Arc::clone(collector.store());
     store.release_lanes().await?;
     let supply = spanbook_clickhouse::exporter;
-    let forwarder =
+    let mut forwarder =
         Forwarder::start(&config.upstreams, Arc::clone(&store) as _, collector.loop_detector(), supply)
             .await?;
     collector.set_upstreams(&config.upstreams, supply);
-    let analysis = reader.map(|reader| tokio::spawn(reader.keep_analysing()));
+    let mut analysis: JoinSet<()> = reader.map(|reader| reader.keep_analysing()).into_iter().collect();
     let call_log = Arc::new(ServerLog(Arc::clone(&collector)));
     let mcp = spanbook_mcp_server::Server::new(collector.query(), collector.audit(), call_log, &config.mcp);
     let is_demo = demo.is_some();
@@ -91,11 +91,25 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     };
     let retention = stop.run_until_cancelled(collector.enforce_retention(&config.retention));
     let others = mcp.router().merge(ui.router());
-    tokio::join!(ports.serve(&collector, others, &config, &stop), retention, withdraw);
+    // A server that went on without either would look healthy and do half its job.
+    let crash = stop.run_until_cancelled(async {
+        let work = tokio::select! {
+            () = forwarder.crashed() => "forwarding",
+            Some(_) = analysis.join_next() => "the analysis",
+        };
+        stop.cancel();
+        work
+    });
+    let (crashed, ..) =
+        tokio::join!(crash, ports.serve(&collector, others, &config, &stop), retention, withdraw);
 
-    analysis.iter().for_each(JoinHandle::abort);
+    analysis.abort_all();
     forwarder.drain(UPSTREAM_DRAIN).await;
     tokio::task::block_in_place(|| store.close());
+    if let Some(work) = crashed {
+        let error = Error::unavailable(format!("a bug stopped {work}, so the server stopped too"));
+        return Err(error.with_hint("start it again; all that was acknowledged is stored"));
+    }
     tracing::info!("stopped; all that was acknowledged is stored");
     Ok(ExitCode::SUCCESS)
 }

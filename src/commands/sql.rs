@@ -60,7 +60,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         return Ok(ExitCode::SUCCESS);
     }
     let limit = args.limit.or((format != Format::Table).then_some(Sql::MAX_LIMIT));
-    let result = client.sql(Sql { query, limit }).await?;
+    let result = client.sql(Sql { limit, ..Sql::new(query) }).await?;
     let mut output = Output::to(args.output.as_deref())?;
     match format {
         Format::Json => output.line(terminal::json(&objects(&result).collect::<Json>()))?,

@@ -128,7 +128,7 @@ impl Store {
     }
 
     pub async fn commit_access_log(&self) -> Result<(), Error> {
-        self.blocking(commit).await
+        self.blocking_in_turn(commit).await
     }
 
     /// SQL can reach a view only by spelling its name.

@@ -30,7 +30,7 @@ const SPARE_BYTES: u64 = 64 << 20;
 impl Store {
     /// A store's file with all that was acknowledged before the call. It disappears when it is closed.
     pub async fn snapshot(&self) -> Result<(File, RowCounts), Error> {
-        self.blocking(|core| {
+        self.blocking_in_turn(|core| {
             let copy = Copy::begin(core)?;
             let counts = core.database.with(|connection| {
                 let counts = copy.fill(connection)?;
@@ -71,6 +71,10 @@ pub(crate) fn rewrite(core: &Core) -> Result<()> {
         copy.catch_up(connection)?;
         let erased = format!("DELETE FROM {}.state WHERE key = ?", copy.name);
         connection.execute(&erased, [state::HOLDS_DELETED_BYTES])?;
+        // These hold records too, which no query can reach and so no removal can pick out.
+        for torn_tail in core.database.torn_tails() {
+            fs::remove_file(&torn_tail).map_err(StoreError::io(torn_tail))?;
+        }
         copy.seal(connection)
     })
 }

@@ -4,6 +4,7 @@
 
 use std::{
     fs::{self, File},
+    ops::Range,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -18,9 +19,15 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use crate::{
     Limits,
     cores::Cores,
+    damage::{
+        Damage,
+        blocks::{self, DamagedBlock},
+        wal,
+    },
     disk::Disk,
     error::{Result, StoreError},
     functions, migrations,
+    sandbox::allocations::Running,
     select::{self, literal},
 };
 
@@ -36,6 +43,9 @@ pub(crate) const ATTACH_OPTIONS: &str = "ROW_GROUP_SIZE 16384, BLOCK_SIZE 65536,
 pub(crate) struct Pool {
     idle: Mutex<Vec<Connection>>,
     cores: Cores,
+    /// For checking blocks. Closing any handle of a file drops the process's lock on it, so this one must
+    /// outlive the connections.
+    file: File,
 }
 
 impl Pool {
@@ -60,6 +70,7 @@ impl Pool {
 pub(crate) struct Database {
     folder: PathBuf,
     pub(crate) disk: Disk,
+    pub(crate) damage: Damage,
     limits: Limits,
     /// Work holds this for reading; reopening and closing wait for all work to end.
     pool: RwLock<Option<Arc<Pool>>>,
@@ -75,6 +86,7 @@ impl Database {
         let database = Self {
             folder: folder.to_owned(),
             disk: Disk::new(folder),
+            damage: Damage::new(folder),
             limits,
             pool: RwLock::new(None),
             writing: RwLock::new(()),
@@ -83,7 +95,7 @@ impl Database {
         };
         let deadline = Instant::now() + lock_wait;
         let pool = loop {
-            match database.lock_folder().and_then(|_opening| database.connect()) {
+            match lock_folder(folder).and_then(|_opening| database.connect()) {
                 Err(StoreError::Locked { .. }) if Instant::now() < deadline => {
                     std::thread::sleep(Duration::from_millis(fastrand::u64(20..100)));
                 }
@@ -104,14 +116,12 @@ impl Database {
             .with("checkpoint_threshold", "1TB")?;
         let connection = Connection::open_in_memory_with_flags(config)?;
         connection.execute_batch("SET GLOBAL TimeZone = 'UTC'")?;
+        refuse_log_without_store(&self.folder)?;
         let is_new = !self.file().exists();
         if !is_new {
-            // Opening for writing would replay the log into a file that may not be ours to change.
-            self.attach(&connection, "READ_ONLY")?;
-            migrations::refuse_newer(&connection, &self.file())?;
-            connection.execute_batch("DETACH store")?;
+            self.check_before_writing(&connection)?;
         }
-        self.attach(&connection, ATTACH_OPTIONS).inspect_err(|error| {
+        attach(&connection, &self.file(), "store", ATTACH_OPTIONS).inspect_err(|error| {
             // A full disk leaves a file without a header, which could never be opened again.
             if is_new && matches!(error, StoreError::Unreadable { .. }) {
                 let _ = fs::remove_file(self.file());
@@ -124,11 +134,11 @@ impl Database {
         let pool = Arc::new(Pool {
             idle: Mutex::new(vec![connection.try_clone()?]),
             cores: Cores::of(&connection)?,
+            file: File::open(self.file()).map_err(StoreError::io(self.file()))?,
         });
         functions::register(&connection, Arc::downgrade(&pool))?;
         connection.execute_batch(include_str!("../sql/views.sql"))?;
         connection.execute_batch(include_str!("../sql/audit_views.sql"))?;
-        connection.execute_batch(include_str!("../sql/guards.sql"))?;
         connection.execute_batch(&format!(
             "SET allowed_directories = [{}]; SET allowed_configs = ['operator_memory_limit', 'threads']; \
              SET enable_external_access = false; SET lock_configuration = true",
@@ -137,30 +147,67 @@ impl Database {
         Ok(pool)
     }
 
-    fn attach(&self, connection: &Connection, options: &str) -> Result<()> {
-        let path = self.file();
-        let attach = format!("ATTACH {} AS store ({options})", literal(&path.to_string_lossy()));
-        connection.execute_batch(&attach).map_err(|source| {
-            let message = source.to_string();
-            if !message.contains("Could not set lock") {
-                return StoreError::Unreadable { path, source };
-            }
-            let holder =
-                message.split_once("is held in ").and_then(|(_, rest)| rest.split_inclusive(')').next());
-            StoreError::Locked { holder: holder.unwrap_or("unknown").to_owned(), path }
-        })
+    /// Opening for writing would replay the log into a file that may not be ours to change.
+    fn check_before_writing(&self, connection: &Connection) -> Result<()> {
+        let read_only = || {
+            attach(connection, &self.file(), "store", "READ_ONLY")?;
+            let has_known_format = migrations::refuse_newer(connection, &self.file());
+            connection.execute_batch("DETACH store")?;
+            has_known_format
+        };
+        match read_only() {
+            Err(error @ (StoreError::Locked { .. } | StoreError::NewerFormat { .. })) => Err(error),
+            _ if wal::set_torn_tail_aside(&self.folder)? => read_only(),
+            outcome => outcome,
+        }
     }
 
     /// Runs statements that each see the latest commit.
     pub(crate) fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let result = self.pool.read().as_ref().ok_or(StoreError::Closed)?.with(work);
-        if result.as_ref().is_err_and(StoreError::is_out_of_space) {
+        let _running = Running::own_statement();
+        let pool = self.pool.read();
+        let pool = pool.as_ref().ok_or(StoreError::Closed)?;
+        pool.with(work).map_err(|error| self.look_into(pool, error))
+    }
+
+    /// Finds out whether a fault of the store is behind `error`. What the error says is checked first,
+    /// since a query can make DuckDB say anything.
+    fn look_into(&self, pool: &Pool, error: StoreError) -> StoreError {
+        /// DuckDB names the first of the blocks that it reads together.
+        const BLOCKS_READ_TOGETHER: u64 = 64;
+        if error.is_out_of_space() {
             self.disk.note_full();
         }
-        if result.as_ref().is_err_and(StoreError::needs_reopening) {
+        let any_work = |connection: &Connection| Ok(connection.execute_batch("FROM store.state LIMIT 0")?);
+        if error.may_be_fatal() && pool.with(any_work).is_err() {
             self.is_broken.store(true, Ordering::Relaxed);
+            return if let StoreError::Database(cause) = error {
+                StoreError::Reopening(cause)
+            } else {
+                error
+            };
         }
-        result
+        let Some(first) = error.suspected_offset().map(blocks::block_at) else { return error };
+        match self.check_blocks_with(pool, first..first + BLOCKS_READ_TOGETHER) {
+            Ok(Some(block)) => StoreError::damaged(block),
+            _ => error,
+        }
+    }
+
+    /// Reads blocks from the disk, and records and returns the first damaged one.
+    pub(crate) fn check_blocks(&self, ids: Range<u64>) -> Result<Option<DamagedBlock>> {
+        self.check_blocks_with(self.pool.read().as_ref().ok_or(StoreError::Closed)?, ids)
+    }
+
+    fn check_blocks_with(&self, pool: &Pool, ids: Range<u64>) -> Result<Option<DamagedBlock>> {
+        pool.with(|connection| {
+            let suspects = blocks::suspects(&pool.file, blocks::existing(connection, ids)?);
+            if suspects.is_empty() {
+                return Ok(None);
+            }
+            let _no_checkpoint = self.writing.read();
+            Ok(blocks::confirm(connection, &pool.file, &suspects)?.inspect(|block| self.damage.record(block)))
+        })
     }
 
     /// Runs statements that all see the same commit and cannot write.
@@ -204,7 +251,7 @@ impl Database {
     /// Compresses the write-ahead log into the file, which also frees the memory that it took.
     pub(crate) fn checkpoint(&self) -> Result<()> {
         self.with(|connection| {
-            let _alone = self.writing.write();
+            let (_alone, _running) = (self.writing.write(), Running::checkpoint());
             self.use_all_cores(connection)?;
             Ok(connection.execute_batch("CHECKPOINT store")?)
         })
@@ -216,6 +263,7 @@ impl Database {
 
     pub(crate) fn reopen(&self) -> Result<()> {
         let mut pool = self.pool.write();
+        let _opening = lock_folder(&self.folder)?;
         *pool = None;
         *pool = Some(self.connect()?);
         self.is_broken.store(false, Ordering::Relaxed);
@@ -234,11 +282,13 @@ impl Database {
             // The log must be empty, since it would be replayed into whichever file a crash leaves.
             Ok(connection.execute_batch("CHECKPOINT store")?)
         })?;
-        let folder = self.lock_folder()?;
+        let folder = lock_folder(&self.folder)?;
         *pool = None;
         let replaced = fs::rename(copy, self.file()).and_then(|()| folder.sync_all());
         *pool = Some(self.connect().inspect_err(|_| self.is_broken.store(true, Ordering::Relaxed))?);
-        replaced.map_err(StoreError::io(self.file()))
+        replaced.map_err(StoreError::io(self.file()))?;
+        self.damage.clear();
+        Ok(())
     }
 
     /// New work queues behind a waiting claim, so behind a long query the claim is given up and made again.
@@ -254,14 +304,6 @@ impl Database {
         Err(StoreError::Busy)
     }
 
-    /// Keeps other processes from opening the store, also while DuckDB's own lock on the file is let go.
-    fn lock_folder(&self) -> Result<File> {
-        let folder = File::open(&self.folder).map_err(StoreError::io(&self.folder))?;
-        // Some network file systems cannot lock a folder. DuckDB's lock still holds there.
-        let _ = folder.lock();
-        Ok(folder)
-    }
-
     /// Releases the file. A query that is still running keeps it until it ends.
     pub(crate) fn close(&self) {
         if let Some(mut pool) = self.pool.try_write_for(Duration::from_secs(2)) {
@@ -271,6 +313,11 @@ impl Database {
 
     pub(crate) fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    /// The files that hold torn commits of the log.
+    pub(crate) fn torn_tails(&self) -> Vec<PathBuf> {
+        wal::torn_tails(&self.folder)
     }
 
     fn file(&self) -> PathBuf {
@@ -283,7 +330,7 @@ impl Database {
     }
 
     pub(crate) fn log_bytes(&self) -> u64 {
-        fs::metadata(self.file().with_added_extension("wal")).map_or(0, |log| log.len())
+        fs::metadata(wal::path_in(&self.folder)).map_or(0, |log| log.len())
     }
 
     /// The part of the file that is in use, as of the last checkpoint.
@@ -295,6 +342,35 @@ impl Database {
     pub(crate) fn size_bytes(&self) -> u64 {
         fs::metadata(self.file()).map_or(0, |file| file.len()) + self.log_bytes()
     }
+}
+
+/// Keeps other processes from opening the store, also while DuckDB's own lock on the file is let go.
+pub(crate) fn lock_folder(path: &Path) -> Result<File> {
+    let folder = File::open(path).map_err(StoreError::io(path))?;
+    // Some network file systems cannot lock a folder. DuckDB's lock still holds there.
+    let _ = folder.lock();
+    Ok(folder)
+}
+
+/// DuckDB would make an empty store and delete the log, as if nothing had ever been stored.
+pub(crate) fn refuse_log_without_store(folder: &Path) -> Result<()> {
+    let path = wal::path_in(folder);
+    if path.exists() && !folder.join(FILE_NAME).exists() {
+        return Err(StoreError::LogWithoutStore { path });
+    }
+    Ok(())
+}
+
+pub(crate) fn attach(connection: &Connection, path: &Path, name: &str, options: &str) -> Result<()> {
+    let attach = format!("ATTACH {} AS {name} ({options})", literal(&path.to_string_lossy()));
+    connection.execute_batch(&attach).map_err(|source| {
+        let (path, message) = (path.to_owned(), source.to_string());
+        if !message.contains("Could not set lock") {
+            return StoreError::Unreadable { path, source };
+        }
+        let holder = message.split_once("is held in ").and_then(|(_, rest)| rest.split_inclusive(')').next());
+        StoreError::Locked { holder: holder.unwrap_or("unknown").to_owned(), path }
+    })
 }
 
 /// A failure needs no rollback: the pool drops the connection, and the transaction with it.

@@ -28,8 +28,12 @@ pub enum StoreError {
     OverLimit,
     #[error("queries kept the store busy for too long")]
     Busy,
-    #[error("Out of Memory")]
-    OutOfMemory,
+    #[error("{} exists, but the store that it belongs to does not", path.display())]
+    LogWithoutStore { path: PathBuf },
+    #[error("nothing can be read from {}, since DuckDB cannot open it: {source}", path.display())]
+    BeyondRepair { path: PathBuf, source: duckdb::Error },
+    #[error("the store is being opened again after a fault: {0}")]
+    Reopening(duckdb::Error),
     #[error("the store is closed")]
     Closed,
 }
@@ -45,15 +49,40 @@ impl StoreError {
         |source| Self::Io { path: path.into(), source }
     }
 
+    /// DuckDB's message. It may quote a query or telemetry, so only its start is sure to be DuckDB's own.
+    fn message(&self) -> String {
+        match self {
+            Self::Database(error) | Self::Reopening(error) | Self::Unreadable { source: error, .. } => {
+                error.to_string()
+            }
+            _ => String::new(),
+        }
+    }
+
     /// After a failed checkpoint DuckDB refuses all work until the file is opened again.
-    pub(crate) fn needs_reopening(&self) -> bool {
-        let Self::Database(error) = self else { return false };
-        let message = error.to_string();
+    pub(crate) fn may_be_fatal(&self) -> bool {
+        let message = self.message();
         message.contains("invalidated") || message.contains("FATAL")
     }
 
+    /// The byte of the file at which DuckDB says that it could not read.
+    pub(crate) fn suspected_offset(&self) -> Option<u64> {
+        let message = self.message();
+        let (_, rest) = message.rsplit_once(" location ")?;
+        rest.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+    }
+
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        self.message().starts_with("Out of Memory")
+    }
+
     pub(crate) fn is_out_of_space(&self) -> bool {
-        self.to_string().contains("No space left on device")
+        const KINDS: [&str; 3] = ["IO Error", "FATAL", "TransactionContext Error"];
+        if let Self::Io { source, .. } = self {
+            return source.kind() == std::io::ErrorKind::StorageFull;
+        }
+        let message = self.message();
+        KINDS.iter().any(|kind| message.starts_with(kind)) && message.contains("No space left on device")
     }
 
     /// Another transaction changed the same rows.
@@ -67,15 +96,16 @@ impl StoreError {
             _ if self.is_out_of_space() => MAKE_ROOM,
             Self::Locked { .. } => "stop that process, or choose another folder with --data-dir",
             Self::NewerFormat { .. } => "upgrade spanbook; the store was left untouched",
-            Self::Unreadable { .. } | Self::Damaged(_) => {
-                "restore a backup, or choose another folder with --data-dir"
+            Self::Unreadable { .. } | Self::Damaged(_) => spanbook_schema::query::Status::REPAIR_HINT,
+            Self::BeyondRepair { .. } => "restore a backup; the files were left untouched",
+            Self::LogWithoutStore { .. } => {
+                "put spanbook.duckdb back beside it; to start with an empty store, move the .wal file away"
             }
             Self::Io { .. } => "check the folder's permissions, or choose another with --data-dir",
             Self::Database(_) => "check the free disk space and the server's log, then try again",
             Self::DiskFull { .. } | Self::NoRoomForCopy { .. } => MAKE_ROOM,
             Self::OverLimit => "raise retention.max_size",
-            Self::Busy => "try again",
-            Self::OutOfMemory => "build smaller values",
+            Self::Busy | Self::Reopening(_) => "try again",
             Self::Closed => "the server is stopping or recovering; try again",
         }
     }

@@ -12,8 +12,8 @@ use std::{
 use duckdb::{
     Connection,
     arrow::{
-        array::{ArrayRef, AsArray, Int32Array, LargeStringArray, RecordBatch},
-        datatypes::{Float64Type, UInt64Type},
+        array::{ArrayRef, AsArray, LargeStringArray, RecordBatch},
+        datatypes::UInt64Type,
     },
     core::{DataChunkHandle, LogicalTypeHandle, LogicalTypeId},
     vscalar::{ScalarFunctionSignature, VScalar},
@@ -76,18 +76,7 @@ pub(crate) fn register(connection: &Connection, pool: Weak<Pool>) -> Result<()> 
     });
     register!(connection, pool, "spanbook_decision"(Varchar) -> json(), audit::functions::decision);
     register!(connection, pool, "spanbook_release"(UBigint) -> json(), audit::functions::release);
-    register!(connection, pool, "spanbook_fits"(Double) -> LogicalTypeId::Integer.into(), fits);
     Ok(())
-}
-
-/// Fails when the values that one step of a query is about to build are too large together.
-fn fits(_: &Pool, arguments: &RecordBatch) -> Result<ArrayRef> {
-    const MOST_BYTES: f64 = 256e6;
-    let sizes = arguments.column(0).as_primitive::<Float64Type>();
-    if sizes.iter().flatten().filter(|bytes| *bytes > 0.0).sum::<f64>() > MOST_BYTES {
-        return Err(StoreError::OutOfMemory);
-    }
-    Ok(Arc::new(Int32Array::from(vec![1; sizes.len()])))
 }
 
 fn json() -> LogicalTypeHandle {

@@ -1,13 +1,16 @@
-//! Checkpoints, and recovery from the faults after which DuckDB needs a restart.
+//! Checkpoints, the scan for damage, and recovery from the faults after which DuckDB needs a restart.
 
 use std::time::{Duration, Instant};
 
-use crate::{Core, access_log, error::Result};
+use crate::{Core, access_log, damage, error::Result};
 
 /// The log is held in memory too, and is replayed after a crash, so its size bounds both.
 const BUSY_LOG_BYTES: u64 = 48 << 20;
 const IDLE_LOG_BYTES: u64 = 1 << 20;
 const IDLE_AFTER: Duration = Duration::from_secs(1);
+
+/// With the pause below, the scan reads 40 MiB a second.
+const SCAN_BYTES: u64 = 4 << 20;
 
 const PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAULT: Duration = Duration::from_secs(1);
@@ -34,6 +37,7 @@ pub(crate) fn run(core: &Core) {
 }
 
 fn tidy(core: &Core, failed: &mut Option<FailedCheckpoint>) -> Result<()> {
+    crate::threads::panic_if_a_test_asks();
     core.database.disk.look();
     if core.database.is_broken() {
         core.database.reopen()?;
@@ -55,7 +59,7 @@ fn tidy(core: &Core, failed: &mut Option<FailedCheckpoint>) -> Result<()> {
         core.database.checkpoint()?;
         *failed = None;
     }
-    Ok(())
+    damage::scan_on(&core.database, SCAN_BYTES)
 }
 
 /// What is left of a full disk goes to analysis first, since no query answers until that is done.

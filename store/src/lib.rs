@@ -10,6 +10,7 @@ mod audit;
 mod columns;
 mod copy;
 mod cores;
+mod damage;
 mod database;
 mod derived;
 mod disk;
@@ -23,12 +24,14 @@ mod outbox;
 mod query;
 mod raw;
 mod removal;
+mod repair;
 mod sandbox;
 mod select;
 mod state;
 mod tail;
 mod text_search;
 mod texts;
+mod threads;
 mod upstreams;
 mod values;
 mod writer;
@@ -53,6 +56,7 @@ pub use crate::{
     error::StoreError,
     raw::Incoming,
     removal::Expiry,
+    repair::{Repair, RepairedRows, repair},
     writer::Appended,
 };
 use crate::{
@@ -106,7 +110,7 @@ struct Core {
     access_log: access_log::AccessLog,
     derived: Derived,
     removals: Removals,
-    query_slots: Arc<Semaphore>,
+    queries: sandbox::Queues,
     replay_asked: Notify,
 }
 
@@ -114,12 +118,13 @@ pub struct Store {
     core: Arc<Core>,
     queue: mpsc::Sender<writer::Job>,
     threads: Mutex<Vec<JoinHandle<()>>>,
+    /// See [`Store::blocking_in_turn`].
+    turns: Arc<Semaphore>,
 }
 
 impl Store {
     /// Opens the store in `options.folder`, creating or migrating it. This blocks.
     pub fn open(options: Options) -> Result<Self> {
-        const CONCURRENT_QUERIES: usize = 4;
         let database = Database::open(&options.folder, options.limits, options.lock_wait)?;
         let (store_id, last_seqs, derived) = database.write(|connection| {
             let store_id = state::get(connection, state::STORE_ID)?.unwrap_or_default();
@@ -142,23 +147,20 @@ impl Store {
             access_log: access_log::AccessLog::default(),
             derived,
             removals: Removals::default(),
-            query_slots: Arc::new(Semaphore::new(CONCURRENT_QUERIES)),
+            queries: sandbox::Queues::default(),
             replay_asked: Notify::new(),
         });
-        let spawn = |name: &str, run: Box<dyn FnOnce(&Core) + Send>| {
-            let core = Arc::clone(&core);
-            let thread = std::thread::Builder::new().name(name.to_owned()).stack_size(16 << 20);
-            thread.spawn(move || run(&core)).map_err(StoreError::io(&options.folder))
-        };
         let (queue, jobs) = mpsc::channel();
         let mut threads = vec![
-            spawn("writer", Box::new(move |core| writer::run(core, &jobs)))?,
-            spawn("housekeeper", Box::new(housekeeper::run))?,
+            threads::spawn("writer", &core, move |core| writer::run(core, &jobs)),
+            threads::spawn("housekeeper", &core, housekeeper::run),
         ];
         if options.is_analysed {
-            threads.push(spawn("analyser", Box::new(derived::run))?);
+            threads.push(threads::spawn("analyser", &core, derived::run));
         }
-        Ok(Self { core, queue, threads: Mutex::new(threads) })
+        let threads =
+            threads.into_iter().collect::<Result<_, _>>().map_err(StoreError::io(&options.folder))?;
+        Ok(Self { core, queue, threads: Mutex::new(threads), turns: Arc::new(Semaphore::new(8)) })
     }
 
     /// Commits what is queued, takes a checkpoint and releases the file. This blocks.
@@ -170,10 +172,8 @@ impl Store {
         // The writer tells the others to stop once its queue is empty.
         let _ = self.queue.send(writer::Job::Close);
         for thread in threads {
-            if thread.join().is_err() {
-                tracing::error!("a thread of the store panicked");
-                self.core.tail.close();
-            }
+            // A thread catches its own panics.
+            let _ = thread.join();
         }
         if let Err(error) = access_log::commit(&self.core) {
             tracing::error!("the newest of the access log is lost: {error}");
@@ -185,9 +185,17 @@ impl Store {
         self.core.is_analysed
     }
 
-    /// False while the store is recovering from a fault, such as a full disk.
-    pub fn is_healthy(&self) -> bool {
-        !self.core.database.is_broken() && !self.core.database.disk.is_full()
+    /// Fails while the store is damaged or is recovering from a fault, such as a full disk.
+    pub fn health(&self) -> Result<(), Error> {
+        let database = &self.core.database;
+        if let Some(block) = database.damage.found() {
+            return Err(StoreError::damaged(block).into());
+        }
+        if database.is_broken() || database.disk.is_full() {
+            let error = Error::unavailable("the store's disk is full, or it is recovering from a fault");
+            return Err(error.with_hint("see the server's log"));
+        }
+        Ok(())
     }
 
     /// Runs blocking work off the async threads.
@@ -198,6 +206,20 @@ impl Store {
         let core = Arc::clone(&self.core);
         let outcome = tokio::task::spawn_blocking(move || work(&core)).await;
         Ok(outcome.map_err(|error| Error::unavailable(format!("the store failed: {error}")))??)
+    }
+
+    /// Runs blocking work that a caller can ask for and abandon any number of times. Only a few threads wait
+    /// for the disk on its behalf, so that a stall cannot take them all.
+    async fn blocking_in_turn<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Core) -> Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let turn = Arc::clone(&self.turns).acquire_owned().await;
+        self.blocking(move |core| {
+            let _turn = turn;
+            work(core)
+        })
+        .await
     }
 
     async fn read<T: Send + 'static>(

@@ -10,6 +10,8 @@ pub(crate) const FORMAT_VERSION: &str = "format_version";
 pub(crate) const STORE_ID: &str = "store_id";
 /// The highest sequence number ever given, noted whenever records are deleted so that none is reused.
 pub(crate) const SEQ_FLOOR: &str = "seq_floor";
+/// The highest group number ever given, noted whenever groups are deleted so that none is reused.
+pub(crate) const GROUP_FLOOR: &str = "group_floor";
 /// The highest piece that a deleted record referred to. Absent when no sweep is due.
 pub(crate) const UNSWEPT_THROUGH: &str = "unswept_through";
 /// Present from a deletion until the file is rewritten.

@@ -100,6 +100,7 @@ fn commit(core: &Core, requests: Vec<Incoming>, evicted: &mut Vec<Committed>) ->
             RawWriter::load(connection)
         })?,
     };
+    crate::threads::panic_if_a_test_asks();
     let committed: Vec<Committed> =
         core.database.write(|connection| writer.append(connection, requests, Utc::now()))?;
     *slot = Some(writer);

@@ -37,11 +37,13 @@ async fn until_closed(mut stream: TcpStream) -> String {
 async fn silent_and_stalled_connections_are_closed() {
     let server = Folder::with_config("[limits]\nreceive_time = '1s'\nidle_time = '1s'").serve(&[]).await;
     let half_a_body = "POST /v1/traces HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: 9\r\n\r\n{";
-    let reply = async |url, sent| until_closed(open(url, sent).await).await;
-    let (silent, half_a_head, stalled, idle, _, _) = tokio::join!(
+    let reply = async |url, sent: &str| until_closed(open(url, sent).await).await;
+    let half_a_query = half_a_body.replace("/v1/traces", "/api/v1/sql");
+    let (silent, half_a_head, stalled, stalled_query, idle, _, _) = tokio::join!(
         reply(&server.url, ""),
         reply(&server.url, "GET /healthz HTTP/1.1\r\nho"),
         reply(&server.url, half_a_body),
+        reply(&server.url, &half_a_query),
         reply(&server.url, HEALTH),
         reply(&server.url, HTTP2_PREFACE),
         reply(&server.grpc_url, HTTP2_PREFACE),
@@ -49,7 +51,7 @@ async fn silent_and_stalled_connections_are_closed() {
     assert_eq!(silent + &half_a_head, "");
     // SDKs send a batch again after 503, but drop it after 408.
     for words in ["HTTP/1.1 503", "retry-after: 1", "limits.receive_time"] {
-        assert!(stalled.contains(words), "{stalled}");
+        assert!(stalled.contains(words) && stalled_query.contains(words), "{stalled}{stalled_query}");
     }
     assert!(idle.starts_with("HTTP/1.1 200"), "{idle}");
 }

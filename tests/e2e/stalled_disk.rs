@@ -121,3 +121,21 @@ async fn abandoned_audit_writes_count_against_the_limit_on_both_ways_in() {
     .await;
     assert_eq!(server.get("/api/v1/audit/chain").await.1["intact"], true);
 }
+
+#[tokio::test]
+async fn abandoned_backups_and_removals_leave_only_a_few_threads_waiting() {
+    let (disk, server) = StallingDisk::serve(&Folder::new(), &[]).await;
+    server.send(&one_span(1, 0)).await;
+    server.sql("FROM traces").await;
+    let threads =
+        || std::fs::read_dir(format!("/proc/{}/task", server.pid().as_raw_nonzero())).unwrap().count();
+    let before = threads();
+    disk.stall();
+    let forget = json!({ "trace_ids": [otlp::trace_id(1)] });
+    for path in ["/api/v1/forget", "/api/v1/backup"].repeat(30) {
+        drop(tokio::time::timeout(Duration::from_millis(50), server.post(path).json(&forget).send()).await);
+    }
+    assert!(threads() < before + 30, "{before} threads became {}", threads());
+    disk.resume();
+    eventually("the trace is gone", async || server.value("SELECT count(*) FROM traces").await == 0).await;
+}

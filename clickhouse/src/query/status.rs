@@ -43,5 +43,7 @@ pub(super) async fn read(reader: &Reader) -> Result<Status> {
         },
         upstreams: Vec::new(),
         server: None,
+        damage: None,
+        torn_commits: Vec::new(),
     })
 }

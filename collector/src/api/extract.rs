@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use spanbook_schema::{Error, ErrorCode};
 
 use super::ApiError;
+use crate::listener::TooSlow;
 
 pub(crate) struct Parameters<T>(pub(crate) T);
 
@@ -29,11 +30,12 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
         let body = Bytes::from_request(request, state).await.map_err(|rejection| {
-            let is_too_large = rejection.status() == StatusCode::PAYLOAD_TOO_LARGE;
-            Error::new(
-                if is_too_large { ErrorCode::TooLarge } else { ErrorCode::BadRequest },
-                rejection.body_text(),
-            )
+            let code = match rejection.status() {
+                _ if TooSlow::behind(&rejection).is_some() => ErrorCode::Unavailable,
+                StatusCode::PAYLOAD_TOO_LARGE => ErrorCode::TooLarge,
+                _ => ErrorCode::BadRequest,
+            };
+            Error::new(code, rejection.body_text())
         })?;
         let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
         let invalid = |error| Error::bad_request(format!("the JSON body is not as expected: {error}"));

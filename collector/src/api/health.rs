@@ -5,10 +5,7 @@ use std::time::{Duration, Instant};
 use axum::Json;
 use schemars::JsonSchema;
 use serde::Serialize;
-use spanbook_schema::{
-    Error,
-    query::{IngestCounts, Query},
-};
+use spanbook_schema::query::{IngestCounts, Query};
 use tokio::sync::Mutex;
 
 use super::{Reply, Shared};
@@ -64,11 +61,7 @@ impl PendingCount {
 }
 
 pub(super) async fn health(collector: Shared) -> Reply<Health> {
-    if !collector.store.is_healthy() {
-        return Err(Error::unavailable("the store's disk is full, or it is recovering from a fault")
-            .with_hint("see the server's log")
-            .into());
-    }
+    collector.store.health()?;
     let ingest = collector.server_status().ingest;
     let total = |count: fn(&IngestCounts) -> u64| ingest.iter().map(count).sum();
     let accepted = total(|counts| counts.accepted);

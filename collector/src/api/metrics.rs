@@ -17,7 +17,7 @@ pub(super) async fn metrics(collector: Shared) -> Result<impl IntoResponse, ApiE
     page.one(
         "store_up",
         "Whether the store answers.",
-        u64::from(stored.is_some() && collector.store.is_healthy()),
+        u64::from(stored.is_some() && collector.store.health().is_ok()),
     );
     page.one("start_time_seconds", "When the server started.", server.started.timestamp().unsigned_abs());
     page.one("forwarding_loop", "Whether forwarded records come back.", server.loop_detected.into());

@@ -71,3 +71,8 @@ pub(super) async fn log_mcp_call(
 pub(super) async fn status(collector: Shared) -> Reply<Status> {
     Ok(Json(collector.status().await?))
 }
+
+pub(super) async fn scan_store(collector: Shared) -> Reply<Status> {
+    collector.store.scan_for_damage().await?;
+    status(collector).await
+}

@@ -165,6 +165,13 @@ fn administration() -> Vec<Route> {
         post("/api/v1/backup", Need::ADMIN, "Get a copy of the store")
             .gives_media(&["application/octet-stream"])
             .to(lifecycle::backup),
+        post(
+            "/api/v1/scan",
+            Need::ADMIN,
+            "Read the store's whole file for damage, and get the status after that",
+        )
+        .gives::<Status>()
+        .to(operations::scan_store),
         Route::new(
             Method::DELETE,
             "/api/v1/upstreams/{name}",

@@ -45,7 +45,8 @@ impl Query for Fleet {
         Box::pin(async {
             let own = self.store.status().await?;
             let Role::ReadingNode(Some((warehouse, _))) = &self.role else { return Ok(own) };
-            Ok(Status { upstreams: own.upstreams, ..warehouse.status().await? })
+            let Status { upstreams, damage, torn_commits, .. } = own;
+            Ok(Status { upstreams, damage, torn_commits, ..warehouse.status().await? })
         })
     }
 

@@ -129,7 +129,7 @@ fn in_brief(view: &View) -> Description {
 
 /// Types differ between stores, so they are asked of the store.
 async fn in_full(query: &dyn Query, view: &View) -> Result<Description, Error> {
-    let columns = query.sql(Sql::new(format!("SELECT * FROM {} LIMIT 0", view.name))).await?.columns;
+    let columns = query.sql(Sql::built_in(format!("SELECT * FROM {} LIMIT 0", view.name))).await?.columns;
     let columns = columns.into_iter().map(|column| Column {
         meaning: view.meaning(&column.name),
         name: column.name,

@@ -240,7 +240,7 @@ async fn logs_only(query: &dyn Query, search: &Search) -> Result<Vec<Conversatio
         (HAS_TEXT, &search.text),
     ];
     // Searching the text is slow, and most stores have no such conversation at all.
-    let any = || Sql::new("SELECT 1 FROM conversations WHERE span_count = 0 LIMIT 1".to_owned());
+    let any = || Sql::built_in("SELECT 1 FROM conversations WHERE span_count = 0 LIMIT 1".to_owned());
     if search.text.is_some() && query.sql(any()).await?.rows.is_empty() {
         return Ok(Vec::new());
     }

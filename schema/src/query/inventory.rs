@@ -55,13 +55,13 @@ pub(super) async fn values(
         "SELECT {column} FROM {view} WHERE {column} IS NOT NULL GROUP BY {column} \
          ORDER BY count(*) DESC, {column} LIMIT {most}"
     );
-    let result = query.sql(Sql::new(sql)).await?;
+    let result = query.sql(Sql::built_in(sql)).await?;
     Ok(result.rows.iter().filter_map(|row| Some(row.first()?.as_str()?.to_owned())).collect())
 }
 
 /// Reads each row into a type whose fields are named like the columns.
 pub(super) async fn rows<T: DeserializeOwned>(query: &dyn Query, sql: String) -> Result<Vec<T>, Error> {
-    let result = query.sql(Sql::new(sql)).await?;
+    let result = query.sql(Sql::built_in(sql)).await?;
     let typed = |row: Vec<Json>| {
         let fields: Map<_, _> = result.columns.iter().map(|column| column.name.clone()).zip(row).collect();
         serde_json::from_value(fields.into())

@@ -12,6 +12,9 @@ pub struct Sql {
     /// The most rows to return.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<usize>,
+    /// spanbook wrote the query itself, so it does not wait behind users' queries.
+    #[serde(skip)]
+    pub is_built_in: bool,
 }
 
 impl Sql {
@@ -19,7 +22,11 @@ impl Sql {
     pub const MAX_LIMIT: usize = 1_000_000;
 
     pub fn new(query: impl Into<String>) -> Self {
-        Self { query: query.into(), limit: None }
+        Self { query: query.into(), limit: None, is_built_in: false }
+    }
+
+    pub fn built_in(query: impl Into<String>) -> Self {
+        Self { is_built_in: true, ..Self::new(query) }
     }
 
     pub fn row_limit(&self) -> usize {

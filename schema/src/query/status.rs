@@ -18,16 +18,27 @@ pub struct Status {
     pub upstreams: Vec<Delivery>,
     /// Absent when no server is running.
     pub server: Option<ServerStatus>,
+    /// What is known to be damaged in the store's file. Lists above that it hides are empty.
+    #[serde(default)]
+    pub damage: Option<String>,
+    /// A warning for each torn commit that was set aside when the store was opened.
+    #[serde(default)]
+    pub torn_commits: Vec<String>,
 }
 
 impl Status {
+    pub const REPAIR_HINT: &str =
+        "stop the server and run `spanbook repair`, which saves all that is readable";
+
     pub fn dialect(&self) -> Dialect {
         Dialect::from_name(&self.sql_dialect).unwrap_or_default()
     }
 
     /// What an operator should look at, each with the way out.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let damaged = |damage| format!("the store is damaged: {damage}; {}", Self::REPAIR_HINT);
+        let mut warnings: Vec<String> = self.damage.iter().map(damaged).collect();
+        warnings.extend_from_slice(&self.torn_commits);
         for Delivery { name, pending, set_aside, lost, last_error, is_configured, .. } in &self.upstreams {
             warnings.extend(last_error.iter().map(|error| format!("{name}: {error}")));
             if *lost > 0 {

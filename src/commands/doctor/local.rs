@@ -5,11 +5,16 @@ use std::{path::Path, time::Duration};
 use bytesize::ByteSize;
 use spanbook_collector::{Listener, Tls};
 use spanbook_exporters::probe::{Check, Outcome};
+use spanbook_schema::{
+    Error, ErrorCode,
+    query::{Query, Status},
+};
 use tokio::{net::TcpStream, time::timeout};
 
 use super::failure;
 use crate::{
-    client::reachable,
+    cli::Global,
+    client::{Client, reachable},
     config::{Config, ReadBy},
     data_folder::DataFolder,
     ports,
@@ -56,6 +61,17 @@ pub(super) async fn ports(folder: &DataFolder, config: Option<&Config>) -> Vec<C
         });
     }
     checks
+}
+
+/// The status, after the store's whole file has been read for damage.
+pub(super) async fn status_after_scan(global: &Global) -> Result<Status, Error> {
+    let client = Client::new(global)?;
+    let scanned = async { client.connect().await?.post::<Status>("/api/v1/scan", &()).await }.await;
+    match scanned {
+        // A token that only reads, or an older server, still gives what the server knows.
+        Err(error) if !matches!(error.code, ErrorCode::Forbidden | ErrorCode::NotFound) => Err(error),
+        _ => client.status().await,
+    }
 }
 
 pub(super) fn disk(folder: &Path) -> Check {

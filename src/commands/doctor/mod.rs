@@ -8,10 +8,7 @@ use spanbook_exporters::{
     UpstreamConfig,
     probe::{self, Check, Diagnosis, Outcome, TEST_SERVICE},
 };
-use spanbook_schema::{
-    Error,
-    query::{Query, Status},
-};
+use spanbook_schema::{Error, query::Status};
 
 use crate::{
     cli::Global,
@@ -53,7 +50,7 @@ pub(super) async fn run(global: &Global, args: Args) -> super::Outcome {
         upstreams.extend(config.into_iter().flat_map(|config| config.upstreams));
         has_store = folder.has_store();
     }
-    let status = if has_store { Some(async { Client::new(global)?.status().await }.await) } else { None };
+    let status = if has_store { Some(local::status_after_scan(global).await) } else { None };
     checks.extend(store(status.as_ref()));
 
     let probes: Vec<_> = upstreams
@@ -91,7 +88,9 @@ fn store(status: Option<&Result<Status, Error>>) -> Vec<Check> {
         Some(Ok(status)) => status,
     };
     let counts = status.signals.iter().map(|it| format!("{} {}", it.stored, it.signal.records()));
-    let check = if status.signals.iter().all(|signal| signal.stored == 0) {
+    let check = if status.damage.is_some() {
+        Check::new("store", Outcome::Failed, "it is damaged").with_fix(Status::REPAIR_HINT)
+    } else if status.signals.iter().all(|signal| signal.stored == 0) {
         Check::new("store", Outcome::Warning, "it opens, but nothing has arrived")
             .with_fix("point an agent's OTEL_EXPORTER_OTLP_ENDPOINT at the HTTP port")
     } else {

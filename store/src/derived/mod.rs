@@ -25,7 +25,11 @@ pub(crate) use self::{
     removal::{records_of_traces, without},
     units::group_of_trace,
 };
-use crate::{Core, Store, error::Result, state};
+use crate::{
+    Core, Store,
+    error::{Result, StoreError},
+    state,
+};
 
 const CATCH_UP_WAIT: Duration = Duration::from_secs(20);
 /// A rebuild that is over this soon after opening is waited for. A longer one serves the old rows.
@@ -92,6 +96,7 @@ fn step(core: &Core, wanted: Seq) -> Result<(Seq, Duration)> {
     let mut slot = core.derived.analyser.lock();
     let mut analyser = slot.take().map_or_else(|| core.database.read(Analyser::load), Ok)?;
     let analyses = analyser.step(core, wanted)?;
+    crate::threads::panic_if_a_test_asks();
     core.derived.progress.send_modify(|progress| {
         progress.analysed_through = analyser.analysed_through();
         progress.rebuild_pending = analyser.rebuild_pending();
@@ -111,11 +116,18 @@ impl Store {
         let mut progress = derived.progress.subscribe();
         let rebuilt = progress.wait_for(|progress| progress.rebuild_pending.is_none());
         drop(tokio::time::timeout_at((derived.opened + SHORT_REBUILD).into(), rebuilt).await);
-        let caught_up = progress.wait_for(|progress| progress.analysed_through >= wanted);
-        if tokio::time::timeout(CATCH_UP_WAIT, caught_up).await.is_ok() {
+        let damage =
+            |progress: &Progress| progress.last_error.as_ref().and(self.core.database.damage.found());
+        let is_over = |progress: &Progress| progress.analysed_through >= wanted || damage(progress).is_some();
+        drop(tokio::time::timeout(CATCH_UP_WAIT, progress.wait_for(is_over)).await);
+        let progress = derived.progress();
+        if progress.analysed_through >= wanted {
             return Ok(());
         }
-        let Progress { analysed_through, last_error, .. } = derived.progress();
+        if let Some(block) = damage(&progress) {
+            return Err(StoreError::damaged(block).into());
+        }
+        let Progress { analysed_through, last_error, .. } = progress;
         let behind = wanted.saturating_sub(analysed_through);
         let hint =
             last_error.map_or("try again in a moment".to_owned(), |error| format!("analysis fails: {error}"));

@@ -8,7 +8,7 @@ use spanbook_schema::{
 };
 
 use super::{contents::NewContents, related::StoredUnit, units};
-use crate::{columns::Columns, error::Result, select, texts::Interner};
+use crate::{columns::Columns, error::Result, select, state, texts::Interner};
 
 /// The tables whose rows belong to a group.
 const TABLES: [&str; 13] = [
@@ -33,11 +33,14 @@ pub(super) struct Group {
     pub(super) analysis: Analysis,
 }
 
+/// The highest number that a group has ever had. The live tail resumes by it, so none is given twice.
 pub(super) fn last_group(connection: &Connection) -> Result<u64> {
-    select::number(connection, "SELECT max(group_no) FROM store.units")
+    let floor = state::get(connection, state::GROUP_FLOOR)?.unwrap_or(0);
+    Ok(select::number(connection, "SELECT max(group_no) FROM store.units")?.max(floor))
 }
 
 pub(super) fn delete_groups(connection: &Connection, condition: &str) -> Result<()> {
+    state::set(connection, state::GROUP_FLOOR, last_group(connection)?)?;
     let delete = |table| connection.execute_batch(&format!("DELETE FROM store.{table} WHERE {condition}"));
     Ok(TABLES.into_iter().try_for_each(delete)?)
 }

@@ -10,7 +10,7 @@
 use std::borrow::Cow;
 
 use duckdb::Connection;
-use spanbook_schema::json_text;
+use spanbook_schema::{json_text, otlp::Signal};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{
@@ -18,6 +18,10 @@ use crate::{
     error::Result,
     texts::{Interned, Interner, Texts},
 };
+
+/// The columns that can refer to pieces.
+pub(crate) const REFERRING_COLUMNS: [(Signal, &str); 2] =
+    [(Signal::Traces, "attribute_values, events"), (Signal::Logs, "attribute_values, body")];
 
 /// Shorter strings stay in their row.
 pub(crate) const LONG_BYTES: usize = 200;

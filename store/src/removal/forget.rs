@@ -32,7 +32,7 @@ impl Store {
         request.conversation_ids.extend_from_slice(&elsewhere.conversation_ids);
         self.catch_up().await?;
         self.commit_access_log().await?;
-        self.blocking(move |core| forget(core, &request, &elsewhere)).await
+        self.blocking_in_turn(move |core| forget(core, &request, &elsewhere)).await
     }
 }
 

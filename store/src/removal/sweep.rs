@@ -21,15 +21,12 @@ use crate::{
     texts::Interner,
 };
 
-/// The columns that can refer to pieces.
-const WITH_PIECES: [(Signal, &str); 2] =
-    [(Signal::Traces, "attribute_values, events"), (Signal::Logs, "attribute_values, body")];
 const IDS_AT_ONCE: usize = 32_768;
 
 /// The highest piece that is referred to by a record that passes its signal's condition, or 0.
 pub(super) fn newest_piece(connection: &Connection, condition: impl Fn(Signal) -> String) -> Result<u64> {
     let mut newest = 0;
-    for (signal, columns) in WITH_PIECES {
+    for (signal, columns) in pieces::REFERRING_COLUMNS {
         let (table, among) = (raw::table(signal).0, condition(signal));
         let sql = format!("SELECT {columns} FROM {table} WHERE oldest_piece IS NOT NULL AND {among}");
         for_each_id(connection, &sql, |id| newest = newest.max(id))?;
@@ -63,12 +60,17 @@ pub(super) fn run_if_due(core: &Core) -> Result<()> {
 
     let last_piece = due()?.unwrap_or(0);
     let mut of_pieces = vec!["SELECT piece_id FROM store.contents".to_owned()];
-    of_pieces.extend(WITH_PIECES.map(|(signal, columns)| {
+    of_pieces.extend(pieces::REFERRING_COLUMNS.map(|(signal, columns)| {
         format!("SELECT {columns} FROM {} WHERE oldest_piece <= {last_piece}", raw::table(signal).0)
     }));
     let distinct = |column: &str, signal| format!("SELECT DISTINCT {column} FROM {}", raw::table(signal).0);
     sweep(core, "pieces", last_piece, &of_pieces)?;
-    sweep(core, "shapes", last_shape, &WITH_PIECES.map(|(signal, _)| distinct("shape_id", signal)))?;
+    sweep(
+        core,
+        "shapes",
+        last_shape,
+        &pieces::REFERRING_COLUMNS.map(|(signal, _)| distinct("shape_id", signal)),
+    )?;
     sweep(core, "origins", last_origin, &Signal::ALL.map(|signal| distinct("origin_id", signal)))?;
     core.database.write(|connection| state::remove(connection, state::UNSWEPT_THROUGH))
 }

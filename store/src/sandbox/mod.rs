@@ -1,24 +1,30 @@
-//! Running queries so that none can change the store or starve ingest.
+//! Running queries so that none can change the store, starve ingest or starve another query.
+//!
+//! DuckDB cannot say which query holds how much memory. So when queries pass the limit together, each is
+//! interrupted and then run a second time, one after the other. Only one that passes it alone is refused.
 
+pub(crate) mod allocations;
 mod statement;
 mod user_sql;
+mod watcher;
 
-use std::{
-    sync::{Arc, mpsc},
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use duckdb::Connection;
 use spanbook_schema::{Error, ErrorCode};
-use tokio::sync::oneshot;
+use tokio::{
+    sync::{Mutex, Semaphore, oneshot},
+    time::timeout,
+};
 
-use crate::{Core, Limits, Store, error::StoreError, select};
+use crate::{Core, Limits, Store, error::StoreError};
 
-const WATCH_EVERY: Duration = Duration::from_millis(40);
-
-/// Why a query gave no answer: for a reason of its own, or the store's.
+/// Why a query gave no answer.
 pub(crate) enum Failure {
+    /// The reason is the query's own.
     Refused(Error),
+    /// Memory ran out, which may be the fault of another query.
+    SharedMemory,
     Store(StoreError),
 }
 
@@ -34,92 +40,122 @@ impl<E: Into<StoreError>> From<E> for Failure {
     }
 }
 
+/// Who wrote a query.
+#[derive(Clone, Copy, PartialEq)]
+enum Author {
+    User,
+    Spanbook,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Attempt {
+    First,
+    Second,
+}
+
+/// Users' SQL and the built-in reads wait in separate queues, so that neither holds up the other.
+#[derive(Default)]
+pub(crate) struct Queues([Queue; 2]);
+
+struct Queue {
+    slots: Arc<Semaphore>,
+    /// Held during a second attempt.
+    second_attempt: Mutex<()>,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self { slots: Arc::new(Semaphore::new(Self::SLOTS)), second_attempt: Mutex::new(()) }
+    }
+}
+
+impl Queue {
+    const SLOTS: usize = 4;
+
+    fn running(&self) -> usize {
+        Self::SLOTS - self.slots.available_permits()
+    }
+}
+
+impl Queues {
+    fn of(&self, author: Author) -> &Queue {
+        &self.0[author as usize]
+    }
+}
+
 impl Store {
-    /// Runs `work` on one snapshot that has all acknowledged data analysed, within the query limits.
+    /// Runs a built-in read on one snapshot that has all acknowledged data analysed, within the query limits.
     pub(crate) async fn answer<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Core, &Connection) -> Result<T, Failure> + Send + 'static,
+        work: impl Fn(&Core, &Connection) -> Result<T, Failure> + Send + Sync + 'static,
     ) -> Result<T, Error> {
+        self.run_query(Author::Spanbook, Arc::new(work)).await
+    }
+
+    async fn run_query<T: Send + 'static>(&self, author: Author, work: Work<T>) -> Result<T, Error> {
         self.catch_up().await?;
+        let limits = self.core.database.limits();
+        let mut outcome = self.attempt(author, Attempt::First, Arc::clone(&work)).await;
+        if matches!(outcome, Err(Failure::SharedMemory)) {
+            let second_attempt = self.core.queries.of(author).second_attempt.lock();
+            let _alone = timeout(limits.query_time, second_attempt).await.map_err(|_| too_many_queries())?;
+            // By then the query that took the memory has been interrupted too.
+            tokio::time::sleep(watcher::WATCH_EVERY).await;
+            outcome = self.attempt(author, Attempt::Second, work).await;
+        }
+        outcome.map_err(|failure| match failure {
+            Failure::Refused(error) => error,
+            Failure::SharedMemory => out_of_memory(limits),
+            Failure::Store(StoreError::Database(error)) if author == Author::User => user_sql::blame(&error),
+            Failure::Store(error) => error.into(),
+        })
+    }
+
+    async fn attempt<T: Send + 'static>(
+        &self,
+        author: Author,
+        attempt: Attempt,
+        work: Work<T>,
+    ) -> Result<T, Failure> {
         let core = Arc::clone(&self.core);
         let limits = *core.database.limits();
-        let slot =
-            tokio::time::timeout(limits.query_time, Arc::clone(&core.query_slots).acquire_owned()).await;
-        let Ok(Ok(slot)) = slot else {
-            return Err(Error::unavailable("too many queries are running").with_hint("try again in a moment"));
+        let slots = Arc::clone(&core.queries.of(author).slots);
+        let Ok(Ok(slot)) = timeout(limits.query_time, slots.acquire_owned()).await else {
+            return Err(too_many_queries().into());
         };
         let (reply, answered) = oneshot::channel();
         tokio::task::spawn_blocking(move || {
-            let mut refusal = None;
+            let mut own_failure = None;
             let outcome = core.database.read(|connection| {
                 core.database.use_all_cores(connection)?;
-                watch(connection, &limits, || reply.is_closed(), || work(&core, connection)).map_err(
-                    |failure| match failure {
-                        Failure::Store(error) => error,
-                        Failure::Refused(error) => {
-                            // Never shown: it only makes the pool drop the connection.
-                            refusal = Some(error);
-                            StoreError::Closed
-                        }
-                    },
-                )
+                let watcher = watcher::Watcher { core: &core, author, attempt };
+                let outcome = watcher.run(connection, || reply.is_closed(), || work(&core, connection));
+                outcome.map_err(|failure| match failure {
+                    Failure::Store(error) => error,
+                    other => {
+                        own_failure = Some(other);
+                        // Never shown: it only makes the pool drop the connection.
+                        StoreError::Closed
+                    }
+                })
             });
             drop(slot);
-            let _ = reply.send(outcome.map_err(|error| refusal.unwrap_or_else(|| error.into())));
+            let _ = reply.send(outcome.map_err(|error| own_failure.unwrap_or(Failure::Store(error))));
         });
         // DuckDB looks for an interrupt only between steps, and the caller should not wait for a long one.
-        match tokio::time::timeout(limits.query_time + Duration::from_secs(2), answered).await {
-            Ok(answer) => {
-                answer.unwrap_or_else(|_| Err(Error::unavailable("the query crashed; see the server's log")))
-            }
-            Err(_) => Err(timed_out(&limits)),
+        match timeout(limits.query_time + Duration::from_secs(2), answered).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(_)) => Err(Error::unavailable("the query crashed; see the server's log").into()),
+            Err(_) => Err(timed_out(&limits).into()),
         }
     }
 }
 
-/// Interrupts `work` once it is past a limit, or nobody waits for it any more.
-fn watch<T>(
-    connection: &Connection,
-    limits: &Limits,
-    is_abandoned: impl Fn() -> bool + Send,
-    work: impl FnOnce() -> Result<T, Failure>,
-) -> Result<T, Failure> {
-    let (interrupt, gauge, started) =
-        (connection.interrupt_handle(), connection.try_clone()?, Instant::now());
-    let (working, ended) = mpsc::channel::<()>();
-    std::thread::scope(|scope| {
-        let watcher = scope.spawn(move || {
-            let mut verdict = None;
-            while ended.recv_timeout(WATCH_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
-                if started.elapsed() > limits.query_time || is_abandoned() {
-                    verdict.get_or_insert_with(|| timed_out(limits));
-                } else if query_memory_bytes(&gauge) > limits.query_memory_bytes {
-                    verdict.get_or_insert_with(|| out_of_memory(limits));
-                }
-                // Again each time, since an interrupt between two statements is lost.
-                if verdict.is_some() {
-                    interrupt.interrupt();
-                }
-            }
-            verdict
-        });
-        let outcome = work();
-        drop(working);
-        match (watcher.join().ok().flatten(), outcome) {
-            (Some(verdict), _) => Err(verdict.into()),
-            (None, Err(Failure::Store(error))) if error.to_string().contains("Out of Memory") => {
-                Err(out_of_memory(limits).into())
-            }
-            (None, outcome) => outcome,
-        }
-    })
-}
+/// A query, which can be run more than once.
+type Work<T> = Arc<dyn Fn(&Core, &Connection) -> Result<T, Failure> + Send + Sync>;
 
-/// What all running queries hold, apart from the tables' own blocks.
-fn query_memory_bytes(connection: &Connection) -> u64 {
-    let sql = "SELECT sum(memory_usage_bytes) FROM duckdb_memory() \
-        WHERE tag IN ('HASH_TABLE', 'ORDER_BY', 'COLUMN_DATA', 'ALLOCATOR', 'WINDOW')";
-    select::number(connection, sql).unwrap_or(0)
+fn too_many_queries() -> Error {
+    Error::unavailable("too many queries are running").with_hint("try again in a moment")
 }
 
 fn timed_out(limits: &Limits) -> Error {
@@ -134,5 +170,5 @@ fn out_of_memory(limits: &Limits) -> Error {
     let message =
         format!("the query was stopped at its memory limit of {} MiB", limits.query_memory_bytes >> 20);
     Error::new(ErrorCode::OutOfMemory, message)
-        .with_hint("select fewer rows or columns, or raise limits.query_memory")
+        .with_hint("select fewer rows or columns, build smaller values, or raise limits.query_memory")
 }

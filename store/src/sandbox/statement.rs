@@ -28,10 +28,6 @@ const TABLE_FUNCTIONS: &[&str] = &[
 
 const FUNCTIONS_WITH_EFFECTS: &[&str] = &["nextval", "setval", "setseed", "sleep_ms", "write_log"];
 
-/// The functions that `sql/guards.sql` wraps. Naming their schema would reach past the wrapper.
-const GUARDED_FUNCTIONS: &[&str] =
-    &["array_resize", "generate_series", "list_resize", "lpad", "range", "repeat", "rpad"];
-
 const ONLY_READS: &str = "send one SELECT, WITH, FROM, DESCRIBE, SUMMARIZE, SHOW or EXPLAIN statement";
 
 pub(super) fn check(connection: &Connection, sql: &str) -> Result<(), Failure> {
@@ -85,17 +81,11 @@ fn check_node(node: &Json) -> Result<(), Error> {
         "BASE_TABLE" if node["table_name"].as_str().is_some_and(|table| table.contains(['/', '.', '\\'])) => {
             return Err(refusal("queries cannot read files").with_hint("SHOW TABLES lists the views"));
         }
-        "FUNCTION" => {
-            let name = name(node);
-            let is_qualified = node["qualified_name"]["path"].as_array().is_some_and(|path| path.len() > 1);
-            if FUNCTIONS_WITH_EFFECTS.contains(&name.as_str()) {
-                return Err(refusal(format!(
-                    "the function {name} is not allowed, since it does more than read"
-                )));
-            }
-            if is_qualified && GUARDED_FUNCTIONS.contains(&name.as_str()) {
-                return Err(refusal(format!("call {name} by its plain name, with nothing in front")));
-            }
+        "FUNCTION" if FUNCTIONS_WITH_EFFECTS.contains(&name(node).as_str()) => {
+            return Err(refusal(format!(
+                "the function {} is not allowed, since it does more than read",
+                name(node)
+            )));
         }
         _ => {}
     }

@@ -1,6 +1,9 @@
 //! Users' SQL, as rows or as a Parquet file.
 
-use std::fs::{self, File};
+use std::{
+    fs::{self, File},
+    sync::Arc,
+};
 
 use duckdb::{Connection, arrow::array::Array};
 use serde_json::Value as Json;
@@ -9,29 +12,28 @@ use spanbook_schema::{
     query::{Column, Sql, SqlResult},
 };
 
-use super::{Failure, statement};
+use super::{Author, Failure, statement};
 use crate::{Core, Store, error::StoreError, select::literal, values};
 
 /// A result is built in memory, so its size is limited besides its rows.
 const MAX_RESULT_BYTES: usize = 128 << 20;
-/// How the engine's own errors start, and that of `spanbook_fits`.
-const STORE_FAULTS: [&str; 4] = ["FATAL", "IO Error", "Out of Memory", "Invalid Input Error: Out of Memory"];
 
 impl Store {
     pub(crate) async fn run_sql(&self, request: Sql) -> Result<SqlResult, Error> {
         self.commit_access_log_for(&request.query).await?;
-        self.answer(move |core, connection| {
+        let author = if request.is_built_in { Author::Spanbook } else { Author::User };
+        let rows = move |core: &Core, connection: &Connection| {
             let sql = request.query.trim_start_matches('\u{feff}');
             admit(core, connection, sql)?;
-            collect(connection, sql, request.row_limit()).map_err(blame_the_query)
-        })
-        .await
+            Ok(collect(connection, sql, request.row_limit())?)
+        };
+        self.run_query(author, Arc::new(rows)).await
     }
 
     /// The whole result of a query, in a file that disappears when it is closed.
     pub async fn sql_to_parquet(&self, sql: String) -> Result<File, Error> {
         self.commit_access_log_for(&sql).await?;
-        self.answer(move |core, connection| {
+        let file = move |core: &Core, connection: &Connection| {
             admit(core, connection, &sql)?;
             let folder = core.database.scratch_folder();
             fs::create_dir_all(&folder).map_err(StoreError::io(&folder))?;
@@ -41,12 +43,12 @@ impl Store {
                 literal(&sql),
                 literal(&path.to_string_lossy())
             );
-            let copied = connection.execute_batch(&copy).map_err(|error| blame_the_query(error.into()));
+            let copied = connection.execute_batch(&copy).map_err(Failure::from);
             let file = copied.and_then(|()| Ok(File::open(&path).map_err(StoreError::io(&path))?));
             let _ = fs::remove_file(&path);
             file
-        })
-        .await
+        };
+        self.run_query(Author::User, Arc::new(file)).await
     }
 }
 
@@ -104,26 +106,17 @@ fn size_in_memory(value: &Json) -> usize {
     size_of::<Json>() + inside
 }
 
-/// DuckDB's errors are the query's own, except those that say that the store cannot work.
-fn blame_the_query(error: StoreError) -> Failure {
-    let StoreError::Database(cause) = &error else { return Failure::Store(error) };
-    let message = cause.to_string();
-    // A message may quote the query or its values, so only its start tells its kind. A stream repeats the
-    // error that ended it on a line of its own.
-    let kind = message
-        .strip_prefix("Invalid Input Error: Attempting to")
-        .and_then(|rest| rest.split_once("\nError: "));
-    let kind = kind.map_or(message.as_str(), |(_, first)| first);
-    if STORE_FAULTS.iter().any(|start| kind.starts_with(start)) {
-        return Failure::Store(error);
-    }
+/// An error of DuckDB's that the store has looked into, and has found no fault of its own behind.
+pub(super) fn blame(error: &duckdb::Error) -> Error {
+    let message = error.to_string();
     let refusal = Error::new(ErrorCode::BadQuery, message.trim_end());
-    let hint = if message.contains("Failed to cast value to numerical") {
-        "put each ->> in brackets: (attributes->>'key') = 'value'"
+    if message.starts_with("IO Error") {
+        Error::unavailable(message.trim_end()).with_hint("check the free space on the data folder's disk")
+    } else if message.contains("Failed to cast value to numerical") {
+        refusal.with_hint("put each ->> in brackets: (attributes->>'key') = 'value'")
     } else if message.starts_with("Catalog Error") || message.starts_with("Binder Error") {
-        "SHOW TABLES lists the views, and DESCRIBE spans the columns of one"
+        refusal.with_hint("SHOW TABLES lists the views, and DESCRIBE spans the columns of one")
     } else {
-        return refusal.into();
-    };
-    refusal.with_hint(hint).into()
+        refusal
+    }
 }

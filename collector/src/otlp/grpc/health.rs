@@ -52,7 +52,7 @@ async fn check(collector: State<Arc<Collector>>, headers: HeaderMap, body: Body)
         let message = format!("there is no service {service:?}: leave the name empty to check the server");
         return Status::not_found(message).into_http();
     }
-    let status = if collector.store.is_healthy() { SERVING } else { NOT_SERVING };
+    let status = if collector.store.health().is_ok() { SERVING } else { NOT_SERVING };
     framing::reply(&HealthCheckResponse { status })
 }
 
