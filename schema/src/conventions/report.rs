@@ -48,7 +48,7 @@ rules! {
     BadTime, "bad_time", Improvement, "A span has no start or end, ends before it starts, or is not timed in nanoseconds.";
     BadMetric, "bad_metric", Improvement, "A well-known metric has another unit or is not a histogram.";
     HighCardinality, "high_cardinality", Improvement, "An id or content is a metric dimension, so each value makes a new series.";
-    UnlinkedEvaluation, "unlinked_evaluation", Improvement, "An evaluation result names neither a span nor a response.";
+    UnlinkedEvaluation, "unlinked_evaluation", Improvement, "An evaluation result names neither a span nor a response that has arrived.";
     SecretRedacted, "secret_redacted", Improvement, "The record holds a `[REDACTED:kind]` marker.";
     InvalidText, "invalid_text", Information, "Text holds U+FFFD, which stands for invalid UTF-8 or half a surrogate pair.";
     TooManyFindings, "too_many_findings", Information, "A record has over 64 findings; of the rest, only violations are listed.";
