@@ -136,6 +136,9 @@ pub struct LlmCall {
     pub agent_name: Option<String>,
     pub dialect: String,
     pub is_rollup: bool,
+    /// What a failed call said, cut to 1,000 characters. The view does not have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -202,7 +205,9 @@ pub struct MessageList {
     pub trace_id: Option<TraceId>,
     pub span_id: Option<SpanId>,
     pub conversation_id: Option<String>,
-    /// When the call started, which orders lists that have no span.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
+    /// When the call started, or when the agent ended whose answer this is.
     pub time: Option<Timestamp>,
     pub direction: Direction,
     pub messages: Vec<Arc<Message>>,

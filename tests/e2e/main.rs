@@ -33,3 +33,4 @@ mod stalled_disk;
 mod summaries;
 mod support;
 mod traces;
+mod turns;

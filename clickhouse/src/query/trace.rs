@@ -6,7 +6,7 @@ use serde::Deserialize;
 use spanbook_schema::{
     TraceId,
     analysis::{Analysis, Prices, Unit},
-    diagnosis,
+    diagnosis::{self, Transcript},
     otlp::{Batch, Signal},
     outbox::Stored,
     query::{Conversation, Trace, TraceRef},
@@ -90,14 +90,16 @@ pub(super) async fn conversation(
     let gathering = Gathering::default().with_units(connection, keys).await?;
     blocking(move || {
         let (mut lists, mut llm_calls, mut tool_calls) = (Vec::new(), Vec::new(), Vec::new());
+        let mut cues = Vec::new();
         let is_ours = |conversation_id: &Option<String>| conversation_id.as_ref() == Some(&id);
         for analysis in gathering.analyse(&prices).into_iter().map(|group| group.analysis) {
             lists.extend(analysis.messages.into_iter().filter(|it| is_ours(&it.conversation_id)));
             llm_calls.extend(analysis.llm_calls.into_iter().filter(|it| is_ours(&it.conversation_id)));
             tool_calls.extend(analysis.tool_calls.into_iter().filter(|it| is_ours(&it.conversation_id)));
+            cues.extend(analysis.turn_cues.into_iter().filter(|cue| cue.conversation_id == id));
         }
-        let messages = diagnosis::transcript(&lists, &llm_calls, &tool_calls);
-        Conversation { row, messages, counted_llm_calls: llm_calls }
+        let Transcript { messages, turns } = diagnosis::transcript(&lists, &llm_calls, &tool_calls, &cues);
+        Conversation { row, messages, turns, counted_llm_calls: llm_calls }
     })
     .await
 }

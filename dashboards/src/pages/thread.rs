@@ -1,39 +1,36 @@
 //! One conversation or run, as a transcript with the cost of each turn.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use futures_util::future::try_join_all;
 use maud::{Markup, html};
 use spanbook_schema::{
-    Error,
+    Error, TraceId,
     audit::DecisionFilter,
-    diagnosis::{Said, transcript},
-    query::{Search, ThreadFilter, ThreadKind, Trace},
-    rows::LlmCall,
+    diagnosis::{Transcript, transcript},
+    query::{Search, ThreadFilter, ThreadKind},
+    rows::{Message, TraceRow},
 };
 
-use super::{
-    audit,
-    turns::{self, Turn},
-};
+use super::{audit, turns};
 use crate::{
     Shared,
     format::{self, counted, whole},
     links,
     page::{Outcome, Page},
-    parts::{self, chat, fact, related, tables},
+    parts::{self, fact, related, tables},
     request::{Id, Parameters},
 };
 
 const PAGE_TURNS: usize = 50;
-/// Each is read whole, so a long run is shown a few traces at a time.
-const PAGE_TRACES: usize = 5;
+const PAGE_TRACES: usize = 20;
+/// Each trace is read whole, so only a few are in memory together.
+const TRACES_AT_ONCE: usize = 4;
 
 pub(crate) async fn conversation(ui: Shared, Id(id): Id, parameters: Parameters) -> Outcome {
     let conversation = ui.query.conversation(id.clone()).await?;
     let (row, skipped) = (&conversation.row, parameters.parsed("offset")?.unwrap_or(0));
-    let turns = turns::of(&conversation.messages, &conversation.counted_llm_calls);
-    let (here, shown_through) = (parameters.without("offset"), usize::saturating_add(skipped, PAGE_TURNS));
+    let (turns, has_spans) = (&conversation.turns, row.span_count > 0);
     let content = html! {
         header.heading {
             div {
@@ -41,37 +38,29 @@ pub(crate) async fn conversation(ui: Shared, Id(id): Id, parameters: Parameters)
                 p.meta {
                     (related("service", row.service_name.as_deref(), |name| links::traces("service_name", name)))
                     (related("user", row.user_id.as_deref(), |id| links::traces("user_id", id)))
-                    @if row.trace_count == 0 { span { "from log records only" } }
+                    @if !has_spans { span { "from log records only" } }
                 }
             }
-            @if row.trace_count > 0 { a.button href=(links::traces("conversation_id", &id)) { (counted(row.trace_count, "trace")) } }
+            @if has_spans { a.button href=(links::traces("conversation_id", &id)) { (counted(row.trace_count, "trace")) } }
         }
         dl.facts {
             (fact("Started", format::time(row.first_time)))
             (fact("Turns", whole(turns.len())))
             (parts::total_facts(&row.totals))
         }
-        (render(&turns, skipped, PAGE_TURNS))
-        (parts::pager(
-            (skipped > 0).then(|| here.with("offset", 0).at("")),
-            (shown_through < turns.len()).then(|| here.with("offset", shown_through).at("")),
-        ))
+        (turns::render(page_of(turns, skipped, PAGE_TURNS), &conversation.messages, has_spans))
+        (pager(&parameters, skipped, PAGE_TURNS, turns.len()))
     };
     Ok(Page::new(&id, content))
 }
 
 pub(crate) async fn run(ui: Shared, Id(id): Id, parameters: Parameters) -> Outcome {
     let runs = ThreadFilter { kind: ThreadKind::Run, ..ThreadFilter::default() };
-    let cursor = parameters.owned("cursor");
-    let (found, children, page, decisions) = tokio::try_join!(
+    let skipped = parameters.parsed("offset")?.unwrap_or(0);
+    let (found, children, traces, decisions) = tokio::try_join!(
         ui.query.threads(ThreadFilter { id: Some(id.clone()), ..runs.clone() }),
         ui.query.threads(ThreadFilter { parent_run_id: Some(id.clone()), ..runs }),
-        ui.query.search(Search {
-            run_id: Some(id.clone()),
-            limit: Some(PAGE_TRACES),
-            cursor,
-            ..Search::default()
-        }),
+        traces_of_run(&ui, &id),
         ui.audit.decisions(DecisionFilter::of_run(&id)),
     )?;
     let run = found.threads.first();
@@ -80,8 +69,9 @@ pub(crate) async fn run(ui: Shared, Id(id): Id, parameters: Parameters) -> Outco
             .with_hint("give its run.id whole")
             .into());
     }
-    let traces = try_join_all(page.traces.iter().map(|row| ui.query.trace(row.trace_id.into()))).await?;
-    let (said, calls) = share_of_run(&id, traces);
+    let shown = page_of(&traces, skipped, PAGE_TRACES);
+    let earlier = if shown.is_empty() { &[] } else { &traces[..skipped] };
+    let Transcript { messages, turns } = transcript_of_run(&ui, &id, earlier, shown).await?;
     let content = html! {
         header.heading { div {
             h1 { span.muted { "Run " } (id) " " @if let Some(run) = run { (tables::thread_health(run)) } }
@@ -105,12 +95,12 @@ pub(crate) async fn run(ui: Shared, Id(id): Id, parameters: Parameters) -> Outco
             (parts::pager(None, children.has_more.then(|| links::with("/runs", [("parent_run_id", &*id), ("offset", &*children.threads.len().to_string())]))))
         }
         @if !decisions.decisions.is_empty() { h2.title { "Decisions" } (audit::table(&decisions.decisions)) }
-        @if let Some(run) = run.filter(|_| !page.traces.is_empty()) {
-            h2.title { "Traces " small { (page.traces.len()) " of " (whole(run.trace_count)) ", each with its whole totals" } }
-            (tables::traces(&page.traces, None))
-            (parts::pager(None, page.next_cursor.map(|cursor| parameters.with("cursor", cursor).at(""))))
+        @if !traces.is_empty() {
+            h2.title { "Traces " small { (shown.len()) " of " (whole(traces.len())) ", oldest first, each with its whole totals" } }
+            (tables::traces(shown, None))
             h2.title { "Transcript " small { "of these traces" } }
-            (render(&turns::of(&said, &calls), 0, usize::MAX))
+            (turns::render(&turns, &messages, true))
+            (pager(&parameters, skipped, PAGE_TRACES, traces.len()))
         } @else if let Some(id) = run.and_then(|run| run.conversation_id.as_deref()) {
             p.notice { "This run sent only log records. They are in " a href=(links::conversation(id)) { "its conversation" } "." }
         }
@@ -118,45 +108,67 @@ pub(crate) async fn run(ui: Shared, Id(id): Id, parameters: Parameters) -> Outco
     Ok(Page::new(&id, content))
 }
 
-/// A trace may hold other runs too, such as a sub-agent's.
-fn share_of_run(id: &str, traces: Vec<Trace>) -> (Vec<Said>, Vec<LlmCall>) {
-    let is_ours = |run_id: &Option<String>| run_id.as_deref() == Some(id);
-    let (mut lists, mut calls, mut tools) = (Vec::new(), Vec::new(), Vec::new());
-    for trace in traces {
-        let (ours, theirs): (Vec<_>, Vec<_>) =
-            trace.counted_llm_calls.into_iter().partition(|call| is_ours(&call.run_id));
-        let their_spans: HashSet<_> = theirs.iter().map(|call| call.span_id).collect();
-        lists.extend(trace.messages.into_iter().filter(|list| !their_spans.contains(&list.span_id)));
-        tools.extend(trace.counted_tool_calls.into_iter().filter(|call| is_ours(&call.run_id)));
-        calls.extend(ours);
-    }
-    (transcript(&lists, &calls, &tools), calls)
+fn page_of<T>(all: &[T], skipped: usize, size: usize) -> &[T] {
+    let rest = all.get(skipped..).unwrap_or_default();
+    &rest[..rest.len().min(size)]
 }
 
-fn render(turns: &[Turn<'_>], skipped: usize, most: usize) -> Markup {
-    html! {
-        @if turns.is_empty() { (parts::empty("Nothing was said", "No message and no model call was recorded here.")) }
-        @for (index, turn) in turns.iter().enumerate().skip(skipped).take(most) {
-            section.card.turn {
-                header {
-                    h2 { "Turn " (index + 1) }
-                    p.muted { (format::time(turn.start)) }
-                    dl {
-                        (fact("Model calls", whole(turn.totals.llm_calls)))
-                        (fact("Tokens in", format::tokens(turn.totals.input_tokens)))
-                        (fact("Tokens out", format::tokens(turn.totals.output_tokens)))
-                        (fact("Cost", format::cost(turn.totals.cost_usd, turn.totals.unpriced_calls)))
-                    }
-                    @if turn.failed_calls > 0 { p { (parts::badge(parts::Tone::Bad, counted(turn.failed_calls, "failed call"))) } }
-                    @if let Some(id) = turn.trace_id { a href=(links::trace(id)) { "Open the trace" } }
-                }
-                .chat {
-                    @for said in &turn.messages {
-                        (chat::said(said.role.as_deref(), &said.parts, said.trace_id.map(|id| links::span(id, said.span_id))))
-                    }
-                    @if turn.messages.is_empty() { p.muted { "No new message was recorded for these calls." } }
-                }
+fn pager(parameters: &Parameters, skipped: usize, size: usize, total: usize) -> Markup {
+    let (at, next) = (|offset: usize| parameters.with("offset", offset).at(""), skipped.saturating_add(size));
+    parts::pager((skipped > 0).then(|| at(0)), (next < total).then(|| at(next)))
+}
+
+/// The oldest first.
+async fn traces_of_run(ui: &Shared, id: &str) -> Result<Vec<TraceRow>, Error> {
+    let mut search =
+        Search { run_id: Some(id.to_owned()), limit: Some(Search::MAX_LIMIT), ..Search::default() };
+    let mut traces = Vec::new();
+    loop {
+        let page = ui.query.search(search.clone()).await?;
+        traces.extend(page.traces);
+        search.cursor = page.next_cursor;
+        if search.cursor.is_none() {
+            traces.reverse();
+            return Ok(traces);
+        }
+    }
+}
+
+/// The run's own part of the `shown` traces, which may also hold a sub-agent's run. The `earlier` traces tell
+/// which messages are only resent, and how many turns came before.
+async fn transcript_of_run(
+    ui: &Shared,
+    id: &str,
+    earlier: &[TraceRow],
+    shown: &[TraceRow],
+) -> Result<Transcript, Error> {
+    let is_ours = |run_id: &Option<String>| run_id.as_deref() == Some(id);
+    let (mut lists, mut llm_calls, mut tool_calls) = (Vec::new(), Vec::new(), Vec::new());
+    let mut distinct: HashSet<Arc<Message>> = HashSet::new();
+    for rows in earlier.chunks(TRACES_AT_ONCE).chain(shown.chunks(TRACES_AT_ONCE)) {
+        for trace in try_join_all(rows.iter().map(|row| ui.query.trace(row.trace_id.into()))).await? {
+            for mut list in trace.messages.into_iter().filter(|list| is_ours(&list.run_id)) {
+                share_equal_messages(&mut list.messages, &mut distinct);
+                lists.push(list);
             }
+            llm_calls.extend(trace.counted_llm_calls.into_iter().filter(|call| is_ours(&call.run_id)));
+            tool_calls.extend(trace.counted_tool_calls.into_iter().filter(|call| is_ours(&call.run_id)));
+        }
+    }
+    let Transcript { mut messages, mut turns } = transcript(&lists, &llm_calls, &tool_calls, &[]);
+    let is_shown = |trace_id: Option<TraceId>| shown.iter().any(|row| Some(row.trace_id) == trace_id);
+    messages.retain(|said| is_shown(said.trace_id));
+    let speaking: HashSet<usize> = messages.iter().map(|said| said.turn).collect();
+    turns.retain(|turn| is_shown(turn.trace_id) || speaking.contains(&turn.number));
+    Ok(Transcript { messages, turns })
+}
+
+/// Each trace brings its own copy of the history, of which one is enough to keep.
+fn share_equal_messages(messages: &mut [Arc<Message>], distinct: &mut HashSet<Arc<Message>>) {
+    for message in messages {
+        match distinct.get(message) {
+            Some(known) => *message = Arc::clone(known),
+            None => drop(distinct.insert(Arc::clone(message))),
         }
     }
 }

@@ -1,105 +1,47 @@
-//! Cuts a transcript into turns, and gives each model call to exactly one, so that their costs add up.
+//! The turns of a transcript, each with its cost, its messages and its errors.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
-use spanbook_schema::{
-    TraceId,
-    diagnosis::Said,
-    rows::{LlmCall, Totals},
-    time::Timestamp,
+use maud::{Markup, html};
+use spanbook_schema::diagnosis::{Said, Turn};
+
+use crate::{
+    format::{self, counted, whole},
+    links,
+    parts::{self, chat, fact},
 };
 
-#[derive(Default)]
-pub(super) struct Turn<'a> {
-    pub(super) start: Option<Timestamp>,
-    pub(super) trace_id: Option<TraceId>,
-    pub(super) messages: Vec<&'a Said>,
-    pub(super) totals: Totals,
-    pub(super) failed_calls: usize,
-}
-
-/// A turn never spans two traces. Within one, a question after an answer starts the next.
-pub(super) fn of<'a>(messages: &'a [Said], calls: &[LlmCall]) -> Vec<Turn<'a>> {
-    let mut by_trace: BTreeMap<Option<TraceId>, Vec<Turn<'a>>> = BTreeMap::new();
+/// Log records may name traces of which no span was sent. Unless `has_spans`, nothing links to a trace.
+pub(super) fn render(turns: &[Turn], messages: &[Said], has_spans: bool) -> Markup {
+    let mut by_turn: HashMap<usize, Vec<&Said>> = HashMap::new();
     for said in messages {
-        let turns = by_trace.entry(said.trace_id).or_default();
-        match turns.last_mut().filter(|turn| !turn.is_ended_by(said)) {
-            Some(turn) => turn.messages.push(said),
-            None => turns.push(Turn {
-                start: said.time,
-                trace_id: said.trace_id,
-                messages: vec![said],
-                ..Turn::default()
-            }),
+        by_turn.entry(said.turn).or_default().push(said);
+    }
+    html! {
+        @if turns.is_empty() { (parts::empty("Nothing was said", "No message and no model call was recorded here.")) }
+        @for turn in turns {
+            section.card.turn {
+                header {
+                    h2 { "Turn " (turn.number) }
+                    p.muted { (format::time(turn.start_time)) }
+                    dl {
+                        (fact("Model calls", whole(turn.totals.llm_calls)))
+                        (fact("Tokens in", format::tokens(turn.totals.input_tokens)))
+                        (fact("Tokens out", format::tokens(turn.totals.output_tokens)))
+                        (fact("Cost", format::cost(turn.totals.cost_usd, turn.totals.unpriced_calls)))
+                    }
+                    @if turn.failed_calls > 0 { p { (parts::badge(parts::Tone::Bad, counted(turn.failed_calls, "failed call"))) } }
+                    @if let Some(id) = turn.trace_id.filter(|_| has_spans) { a href=(links::trace(id)) { "Open the trace" } }
+                }
+                .chat {
+                    @if !turn.has_prompt { p.muted { "The prompt was not recorded." } }
+                    @for said in by_turn.get(&turn.number).into_iter().flatten() {
+                        @let source = said.trace_id.filter(|_| has_spans).map(|id| links::span(id, said.span_id));
+                        (chat::said(said.role.as_deref(), &said.parts, source))
+                    }
+                    @for error in &turn.errors { p.notice.bad dir="auto" { "A model call failed: " (error) } }
+                }
+            }
         }
-    }
-    for call in calls {
-        let silent = || vec![Turn { start: call.start_time, trace_id: call.trace_id, ..Turn::default() }];
-        let turns = by_trace.entry(call.trace_id).or_insert_with(silent);
-        let place = turns.partition_point(|turn| turn.start <= call.start_time).saturating_sub(1);
-        turns[place].totals.add(&Totals::of_call(call));
-        turns[place].failed_calls += usize::from(call.is_error);
-    }
-    let mut turns: Vec<Turn<'a>> = by_trace.into_values().flatten().collect();
-    turns.sort_by_key(|turn| turn.start);
-    turns
-}
-
-impl Turn<'_> {
-    fn is_ended_by(&self, next: &Said) -> bool {
-        let has = |said: &Said, kind: &str| said.parts.iter().any(|part| part["type"] == kind);
-        let is_question = next.role.as_deref() == Some("user") && !has(next, "tool_call_response");
-        let is_answer = |said: &&Said| said.role.as_deref() == Some("assistant") && !has(said, "tool_call");
-        // Agents that send only logs seldom send their answers.
-        let is_answered = self.trace_id.is_none() || self.messages.last().is_some_and(is_answer);
-        is_question && is_answered && next.time > self.start
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn at(second: i64) -> Option<Timestamp> {
-        Timestamp::from_timestamp(second, 0)
-    }
-
-    fn said(trace: u8, second: i64, role: &str, kind: &str) -> Said {
-        let (role, parts) = (Some(role.to_owned()), vec![json!({ "type": kind })]);
-        Said { role, parts, time: at(second), trace_id: TraceId::from_bytes(&[trace; 16]), span_id: None }
-    }
-
-    fn tokens_by_turn(messages: &[Said], calls: &[(u8, i64, i64)]) -> Vec<Option<i64>> {
-        let call = |&(trace, second, tokens): &(u8, i64, i64)| LlmCall {
-            trace_id: TraceId::from_bytes(&[trace; 16]),
-            start_time: at(second),
-            input_tokens: Some(tokens),
-            ..LlmCall::default()
-        };
-        let calls: Vec<LlmCall> = calls.iter().map(call).collect();
-        of(messages, &calls).iter().map(|turn| turn.totals.input_tokens).collect()
-    }
-
-    #[test]
-    fn logs_alone_are_cut_at_each_question() {
-        let messages =
-            [said(0, 10, "user", "text"), said(0, 20, "user", "text"), said(0, 30, "user", "text")];
-        let calls = [(0, 9, 1), (0, 11, 2), (0, 20, 4)];
-        assert_eq!(tokens_by_turn(&messages, &calls), [Some(3), Some(4), None]);
-    }
-
-    #[test]
-    fn a_sub_agent_stays_in_its_turn_and_a_silent_trace_gets_its_own() {
-        let messages = [
-            said(1, 10, "user", "text"),
-            said(1, 10, "assistant", "tool_call"),
-            said(1, 12, "user", "text"),
-            said(1, 14, "assistant", "text"),
-            said(1, 30, "user", "text"),
-        ];
-        let calls = [(1, 10, 1), (1, 12, 2), (2, 20, 4), (1, 30, 8)];
-        assert_eq!(tokens_by_turn(&messages, &calls), [Some(3), Some(4), Some(8)]);
     }
 }

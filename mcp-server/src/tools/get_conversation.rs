@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use spanbook_schema::{
     Error, SpanId, TraceId,
-    diagnosis::Said,
+    diagnosis::{Said, Turn},
     query::{Conversation, ConversationRow},
     time::Timestamp,
 };
@@ -18,6 +18,7 @@ use crate::{
 
 /// Tool payloads are most of a transcript, and the least of what was said.
 const PARTS_BYTES: usize = 3000;
+const ERROR_BYTES: usize = 1200;
 
 pub(super) struct GetConversation;
 
@@ -34,6 +35,9 @@ pub(super) struct Input {
 pub(super) struct Output {
     #[serde(flatten)]
     row: Clipped<ConversationRow>,
+    turn_count: usize,
+    /// Those that begin on this page.
+    turns: Vec<Clipped<Turn>>,
     message_count: usize,
     messages: Vec<Entry>,
     next_cursor: Option<String>,
@@ -43,6 +47,8 @@ pub(super) struct Output {
 struct Entry {
     /// Its place in the conversation. It repeats where a text goes on from the page before.
     index: usize,
+    /// The number of its turn.
+    turn: usize,
     role: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     text: Option<String>,
@@ -60,9 +66,9 @@ struct Entry {
 
 impl Tool for GetConversation {
     const NAME: &str = "GetConversation";
-    const DESCRIPTION: &str = "Read what was said in a conversation, across all its traces: its totals, then each \
-        message once and in order, although every model call resent the history. Tool calls and results are among \
-        the messages. This is also the way to read an agent that sent only logs, and so has no traces.";
+    const DESCRIPTION: &str = "Read what was said in a conversation, across all its traces: its totals, each turn's \
+        cost and errors, and each message once and in order. Tool calls and results are among the messages. \
+        This is also the way to read an agent that sent only logs, and so has no traces.";
     type Input = Input;
     type Output = Output;
 
@@ -75,46 +81,90 @@ impl Tool for GetConversation {
     }
 }
 
-/// A position is a message, and how many characters of its text were given.
+enum Item<'a> {
+    Turn(&'a Turn),
+    /// With its index among the messages.
+    Message(usize, &'a Said),
+}
+
+/// What is paged through: the messages, with each turn before the first of its own.
+fn items(conversation: &Conversation) -> Vec<Item<'_>> {
+    let (mut items, mut turns) = (Vec::new(), conversation.turns.iter().peekable());
+    for (index, said) in conversation.messages.iter().enumerate() {
+        while let Some(turn) = turns.next_if(|turn| turn.number <= said.turn) {
+            items.push(Item::Turn(turn));
+        }
+        items.push(Item::Message(index, said));
+    }
+    items.extend(turns.map(Item::Turn));
+    items
+}
+
+/// A position is one of the [`items`], and how many characters of its text were given.
 fn page(conversation: &Conversation, (first, chars): (usize, usize), input: Input) -> Answer<Output> {
     let (row, mut room) = (Clipped::new(&conversation.row, NAME_BYTES), Room::new());
     room.spend(&(&row, &input));
-    let (mut messages, mut next) = (Vec::new(), None);
-    for (index, said) in conversation.messages.iter().enumerate().skip(first) {
-        let skipped = if index == first { chars } else { 0 };
+    let items = items(conversation);
+    let (mut turns, mut messages, mut next) = (Vec::new(), Vec::new(), None);
+    for (place, item) in items.iter().enumerate().skip(first) {
+        let (index, said) = match *item {
+            Item::Message(index, said) => (index, said),
+            Item::Turn(turn) => {
+                let turn = Clipped::new(turn, ERROR_BYTES);
+                if !room.admits(&turn) && place > first {
+                    next = Some((place, 0));
+                    break;
+                }
+                turns.push(turn);
+                continue;
+            }
+        };
+        let skipped = if place == first { chars } else { 0 };
         let mut entry = Entry::of(index, said, skipped);
         if room.admits(&entry) {
             messages.push(entry);
             continue;
         }
-        next = Some((index, 0));
-        if messages.is_empty() {
+        next = Some((place, 0));
+        if messages.is_empty() && (place == first || room.left() > 2 * PARTS_BYTES) {
             let text = entry.text.take().unwrap_or_default();
             room.spend(&entry);
             let start = budget::prefix(&text, room.left().max(NAME_BYTES));
             next =
-                Some(if start == text { (index + 1, 0) } else { (index, skipped + start.chars().count()) });
+                Some(if start == text { (place + 1, 0) } else { (place, skipped + start.chars().count()) });
             messages.push(Entry { text: Some(start.to_owned()), ..entry });
         }
         break;
     }
     let (message_count, has_cut_parts) =
         (conversation.messages.len(), messages.iter().any(|entry| entry.has_cut_parts));
-    let next = next.filter(|(index, _)| *index < message_count);
-    let next_cursor = next.map(|(index, chars)| cursor::write(index, chars));
-    let mut answer = Answer::new(Output { row, message_count, messages, next_cursor: next_cursor.clone() });
+    let next = next.filter(|(place, _)| *place < items.len());
+    let next_cursor = next.map(|(place, chars)| cursor::write(place, chars));
+    let turn_count = conversation.turns.len();
+    let mut answer = Answer::new(Output {
+        row,
+        turn_count,
+        turns,
+        message_count,
+        messages,
+        next_cursor: next_cursor.clone(),
+    });
     if message_count == 0 {
         answer.note("No message was recorded: most instrumentations capture content only when told to.");
+    } else if conversation.turns.iter().any(|turn| !turn.has_prompt) {
+        answer.note("Where a turn's has_prompt is false, its prompt was not recorded.");
     }
     if has_cut_parts {
         answer.note(
             "Long parts are cut. GetSpan reads them whole, as does QuerySql on messages or tool_calls.",
         );
     }
-    if let Some((index, _)) = next {
+    if let Some((place, _)) = next {
+        let turns_left = items[place..].iter().filter(|item| matches!(item, Item::Turn(_))).count();
+        let messages_left = items.len() - place - turns_left;
         answer.note(format!(
-            "{} of {message_count} messages are still to come; next_call continues.",
-            message_count - index
+            "{messages_left} of {message_count} messages and {turns_left} of {turn_count} turns are still to come; \
+             next_call continues."
         ));
         answer.continue_with(GetConversation::NAME, Input { cursor: next_cursor, ..input });
     }
@@ -131,6 +181,7 @@ impl Entry {
         let mut parts = (!others.is_empty() && skipped_chars == 0).then_some(Json::Array(others));
         Self {
             index,
+            turn: said.turn,
             role: said.role.as_deref().map(|role| clip(role, NAME_BYTES).into_owned()),
             text: (!texts.is_empty()).then(|| cursor::rest(&texts.join("\n"), skipped_chars).to_owned()),
             has_cut_parts: parts.as_mut().is_some_and(|parts| budget::shrink(parts, PARTS_BYTES)),

@@ -15,6 +15,7 @@ mod calls;
 mod clusters;
 mod completeness;
 mod content;
+mod cues;
 mod dialects;
 mod evaluations;
 mod forest;
@@ -40,6 +41,7 @@ use serde::{Deserialize, Serialize};
 
 use self::forest::Forest;
 pub use self::{
+    cues::{CueKind, TurnCue},
     observation::Observation,
     observer::Observer,
     prices::{Price, Prices},
@@ -87,6 +89,8 @@ pub struct Analysis {
     pub conversations: Vec<ConversationShare>,
     /// Spans that another version with the same ids replaces.
     pub superseded: Vec<Seq>,
+    #[serde(skip)]
+    pub turn_cues: Vec<TurnCue>,
 }
 
 pub fn analyse(observations: &[Observation], prices: &Prices) -> Analysis {
@@ -140,6 +144,7 @@ fn analyse_group(group: Vec<&Observation>, prices: &Prices, analysis: &mut Analy
     let tools = tools::count(&forest, &mut ledger, analysis);
     evaluations::write(&forest, &calls, analysis);
     let transcripts = transcript::write(&forest, &calls, analysis);
+    cues::write(&forest, &calls, analysis);
     let gaps = completeness::gaps(&forest, &calls, &transcripts, &tools);
     summary::write(&forest, ledger, &gaps, analysis);
     analysis.gaps.extend(gaps);

@@ -1,6 +1,7 @@
 //! The first step: each record, alone, is read into an [`Observation`].
 
 use std::{
+    borrow::Cow,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
@@ -18,6 +19,7 @@ use super::{
 };
 use crate::{
     Seq, conventions,
+    display::excerpt,
     otlp::{
         Batch, LogRecord, Origin, Point, Record, Span, Value,
         trace::{SpanFlags, status::StatusCode},
@@ -25,6 +27,8 @@ use crate::{
     outbox::Stored,
     rows::Finding,
 };
+
+const ERROR_CHARS: usize = 1000;
 
 /// Reads records. It remembers recent messages, within a bound, so that a resent history is parsed once.
 #[derive(Debug, Default)]
@@ -79,17 +83,20 @@ impl Observer {
         let sender = self.sender(&record.origin);
         let parent = parent_of(record);
         let has_error_status = span.status.as_ref().is_some_and(|status| status.code() == StatusCode::Error);
-        let (facts, mut findings) = read(Reader {
-            name: &span.name,
-            attributes: Attributes::new(&span.attributes),
-            events: &span.events,
-            body: None,
-            is_log: false,
-            is_root: matches!(parent, Parent::None | Parent::Remote(_)),
-            facts: Box::new(Facts { failed: has_error_status, ..Facts::default() }),
-            findings: Vec::new(),
-            cache: &mut self.messages,
-        });
+        let (facts, mut findings) = read(
+            span.status.as_ref().map_or("", |status| &status.message),
+            Reader {
+                name: &span.name,
+                attributes: Attributes::new(&span.attributes),
+                events: &span.events,
+                body: None,
+                is_log: false,
+                is_root: matches!(parent, Parent::None | Parent::Remote(_)),
+                facts: Box::new(Facts { failed: has_error_status, ..Facts::default() }),
+                findings: Vec::new(),
+                cache: &mut self.messages,
+            },
+        );
         conventions::check_span(record, &mut findings);
         let dropped = span.dropped_attributes_count | span.dropped_events_count | span.dropped_links_count;
         let observation = Observation {
@@ -118,17 +125,20 @@ impl Observer {
     fn log(&mut self, seq: Seq, record: &Record<LogRecord>) -> Observation {
         let sender = self.sender(&record.origin);
         let name = record.event_name().or_else(|| name_in_body(&record.item)).unwrap_or_default();
-        let (facts, mut findings) = read(Reader {
-            name,
-            attributes: Attributes::new(&record.item.attributes),
-            events: &[],
-            body: record.item.body.as_ref(),
-            is_log: true,
-            is_root: false,
-            facts: Box::default(),
-            findings: Vec::new(),
-            cache: &mut self.messages,
-        });
+        let (facts, mut findings) = read(
+            "",
+            Reader {
+                name,
+                attributes: Attributes::new(&record.item.attributes),
+                events: &[],
+                body: record.item.body.as_ref(),
+                is_log: true,
+                is_root: false,
+                facts: Box::default(),
+                findings: Vec::new(),
+                cache: &mut self.messages,
+            },
+        );
         conventions::check_log(record, &mut findings);
         let conversation_id = facts.conversation_id.as_ref().or(sender.ids.conversation_id.as_ref());
         let by_conversation = || conversation_id.cloned().map(Unit::Conversation);
@@ -203,10 +213,27 @@ impl Observer {
     }
 }
 
-fn read(mut reader: Reader) -> (Box<Facts>, Vec<Finding>) {
+fn read(status_message: &str, mut reader: Reader) -> (Box<Facts>, Vec<Finding>) {
     dialects::read(&mut reader);
     dialects::read_ids(&reader.attributes, &mut reader.facts);
+    if reader.facts.failed {
+        reader.facts.error = error_text(status_message, &reader);
+    }
     (reader.facts, reader.findings)
+}
+
+/// The most telling of the texts in which senders give the reason for a failure.
+fn error_text(status_message: &str, reader: &Reader) -> Option<String> {
+    let exception = reader.events.iter().rfind(|event| event.name == "exception");
+    let exception = Attributes::new(exception.map_or(&[], |event| &event.attributes));
+    let status_code = || reader.attributes.label(&["http.response.status_code", "status_code"]);
+    let text = Some(Cow::from(status_message))
+        .filter(|text| !text.is_empty())
+        .or_else(|| exception.label(&["exception.message"]))
+        .or_else(|| reader.attributes.label(&["error.message", "exception.message", "error", "error.type"]))
+        .or_else(|| exception.label(&["exception.type"]))
+        .or_else(|| Some(format!("HTTP status {}", status_code()?).into()))?;
+    Some(excerpt(&text, ERROR_CHARS))
 }
 
 /// Older SDKs have no field for an event's name, so some senders make it the body.

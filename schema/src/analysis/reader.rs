@@ -45,6 +45,12 @@ pub(super) struct Facts {
     pub kind: Option<Kind>,
     pub dialect: &'static str,
     pub failed: bool,
+    /// What a record that failed says about it.
+    pub error: Option<String>,
+    /// It is the log record of a prompt that a user entered, whether or not it has the text.
+    pub is_prompt: bool,
+    /// The prompt that it is, or that it works on.
+    pub prompt_id: Option<IdHash>,
     pub usage: Usage,
     pub provider: Option<String>,
     pub request_model: Option<String>,

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
+use foldhash::HashSet;
+
 use super::{
     Analysis,
     clusters::LOG_LAG_NANOS,
@@ -17,19 +19,23 @@ use crate::{
 /// What each counted row adds to the totals, with the node and the ids that it goes under.
 pub(super) struct Ledger<'a> {
     entries: Vec<(usize, Ids<'a>, Totals)>,
+    /// The nodes of the model calls and tool calls that failed.
+    failed: HashSet<usize>,
 }
 
 impl<'a> Ledger<'a> {
     pub(super) fn new(forest: &Forest) -> Self {
-        Self { entries: Vec::with_capacity(forest.nodes.len()) }
+        Self { entries: Vec::with_capacity(forest.nodes.len()), failed: HashSet::default() }
     }
 
     pub(super) fn add_call(&mut self, node: usize, ids: Ids<'a>, call: &LlmCall) {
         self.entries.push((node, ids, Totals::of_call(call)));
+        self.failed.extend(call.is_error.then_some(node));
     }
 
-    pub(super) fn add_tool_call(&mut self, node: usize, ids: Ids<'a>) {
+    pub(super) fn add_tool_call(&mut self, node: usize, ids: Ids<'a>, is_error: bool) {
         self.entries.push((node, ids, Totals { tool_calls: 1, ..Totals::default() }));
+        self.failed.extend(is_error.then_some(node));
     }
 }
 
@@ -103,7 +109,7 @@ pub(super) fn write(forest: &Forest, mut ledger: Ledger, gaps: &[Gap], analysis:
     for unit in &forest.units {
         let own =
             entries.split_off(..entries.partition_point(|(node, ..)| *node < unit.end)).unwrap_or_default();
-        write_unit(forest, unit.clone(), own, gaps, &is_evaluating, analysis);
+        write_unit(forest, unit.clone(), own, &ledger.failed, gaps, &is_evaluating, analysis);
     }
 }
 
@@ -111,6 +117,7 @@ fn write_unit(
     forest: &Forest,
     unit: Range<usize>,
     entries: &[(usize, Ids, Totals)],
+    failed: &HashSet<usize>,
     gaps: &[Gap],
     is_evaluating: &[bool],
     analysis: &mut Analysis,
@@ -149,13 +156,15 @@ fn write_unit(
             }
         }
     }
-    for (_, ids, totals) in entries {
+    for (node, ids, totals) in entries {
         whole.totals.add(totals);
-        if let Some(id) = ids.conversation {
-            conversations.entry(id).or_default().totals.add(totals);
-        }
-        if let Some(id) = ids.run {
-            runs.entry(id).or_default().0.totals.add(totals);
+        // A call that only log records report has no span whose status would count its failure.
+        let is_logged_failure = !forest[*node].record.is_span() && failed.contains(node);
+        let conversation = ids.conversation.map(|id| conversations.entry(id).or_default());
+        let run = ids.run.map(|id| &mut runs.entry(id).or_default().0);
+        for tally in conversation.into_iter().chain(run) {
+            tally.totals.add(totals);
+            tally.error_count += i64::from(is_logged_failure);
         }
     }
 

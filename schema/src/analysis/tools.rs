@@ -128,7 +128,8 @@ fn write<'a>(forest: &Forest<'a>, execution: &[usize], ledger: &mut Ledger<'a>, 
     let record = forest[execution[0]].record;
     let facts = || execution.iter().map(|index| forest[*index].facts);
     let ids = execution.iter().fold(Ids::default(), |ids, index| ids.or(forest[*index].ids));
-    ledger.add_tool_call(execution[0], ids);
+    let is_error = facts().any(|facts| facts.failed);
+    ledger.add_tool_call(execution[0], ids, is_error);
     analysis.tool_calls.push(ToolCall {
         trace_id: record.trace_id(),
         span_id: record.span_id,
@@ -139,7 +140,7 @@ fn write<'a>(forest: &Forest<'a>, execution: &[usize], ledger: &mut Ledger<'a>, 
         call_id: facts().find_map(|facts| facts.call_id.clone()),
         arguments: facts().find_map(|facts| facts.arguments.clone()),
         result: facts().find_map(|facts| facts.result.clone()),
-        is_error: facts().any(|facts| facts.failed),
+        is_error,
         conversation_id: ids.conversation.map(Into::into),
         run_id: ids.run.map(Into::into),
     });

@@ -10,10 +10,13 @@ use super::{
     calls::Call,
     clusters::coincide,
     content::{Messages, Parsed},
-    forest::{Forest, Node},
+    forest::{Forest, Ids, Node},
     reader::{IdHash, Kind},
 };
-use crate::rows::{Direction, MessageList};
+use crate::{
+    rows::{Direction, MessageList},
+    time,
+};
 
 /// How far the log record of a request may lie from the start of its call.
 const MAX_REQUEST_SKEW_NANOS: u64 = 1_000_000_000;
@@ -56,25 +59,29 @@ pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) ->
     }
 
     transcripts.iter_mut().for_each(drop_repeated_instructions);
+    let ids_of = |call: &Call| call.iter().fold(Ids::default(), |ids, report| ids.or(forest[*report].ids));
     for (call, transcript) in calls.iter().zip(&transcripts) {
-        let conversation = call.iter().find_map(|report| forest[*report].ids.conversation);
         for (direction, messages) in
             Direction::ALL.iter().zip(transcript).filter(|(_, list)| !list.is_empty())
         {
-            analysis.messages.push(list(&forest[call[0]], conversation, *direction, messages));
+            analysis.messages.push(list(&forest[call[0]], ids_of(call), *direction, messages));
         }
     }
     let agents =
         forest.nodes.iter().zip(&owners).filter(|(node, owner)| owner.is_none() && !is_fragment(node));
     let mut agents = agents.map(|(node, _)| node).filter(|node| node.facts.has_messages()).peekable();
     if agents.peek().is_some() {
-        add_uncarried(agents, &transcripts, &mut loose);
+        let runs: Vec<_> = calls.iter().map(|call| ids_of(call).run).collect();
+        add_uncarried(agents, &transcripts, &runs, &mut loose);
     }
-    let rows = loose
-        .lists
-        .iter()
-        .map(|(node, direction, messages)| list(node, node.ids.conversation, *direction, messages));
-    analysis.messages.extend(rows);
+    for (node, direction, messages) in &loose.lists {
+        let mut row = list(node, node.ids, *direction, messages);
+        // An agent's span starts before its calls, but its answer comes after them.
+        if *direction == Direction::Output && node.record.is_span() {
+            row.time = time::from_nanos(node.record.last()).or(row.time);
+        }
+        analysis.messages.push(row);
+    }
     transcripts
 }
 
@@ -153,21 +160,30 @@ impl<'f> Loose<'f> {
     }
 }
 
-/// Adds the questions and answers of agents that neither a call nor an enclosing agent carries.
+/// Adds the questions and answers of agents that neither a call nor an enclosing agent of their run carries.
 fn add_uncarried<'f>(
     agents: impl Iterator<Item = &'f Node<'f>>,
     transcripts: &Transcripts,
+    runs_of_calls: &[Option<&'f str>],
     loose: &mut Loose<'f>,
 ) {
     let is_answer = |direction: Direction| direction == Direction::Output;
     let mut carried: HashSet<(bool, IdHash)> = HashSet::new();
-    let of_calls = transcripts.iter().flat_map(|lists| Direction::ALL.iter().zip(lists));
-    for (direction, messages) in
-        of_calls.chain(loose.lists.iter().map(|(_, direction, list)| (direction, list)))
-    {
-        let prints = messages.iter().flat_map(|parsed| &parsed.fingerprints);
-        carried.extend(prints.map(|print| (is_answer(*direction), *print)));
+    let mut carried_in_run = HashSet::new();
+    let of_calls = transcripts.iter().zip(runs_of_calls).flat_map(|(lists, run)| {
+        Direction::ALL.iter().zip(lists).map(|(direction, list)| (*run, direction, list))
+    });
+    let of_no_call = loose.lists.iter().map(|(node, direction, list)| (node.ids.run, direction, list));
+    for (run, direction, messages) in of_calls.chain(of_no_call) {
+        for print in messages.iter().flat_map(|parsed| &parsed.fingerprints) {
+            carried.insert((is_answer(*direction), *print));
+            carried_in_run.insert((run, (is_answer(*direction), *print)));
+        }
     }
+    let is_carried = |run: Option<&'f str>, key| match run {
+        Some(_) => carried_in_run.contains(&(run, key)) || carried_in_run.contains(&(None, key)),
+        None => carried.contains(&key),
+    };
     let has_call_with =
         [0, 1, 2].map(|direction| transcripts.iter().any(|lists| !lists[direction].is_empty()));
     let mut said_by: HashMap<(bool, IdHash), &Node> = HashMap::new();
@@ -179,8 +195,12 @@ fn add_uncarried<'f>(
             }
             let key = |print: &IdHash| (is_answer(direction), *print);
             let is_new = |print: &IdHash| {
-                let is_enclosed = |other: &&Node| other.is_beside(node) && other.record.contains(node.record);
-                !carried.contains(&key(print)) && !said_by.get(&key(print)).is_some_and(is_enclosed)
+                let is_enclosed = |other: &&Node| {
+                    other.is_beside(node)
+                        && other.record.contains(node.record)
+                        && other.ids.run == node.ids.run
+                };
+                !is_carried(node.ids.run, key(print)) && !said_by.get(&key(print)).is_some_and(is_enclosed)
             };
             // An agent's output may be its whole history.
             let fits = |parsed: &Parsed| {
@@ -202,11 +222,12 @@ fn add_uncarried<'f>(
     }
 }
 
-fn list(node: &Node, conversation: Option<&str>, direction: Direction, messages: &Messages) -> MessageList {
+fn list(node: &Node, ids: Ids, direction: Direction, messages: &Messages) -> MessageList {
     MessageList {
         trace_id: node.record.trace_id(),
         span_id: node.record.span_id,
-        conversation_id: conversation.map(Into::into),
+        conversation_id: ids.conversation.map(Into::into),
+        run_id: ids.run.map(Into::into),
         time: node.record.start_time(),
         direction,
         messages: messages.iter().map(|parsed| Arc::clone(&parsed.message)).collect(),

@@ -33,7 +33,7 @@ pub use self::{
     remarks::{Remark, Severity, Topic},
     repeats::{Loop, Retry},
     timing::{CriticalPath, CriticalSpan, NameTime},
-    transcript::{Said, transcript},
+    transcript::{Said, Transcript, Turn, transcript},
     tree::{Link, Node, SpanTree},
     usage::{CallRef, Context, LeftOut, ModelUsage, Usage},
 };

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error,
-    diagnosis::Said,
+    diagnosis::{Said, Turn},
     display::excerpt,
     rows::{IncompleteReason, LlmCall, Totals},
     time::Timestamp,
@@ -34,6 +34,9 @@ pub struct Conversation {
     pub row: ConversationRow,
     /// Each once, in order of time.
     pub messages: Vec<Said>,
+    /// One for each question, in order. Their totals add up to the conversation's.
+    #[serde(default)]
+    pub turns: Vec<Turn>,
     /// The rows behind the count `llm_calls`, in no order.
     pub counted_llm_calls: Vec<LlmCall>,
 }

@@ -1,4 +1,7 @@
 //! One conversation, read from the derived tables, where each distinct message is stored once.
+//!
+//! Those tables hold neither the cues for turns nor the text of errors. For them, the conversation's log records
+//! are analysed afresh, and its spans only where a call failed.
 
 use std::sync::Arc;
 
@@ -6,7 +9,10 @@ use duckdb::Connection;
 use foldhash::HashMap;
 use serde::Deserialize;
 use spanbook_schema::{
-    SpanId, TraceId, diagnosis,
+    SpanId, TraceId,
+    analysis::{self, Analysis, Observer, Prices},
+    diagnosis::{self, Transcript},
+    otlp::Signal,
     query::Conversation,
     rows::{Direction, LlmCall, Message, MessageList, ToolCall},
     time::Timestamp,
@@ -15,6 +21,7 @@ use spanbook_schema::{
 use crate::{
     derived::contents,
     error::{Result, StoreError},
+    raw::{self, Seqs},
     sandbox::Failure,
     select,
 };
@@ -32,13 +39,52 @@ pub(super) fn read(connection: &Connection, id: &str) -> Result<Conversation, Fa
     let from = |view: &str| format!("FROM {view} WHERE conversation_id = ?");
     let row = select::rows(connection, &from("conversations"), [id])?.pop();
     let row = row.ok_or_else(|| Conversation::not_found(id))?;
-    let llm_calls: Vec<LlmCall> = select::rows(connection, &from("llm_calls"), [id])?;
+    let mut llm_calls: Vec<LlmCall> = select::rows(connection, &from("llm_calls"), [id])?;
     let tool_calls: Vec<ToolCall> = select::rows(connection, &from("tool_calls"), [id])?;
     let lists =
         format!("SELECT * REPLACE (spanbook_hex(span_id) AS span_id) {}", from("store.message_lists"));
     let lists = with_messages(connection, select::rows(connection, &lists, [id])?)?;
-    let messages = diagnosis::transcript(&lists, &llm_calls, &tool_calls);
-    Ok(Conversation { row, messages, counted_llm_calls: llm_calls })
+    let Analysis { llm_calls: fresh_calls, turn_cues: mut cues, .. } = analyse_afresh(connection, id)?;
+    cues.retain(|cue| cue.conversation_id == id);
+    copy_errors(fresh_calls, &mut llm_calls, id);
+    let Transcript { messages, turns } = diagnosis::transcript(&lists, &llm_calls, &tool_calls, &cues);
+    Ok(Conversation { row, messages, turns, counted_llm_calls: llm_calls })
+}
+
+fn analyse_afresh(connection: &Connection, id: &str) -> Result<Analysis> {
+    // Each record may hold the whole history, which the observer keeps only once.
+    const RECORDS_AT_ONCE: usize = 512;
+    let mut seqs = Seqs::default();
+    for (signal, column, groups) in [
+        (Signal::Logs, "log_seqs", "store.conversation_shares WHERE conversation_id = ?"),
+        (Signal::Traces, "span_seqs", "store.llm_calls WHERE conversation_id = ? AND is_error"),
+    ] {
+        let sql = format!(
+            "SELECT unnest({column}) FROM store.units WHERE group_no IN (SELECT group_no FROM {groups})"
+        );
+        seqs.extend(signal, select::column(connection, &sql, [id])?);
+    }
+    let (mut observer, mut observations) = (Observer::default(), Vec::new());
+    for part in seqs.parts(RECORDS_AT_ONCE) {
+        for stored in &raw::load(connection, &part)? {
+            observations.extend(observer.stored(stored));
+        }
+    }
+    // The costs are taken from the stored rows, so the prices do not matter.
+    Ok(analysis::analyse(&observations, &Prices::default()))
+}
+
+fn copy_errors(fresh_calls: Vec<LlmCall>, calls: &mut [LlmCall], conversation_id: &str) {
+    let key = |call: &LlmCall| (call.trace_id, call.span_id, call.start_time);
+    let mut errors: HashMap<_, Vec<Option<String>>> = HashMap::default();
+    for call in fresh_calls.into_iter().rev() {
+        if call.is_error && call.conversation_id.as_deref() == Some(conversation_id) {
+            errors.entry(key(&call)).or_default().push(call.error);
+        }
+    }
+    for call in calls.iter_mut().filter(|call| call.is_error) {
+        call.error = errors.get_mut(&key(call)).and_then(Vec::pop).flatten();
+    }
 }
 
 fn with_messages(connection: &Connection, lists: Vec<StoredList>) -> Result<Vec<MessageList>> {
@@ -48,7 +94,7 @@ fn with_messages(connection: &Connection, lists: Vec<StoredList>) -> Result<Vec<
     let message = |id| messages.get(&id).cloned().ok_or_else(|| StoreError::damaged("a message is missing"));
     let list = |StoredList { trace_id, span_id, time, direction, content_ids }| {
         let messages = content_ids.into_iter().map(message).collect::<Result<_>>()?;
-        Ok(MessageList { trace_id, span_id, conversation_id: None, time, direction, messages })
+        Ok(MessageList { trace_id, span_id, conversation_id: None, run_id: None, time, direction, messages })
     };
     lists.into_iter().map(list).collect()
 }

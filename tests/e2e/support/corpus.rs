@@ -1,4 +1,4 @@
-//! The captures of real agent runtimes in `tests/data/corpus`.
+//! The captures of real agent runtimes in `tests/data/corpus` and `tests/data/sessions`.
 
 use std::{
     fs,
@@ -31,6 +31,17 @@ fn sorted_entries(folder: &Path) -> Vec<PathBuf> {
 }
 
 pub(crate) fn captures() -> Vec<Capture> {
+    let captures = read_all("tests/data/corpus");
+    assert!(captures.len() >= 36);
+    captures
+}
+
+/// Coding agents' sessions of several turns.
+pub(crate) fn sessions() -> Vec<Capture> {
+    read_all("tests/data/sessions")
+}
+
+fn read_all(parent: &str) -> Vec<Capture> {
     let body = |path: PathBuf| {
         let [_, signal, extension] = path.file_name()?.to_str()?.split('.').collect::<Vec<_>>()[..] else {
             return None;
@@ -43,10 +54,8 @@ pub(crate) fn captures() -> Vec<Capture> {
         expected: serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap(),
         bodies: sorted_entries(&folder).into_iter().filter_map(body).collect(),
     };
-    let folders = sorted_entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/corpus"));
-    let captures: Vec<Capture> = folders.into_iter().filter(|path| path.is_dir()).map(capture).collect();
-    assert!(captures.len() >= 36);
-    captures
+    let folders = sorted_entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join(parent));
+    folders.into_iter().filter(|path| path.is_dir()).map(capture).collect()
 }
 
 impl Body {

@@ -124,6 +124,7 @@ fn write<'a>(
         agent_name: ids.agent.map(Into::into),
         dialect: record.facts.dialect.to_owned(),
         is_rollup,
+        error: first(|facts| &facts.error).map(Into::into),
     };
     ledger.add_call(call[0], ids, &row);
     analysis.llm_calls.push(row);

@@ -6,6 +6,7 @@ mod indexed;
 mod message;
 mod part;
 pub(super) mod payloads;
+mod rewrite;
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -46,6 +46,8 @@ fn read(reader: &mut Reader) {
     let facts = &mut reader.facts;
     facts.ordinal = attributes.number("event.sequence").map_or(0, |number| number as u32);
     facts.request_id.fill(attributes.text("request_id"));
+    facts.prompt_id.fill(attributes.text("prompt.id"));
+    facts.is_prompt |= reader.is_log && facts.is(Kind::Agent) && reader.name.ends_with("user_prompt");
     match facts.kind {
         Some(Kind::Model) => {
             facts.failed |= reader.name.ends_with("api_error");

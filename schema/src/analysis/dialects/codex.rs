@@ -51,6 +51,12 @@ fn kind(reader: &Reader) -> Option<Kind> {
     let is_own = reader.name.starts_with("codex.") || attributes.has("conversation.id");
     Some(match reader.name.split_once('.')?.1 {
         "sse_event" | "websocket_event" if attributes.has("input_token_count") => Kind::Model,
+        // A stream that breaks has had the status 200, and ends with an error in place of its counts.
+        "sse_event"
+            if is_own && has_failed() && attributes.text("event.kind") == Some("response.completed") =>
+        {
+            Kind::Model
+        }
         // A request that works is counted by the event that ends its stream.
         "api_request" if is_own && has_failed() => Kind::Model,
         "tool_result" if is_own || attributes.has("call_id") => Kind::Tool,
@@ -74,7 +80,9 @@ fn read(reader: &mut Reader) {
     facts.request_model.fill(attributes.text("model"));
     // A span with counts is that of the last event of a stream.
     facts.is_only_the_end = !reader.is_log && facts.kind.is_none();
-    facts.failed |= reader.is_log && reader.name.ends_with(".api_request");
+    facts.failed |=
+        reader.is_log && (reader.name.ends_with(".api_request") || attributes.has("error.message"));
+    facts.is_prompt |= reader.is_log && reader.name.ends_with(".user_prompt");
     reader.usage(&USAGE, Excludes::Nothing);
     reader.text_message(Direction::Input, "prompt");
     reader.text_message(Direction::Output, "response");

@@ -7,7 +7,7 @@ use crate::{
 };
 
 fn of(analysis: &Analysis) -> Vec<Said> {
-    transcript(&analysis.messages, &analysis.llm_calls, &analysis.tool_calls)
+    transcript(&analysis.messages, &analysis.llm_calls, &analysis.tool_calls, &analysis.turn_cues).messages
 }
 
 /// Each call is a trace of its own: its input, then its answer.
@@ -37,9 +37,9 @@ fn a_trimmed_history_and_a_new_system_prompt_add_only_what_is_new() {
 }
 
 #[test]
-fn a_retry_repeats_nothing_but_asking_again_does() {
+fn a_question_in_a_new_trace_is_asked_again_whether_or_not_it_was_answered() {
     let ask: &[&str] = &["user:hi"];
-    check(&[(ask, &[]), (ask, &["assistant:A"]), (ask, &["assistant:B"])], "hi A hi B");
+    check(&[(ask, &[]), (ask, &["assistant:A"]), (ask, &["assistant:B"])], "hi hi A hi B");
 }
 
 #[test]
@@ -51,6 +51,39 @@ fn an_agents_answer_comes_after_its_calls() {
         chat(2, 1, 5, [1, 9]).saying(&["user:Q"], &["assistant:draft"]),
     ];
     assert_eq!(texts(&steps), "Q draft final");
+}
+
+#[test]
+fn agents_that_follow_each_other_in_a_trace_each_answer_after_their_own_calls() {
+    let agent = |id, times, question, answer| {
+        let agent =
+            span(id, 1, "invoke_agent a", times).with(json!({ "gen_ai.operation.name": "invoke_agent" }));
+        agent.saying(&[question], &[answer])
+    };
+    let steps = [
+        span(1, 0, "session", [0, 100]),
+        agent(9, [0, 50], "user:Q1", "assistant:A1"),
+        chat(3, 9, 5, [1, 9]).saying(&["user:Q1"], &["assistant:draft1"]),
+        agent(4, [50, 100], "user:Q2", "assistant:A2"),
+        chat(5, 4, 5, [50, 59]).saying(&["user:Q2"], &["assistant:draft2"]),
+    ];
+    assert_eq!(texts(&steps), "Q1 draft1 A1 Q2 draft2 A2");
+}
+
+#[test]
+fn every_capture_has_a_turn_for_each_question_and_its_turns_add_up() {
+    let mut miscounted = Vec::new();
+    for capture in test_records::captures().into_iter().filter(|it| it.expected["user_text"].is_string()) {
+        let Analysis { messages, llm_calls, tool_calls, turn_cues, .. } =
+            crate::analysis::tests::analysed(&capture.batches);
+        let turns = transcript(&messages, &llm_calls, &tool_calls, &turn_cues).turns;
+        let counted: i64 = turns.iter().map(|turn| turn.totals.llm_calls + turn.totals.tool_calls).sum();
+        assert_eq!(counted as usize, llm_calls.len() + tool_calls.len(), "{}", capture.name);
+        if turns.len() != if capture.name == "two-turn-conversation" { 2 } else { 1 } {
+            miscounted.push((capture.name, turns.len()));
+        }
+    }
+    assert_eq!(miscounted, []);
 }
 
 #[test]

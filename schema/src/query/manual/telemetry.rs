@@ -32,7 +32,10 @@ const TOTALS: &[Column] = &[
     DURATION,
     USER_ID,
     ("span_count", "Its spans."),
-    ("error_count", "Its spans with status `error`, also those that only pass one on."),
+    (
+        "error_count",
+        "Its spans with status `error`, also those that only pass one on. Runs and conversations add the failed calls that only log records report.",
+    ),
     ("llm_calls", "Its rows in `llm_calls`."),
     ("tool_calls", "Its rows in `tool_calls`."),
     ("cost_usd", "The cost of its priced calls; a lower bound if `unpriced_calls` > 0."),
@@ -113,7 +116,7 @@ pub(super) const VIEWS: &[View] = &[
             ("text", "Its text parts, a line apart."),
             ("parts", "All its parts as JSON, tool calls and attachments included."),
             ("has_attachment", "It holds or points to a file."),
-            ("time", "When the call started."),
+            ("time", "When the call started. For an agent's own answer, when the agent ended."),
         ]],
     },
     View {
