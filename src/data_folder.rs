@@ -12,7 +12,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use spanbook_collector::{Collector, Role};
-use spanbook_schema::{Error, redact::Redactor};
+use spanbook_otlp::redact::Redactor;
+use spanbook_schema::Error;
 use spanbook_store::{Options, Store, StoreError};
 
 use crate::{

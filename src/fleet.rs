@@ -6,7 +6,8 @@ use serde::Deserialize;
 use spanbook_clickhouse::{Reader, ReaderOptions};
 use spanbook_collector::Role;
 use spanbook_exporters::{Protocol, Secret, UpstreamConfig};
-use spanbook_schema::{Error, otlp::Signal};
+use spanbook_otlp::Signal;
+use spanbook_schema::Error;
 use toml::{Table, Value};
 
 use crate::{config::Config, data_folder::ServerNote};

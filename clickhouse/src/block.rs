@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use foldhash::HashMap;
 use prost::encoding::encode_varint;
-use spanbook_schema::{SpanId, TraceId, time::Timestamp};
+use spanbook_otlp::{SpanId, TraceId};
+use spanbook_schema::time::Timestamp;
 
 pub(crate) struct Block {
     pub(crate) rows: usize,

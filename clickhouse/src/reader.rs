@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashSet;
+use spanbook_analysis::Prices;
 use spanbook_exporters::UpstreamConfig;
-use spanbook_schema::{Error, ErrorCode, analysis::Prices};
+use spanbook_schema::{Error, ErrorCode};
 use tokio::{
     sync::{Mutex, Notify, watch},
     time::{Instant, sleep, timeout, timeout_at},

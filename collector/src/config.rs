@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
 use serde::Deserialize;
-use spanbook_schema::otlp::Bounds;
+use spanbook_otlp::Bounds;
 
 use crate::access::site;
 

@@ -2,8 +2,8 @@
 
 use chrono::Utc;
 use parking_lot::Mutex;
+use spanbook_otlp::Signal;
 use spanbook_schema::{
-    otlp::Signal,
     query::{IngestCounts, ServerStatus},
     removal::RetentionStatus,
     time::Timestamp,

@@ -19,12 +19,12 @@ use std::{
 
 use axum::{Extension, Router};
 use parking_lot::Mutex;
+use spanbook_audit::{AuditLog, Thresholds};
 use spanbook_exporters::{LoopDetector, Secret, Supply, UpstreamConfig};
+use spanbook_otlp::redact::Redactor;
 use spanbook_schema::{
-    audit::{AuditLog, Thresholds},
     outbox::Outbox,
     query::{Query, ServerStatus},
-    redact::Redactor,
     removal::RetentionStatus,
 };
 use spanbook_store::{AuditStore, Store};

@@ -20,7 +20,8 @@ use axum::{
     middleware,
     routing::{get, post},
 };
-use spanbook_schema::{audit::AuditLog, query::Query};
+use spanbook_audit::AuditLog;
+use spanbook_schema::query::Query;
 use tokio_util::sync::CancellationToken;
 
 pub struct Dashboards {

@@ -12,7 +12,7 @@ use std::{
 
 use chrono::{NaiveDateTime, Utc};
 use parking_lot::Mutex;
-use spanbook_schema::otlp::{Encoding, Signal};
+use spanbook_otlp::{Encoding, Signal};
 
 use crate::{Accepted, Export, ExportError, Exporter, Fault, Records, UpstreamConfig, exporter::blocking};
 

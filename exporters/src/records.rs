@@ -2,11 +2,8 @@
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use spanbook_schema::{
-    Seq,
-    otlp::{Batch, Encoding, Signal, metrics::metric::Data},
-    outbox::Stored,
-};
+use spanbook_otlp::{Batch, Encoding, Seq, Signal, metrics::metric::Data};
+use spanbook_schema::outbox::Stored;
 
 /// Records of one signal, in commit order.
 #[derive(Debug, Clone)]
@@ -84,7 +81,7 @@ impl Records {
     /// A copy without prompts, answers and tool payloads.
     pub(crate) fn without_content(&self) -> Self {
         let mut batch = self.to_batch();
-        spanbook_schema::without_content::drop_content(&mut batch);
+        spanbook_otlp::without_content::drop_content(&mut batch);
         let (seqs, digests) = (self.seqs().collect(), self.digests().collect());
         Self::new(self.signal, vec![Stored { seqs, digests, batch: Arc::new(batch) }])
     }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use spanbook_fuzz::carriers::CARRIERS;
-use spanbook_schema::otlp::{Batch, Encoding, KeyValue, Request, text_attribute};
+use spanbook_otlp::{Batch, Encoding, KeyValue, Request, text_attribute};
 
 const FUZZ: &str = env!("CARGO_MANIFEST_DIR");
 /// Records of each request. The fuzzer is fastest on small inputs, so each stands alone.

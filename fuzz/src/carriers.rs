@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use spanbook_schema::otlp::{
-    AnyValue, Batch, KeyValue, LogRecord, Origin, Record, Span, Value, trace::span::Event,
-};
+use spanbook_otlp::{AnyValue, Batch, KeyValue, LogRecord, Origin, Record, Span, Value, trace::span::Event};
 
 /// A record's name, the `key=value` pairs that select a dialect and a kind, and the keys that get the text.
 type Carrier = (&'static str, &'static str, &'static str);

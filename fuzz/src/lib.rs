@@ -2,7 +2,7 @@
 
 pub mod carriers;
 
-use spanbook_schema::otlp::{Batch, Encoding, Request};
+use spanbook_otlp::{Batch, Encoding, Request};
 
 /// Whatever was accepted must come back out of both encodings, as a request and as flat records.
 pub fn assert_round_trips(request: Request) {

@@ -4,9 +4,9 @@
 use std::sync::LazyLock;
 
 use serde_json::Value as Json;
+use spanbook_analysis::{Observer, Prices, analyse};
 use spanbook_fuzz::carriers::{self, CARRIERS};
-use spanbook_schema::{
-    analysis::{Observer, Prices, analyse},
+use spanbook_otlp::{
     redact::{RedactConfig, Redactor},
     without_content::drop_content,
 };

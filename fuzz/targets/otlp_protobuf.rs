@@ -1,7 +1,7 @@
 //! Any bytes as a protobuf request of each signal. Those that prost refuses go through the repair of text.
 #![no_main]
 
-use spanbook_schema::otlp::{Encoding, Request, Signal};
+use spanbook_otlp::{Encoding, Request, Signal};
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     for signal in Signal::ALL {

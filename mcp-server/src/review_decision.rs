@@ -6,10 +6,8 @@
 use rmcp::model::{GetPromptResult, JsonObject, Prompt, PromptArgument, PromptMessage, Role};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
-use spanbook_schema::{
-    Error,
-    audit::{AuditLog, EventType, Question},
-};
+use spanbook_audit::{AuditLog, EventType, Question};
+use spanbook_schema::Error;
 
 use crate::budget;
 

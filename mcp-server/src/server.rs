@@ -14,7 +14,8 @@ use rmcp::{
     },
 };
 use serde_json::json;
-use spanbook_schema::{Error, audit::AuditLog, query::Query};
+use spanbook_audit::AuditLog;
+use spanbook_schema::{Error, query::Query};
 
 use crate::{
     CallLog, Config, answer, log,

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use spanbook_otlp::{UnknownSignal, redact::UnusablePatterns};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -80,6 +81,20 @@ impl Error {
     /// The message and the hint, for where there is room for one text only.
     pub fn in_one_line(&self) -> String {
         self.hint.as_ref().map_or_else(|| self.message.clone(), |hint| format!("{self}; {hint}"))
+    }
+}
+
+impl From<UnknownSignal> for Error {
+    fn from(error: UnknownSignal) -> Self {
+        Self::bad_request(error.to_string())
+    }
+}
+
+impl From<UnusablePatterns> for Error {
+    fn from(error: UnusablePatterns) -> Self {
+        Self::new(ErrorCode::Invalid, error.to_string()).with_hint(
+            "write a regular expression without look-around or backreferences, such as 'EMP-[0-9]{6}'",
+        )
     }
 }
 

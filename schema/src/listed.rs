@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How many items a short list shows.
-pub(crate) const SHOWN: usize = 5;
+pub const SHOWN: usize = 5;
 
 /// The first items of a list, and its true length.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -14,15 +14,11 @@ pub struct Listed<T> {
 }
 
 impl<T> Listed<T> {
-    pub(crate) fn of<S>(all: impl IntoIterator<Item = S>, show: impl FnMut(S) -> T) -> Self {
+    pub fn of<S>(all: impl IntoIterator<Item = S>, show: impl FnMut(S) -> T) -> Self {
         Self::at_most(SHOWN, all, show)
     }
 
-    pub(crate) fn at_most<S>(
-        most: usize,
-        all: impl IntoIterator<Item = S>,
-        show: impl FnMut(S) -> T,
-    ) -> Self {
+    pub fn at_most<S>(most: usize, all: impl IntoIterator<Item = S>, show: impl FnMut(S) -> T) -> Self {
         let mut all = all.into_iter();
         let shown: Vec<T> = all.by_ref().take(most).map(show).collect();
         Self { total: shown.len() + all.count(), shown }

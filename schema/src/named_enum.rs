@@ -1,5 +1,6 @@
 //! Declares an enum whose values appear by name in SQL and JSON.
 
+#[macro_export]
 macro_rules! named_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)* }) => {
         $(#[$meta])*
@@ -30,4 +31,3 @@ macro_rules! named_enum {
         }
     };
 }
-pub(crate) use named_enum;

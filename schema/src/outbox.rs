@@ -3,10 +3,9 @@
 
 use std::sync::Arc;
 
-use crate::{
-    Reply, Seq,
-    otlp::{Batch, Signal},
-};
+use spanbook_otlp::{Batch, Seq, Signal};
+
+use crate::Reply;
 
 /// Ends the reason of a set-aside record whose refusal may have been an outage. It is stored, and is how
 /// such records are found again, so it must not change.

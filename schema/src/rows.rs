@@ -5,12 +5,15 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
+use spanbook_otlp::{SpanId, TraceId};
 
-use crate::{SpanId, TraceId, named_enum, time::Timestamp};
+use crate::{named_enum, time::Timestamp};
 
+mod decisions;
 mod points;
 mod telemetry;
 
+pub use decisions::{DecisionRow, Obstacle, Verdict};
 pub use points::{PointNumbers, exemplar_json};
 pub use telemetry::{EventRow, LinkRow, LogRow, SpanKind, SpanRow, SpanStatus};
 
@@ -68,7 +71,7 @@ impl Totals {
 }
 
 /// To a millionth of a millionth, which drops the noise of binary fractions and nothing else.
-pub(crate) fn rounded_usd(usd: f64) -> f64 {
+pub fn rounded_usd(usd: f64) -> f64 {
     (usd * 1e12).round() / 1e12
 }
 

@@ -1,13 +1,11 @@
 //! [`AuditLog`] over the HTTP API.
 
 use serde::Serialize;
-use spanbook_schema::{
-    Reply,
-    audit::{
-        AuditLog, ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease,
-        Report, Submission, Thresholds, Writer,
-    },
+use spanbook_audit::{
+    AuditLog, ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease,
+    Report, Submission, Thresholds, Writer,
 };
+use spanbook_schema::Reply;
 
 use super::{Client, path_segment, session::with_parameters};
 

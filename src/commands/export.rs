@@ -3,9 +3,9 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use spanbook_otlp::Signal;
 use spanbook_schema::{
     Error, ErrorCode,
-    otlp::Signal,
     query::{Export, ExportPage, Search, SearchPage},
 };
 

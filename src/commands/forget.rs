@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
+use spanbook_otlp::TraceId;
 use spanbook_schema::{
-    TraceId,
     display::counted,
     removal::{Forget, Forgotten, Removed},
 };

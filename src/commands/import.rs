@@ -5,11 +5,8 @@ use std::{ops::Range, path::PathBuf, process::ExitCode, time::Duration};
 use axum::{body::Bytes, http::Method};
 use serde::Serialize;
 use spanbook_collector::api::Receipt;
-use spanbook_schema::{
-    Error, ErrorCode,
-    display::counted,
-    otlp::{Batch, Encoding, Signal},
-};
+use spanbook_otlp::{Batch, Encoding, Signal};
+use spanbook_schema::{Error, ErrorCode, display::counted};
 
 use super::{Outcome, first_few};
 use crate::{

@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
+use spanbook_analysis::diagnosis::{Diagnosis, Outline, Severity, SpanTree};
 use spanbook_collector::api::DiagnosedTrace;
 use spanbook_schema::{
     Error,
-    diagnosis::{Diagnosis, Outline, Severity, SpanTree},
     display::{counted, format_duration},
     query::{Query, TraceRef},
     rows::TraceRow,

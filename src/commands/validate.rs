@@ -7,12 +7,15 @@ use std::{
 };
 
 use serde::Serialize;
+use spanbook_analysis as analysis;
+use spanbook_analysis::{Observation, Observer, Prices};
+use spanbook_otlp::{
+    Batch, Encoding, Rejected, Signal,
+    redact::{RedactConfig, Redactor},
+};
 use spanbook_schema::{
     Error,
-    analysis::{self, Observation, Observer, Prices},
     conventions::Rule,
-    otlp::{Batch, Encoding, Rejected, Signal},
-    redact::{RedactConfig, Redactor},
     rows::{Finding, Level},
 };
 

@@ -4,15 +4,12 @@ mod tables;
 
 use std::path::Path;
 
+use spanbook_analysis::{Price, Prices};
+use spanbook_audit::Thresholds;
 use spanbook_collector::{LimitsConfig, RetentionConfig, ServerConfig, TokenConfig};
 use spanbook_exporters::{Protocol, UpstreamConfig};
-use spanbook_schema::{
-    Error,
-    analysis::{Price, Prices},
-    audit::Thresholds,
-    redact::{RedactConfig, Redactor},
-    removal::Keep,
-};
+use spanbook_otlp::redact::{RedactConfig, Redactor};
+use spanbook_schema::{Error, removal::Keep};
 use toml::Table;
 
 use self::tables::Tables;
@@ -103,7 +100,7 @@ impl Config {
                 "write \"clickhouse\" out, since commands must know it without the server's environment";
             file.problems.push(format!("upstream[{index}].protocol: {problem}"));
         }
-        file.check(Redactor::new(&config.redact));
+        file.check(Redactor::new(&config.redact).map_err(Error::from));
         file.check(config.retention.validate());
         file.check(config.mcp.validate());
         file.finish().map(|()| config)

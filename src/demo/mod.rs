@@ -17,8 +17,10 @@ use axum::{
     http::{Request, header},
 };
 use chrono::Utc;
+use spanbook_audit::Writer;
 use spanbook_collector::Collector;
-use spanbook_schema::{Error, audit::Writer, otlp::Encoding};
+use spanbook_otlp::Encoding;
+use spanbook_schema::Error;
 use tempfile::TempDir;
 use tower::ServiceExt;
 

@@ -4,14 +4,11 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 use serde_json::{Value as Json, json};
-use spanbook_schema::{
-    TraceId,
-    otlp::{
-        Batch, KeyValue, LogRecord, Origin, Record, Resource, Span, plain,
-        trace::{Status, span, status::StatusCode},
-    },
-    time::Timestamp,
+use spanbook_otlp::{
+    Batch, KeyValue, LogRecord, Origin, Record, Resource, Span, TraceId, plain,
+    trace::{Status, span, status::StatusCode},
 };
+use spanbook_schema::time::Timestamp;
 
 const SPANS_PER_REQUEST: usize = 512;
 

@@ -1,7 +1,7 @@
 //! A release agent's day: its traces, its decisions, and two fixed gates that judged the same changes.
 
 use serde_json::{Value as Json, json};
-use spanbook_schema::audit::{Cause, Event, EventType, GateOutcome, Release, Review, Round, Submission};
+use spanbook_audit::{Cause, Event, EventType, GateOutcome, Release, Review, Round, Submission};
 
 use super::{
     agent::{Agent, Chat, text},

@@ -2,10 +2,8 @@
 
 use std::{io::Read, path::Path};
 
-use spanbook_schema::{
-    Error,
-    otlp::{Batch, DecodeError, Encoding, Rejected, Request, Signal},
-};
+use spanbook_otlp::{Batch, DecodeError, Encoding, Rejected, Request, Signal};
+use spanbook_schema::Error;
 
 use super::{Documents, documents::Document, open, peek, unreadable};
 

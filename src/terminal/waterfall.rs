@@ -1,11 +1,8 @@
 //! A trace's outline, with a bar for each span. Without colour, the bars' shades say the same.
 
 use anstyle::{AnsiColor, Style};
-use spanbook_schema::{
-    Error,
-    diagnosis::{Fold, Link, Node, Outline, SpanTree},
-    display::format_duration,
-};
+use spanbook_analysis::diagnosis::{Fold, Link, Node, Outline, SpanTree};
+use spanbook_schema::{Error, display::format_duration};
 use unicode_width::UnicodeWidthStr;
 
 use super::{DIM, Output, RED, YELLOW, plain, table::cut};

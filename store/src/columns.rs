@@ -12,7 +12,8 @@ use duckdb::{
         datatypes::{Float64Type, Int32Type, Int64Type, UInt32Type, UInt64Type},
     },
 };
-use spanbook_schema::{SpanId, TraceId, time::Timestamp};
+use spanbook_otlp::{SpanId, TraceId};
+use spanbook_schema::time::Timestamp;
 
 use crate::error::Result;
 

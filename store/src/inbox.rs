@@ -5,7 +5,8 @@
 
 use std::collections::VecDeque;
 
-use spanbook_schema::{Seq, analysis::Observation, otlp::Signal};
+use spanbook_analysis::Observation;
+use spanbook_otlp::{Seq, Signal};
 
 /// Of the requests, as protobuf.
 const MAX_BYTES: usize = 24 << 20;
@@ -74,10 +75,8 @@ impl Inbox {
 
 #[cfg(test)]
 mod tests {
-    use spanbook_schema::{
-        analysis::Observer,
-        otlp::{Batch, LogRecord, Origin, Record},
-    };
+    use spanbook_analysis::Observer;
+    use spanbook_otlp::{Batch, LogRecord, Origin, Record};
 
     use super::*;
 

@@ -45,7 +45,8 @@ use std::{
 
 use duckdb::Connection;
 use parking_lot::Mutex;
-use spanbook_schema::{Error, analysis::Prices};
+use spanbook_analysis::Prices;
+use spanbook_schema::Error;
 use tokio::sync::{Notify, Semaphore};
 
 pub use crate::{

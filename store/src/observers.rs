@@ -1,10 +1,8 @@
 //! Observing records, on whichever thread has them in hand.
 
 use parking_lot::Mutex;
-use spanbook_schema::{
-    analysis::{Observation, Observer},
-    otlp::Batch,
-};
+use spanbook_analysis::{Observation, Observer};
+use spanbook_otlp::Batch;
 
 /// Observers that are not at work. Each remembers recent messages, so a few are kept.
 #[derive(Default)]

@@ -2,9 +2,9 @@
 
 use chrono::Utc;
 use duckdb::Connection;
+use spanbook_otlp::{Seq, Signal};
 use spanbook_schema::{
-    Reply, Seq,
-    otlp::Signal,
+    Reply,
     outbox::{Lane, Outbox, Progress, Start, Stored, WILL_BE_RETRIED},
 };
 

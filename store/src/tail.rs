@@ -7,7 +7,8 @@ use std::{
 };
 
 use parking_lot::{Condvar, Mutex};
-use spanbook_schema::{Seq, otlp::Signal, outbox::Stored};
+use spanbook_otlp::{Seq, Signal};
+use spanbook_schema::outbox::Stored;
 use tokio::sync::watch;
 
 use crate::{

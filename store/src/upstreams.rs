@@ -2,7 +2,8 @@
 
 use duckdb::Connection;
 use serde::Deserialize;
-use spanbook_schema::{Error, ErrorCode, Seq, otlp::Signal};
+use spanbook_otlp::{Seq, Signal};
+use spanbook_schema::{Error, ErrorCode};
 
 use crate::{Store, error::Result, raw, select};
 

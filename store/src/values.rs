@@ -11,7 +11,7 @@ use duckdb::{
     core::{LogicalTypeHandle, LogicalTypeId},
 };
 use serde_json::{Map, Value as Json};
-use spanbook_schema::otlp::{AnyValue, Value, plain};
+use spanbook_otlp::{AnyValue, Value, plain};
 
 /// Numbers become JSON numbers, times RFC 3339 in UTC, and bytes base64.
 pub(crate) fn to_json(array: &dyn Array, index: usize) -> Result<Json, ArrowError> {

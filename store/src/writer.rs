@@ -3,7 +3,8 @@
 use std::sync::mpsc;
 
 use chrono::Utc;
-use spanbook_schema::{Error, otlp::Batch};
+use spanbook_otlp::Batch;
+use spanbook_schema::Error;
 use tokio::sync::oneshot;
 
 use crate::{

@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use reqwest::{Method, RequestBuilder, redirect::Policy};
 use serde_json::{Value, json};
-use spanbook_schema::otlp::Signal;
+use spanbook_otlp::Signal;
 use tonic::Code;
 use tonic_types::StatusExt;
 

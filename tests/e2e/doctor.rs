@@ -54,8 +54,8 @@ async fn a_sound_backend_gets_the_printed_trace_and_refuses_the_rest() {
         assert_eq!(passed, ["test_trace", "garbage", "wrong_key", "logs", "metrics"]);
 
         let text = folder.run(&["doctor"]).await.ok().stdout;
-        let id = |span: &spanbook_schema::otlp::Span| {
-            spanbook_schema::TraceId::from_bytes(&span.trace_id).unwrap().to_string()
+        let id = |span: &spanbook_otlp::Span| {
+            spanbook_otlp::TraceId::from_bytes(&span.trace_id).unwrap().to_string()
         };
         let [first, second] = &backend.spans().iter().map(id).collect::<Vec<_>>()[..] else {
             panic!("not one span a run")

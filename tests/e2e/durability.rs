@@ -10,7 +10,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use spanbook_schema::otlp::{Batch, Encoding, Signal};
+use spanbook_otlp::{Batch, Encoding, Signal};
 
 use crate::support::{
     Folder, Sink, TestServer, eventually,

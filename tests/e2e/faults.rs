@@ -11,7 +11,7 @@ use std::{
 
 use rustix::process::{Resource, Rlimit, Signal as UnixSignal, getrlimit, kill_process, prlimit};
 use serde_json::json;
-use spanbook_schema::otlp::Signal;
+use spanbook_otlp::Signal;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 use tonic::Code;
 

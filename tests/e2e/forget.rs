@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use serde_json::{Value, json};
-use spanbook_schema::otlp::{AnyValue, Value as OtlpValue, plain};
+use spanbook_otlp::{AnyValue, Value as OtlpValue, plain};
 
 use crate::support::{
     Folder, TestServer,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use spanbook_schema::otlp::{Encoding, Signal};
+use spanbook_otlp::{Encoding, Signal};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,

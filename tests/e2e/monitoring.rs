@@ -1,7 +1,7 @@
 //! What the server says of itself: its counters and the description of its API.
 
 use serde_json::json;
-use spanbook_schema::otlp::{Encoding, Signal};
+use spanbook_otlp::{Encoding, Signal};
 
 use crate::support::{Folder, TestServer, eventually, otlp};
 

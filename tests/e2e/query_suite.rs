@@ -30,10 +30,10 @@ use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use spanbook_analysis::Prices;
 use spanbook_clickhouse::{Reader, ReaderOptions};
 use spanbook_schema::{
     ErrorCode,
-    analysis::Prices,
     query::{
         Export, Query, Search, Sql, explained_search, inventory,
         manual::{COOKBOOK, Origin, View},

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use prost::Message;
 use serde_json::{Value, json};
-use spanbook_schema::otlp::{Encoding, Signal};
+use spanbook_otlp::{Encoding, Signal};
 use tonic::{Code, Request, codec::CompressionEncoding};
 
 use crate::support::{

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use serde_json::{Value, json};
-use spanbook_schema::otlp::Encoding;
+use spanbook_otlp::Encoding;
 
 use crate::support::{Folder, Sink, otlp};
 

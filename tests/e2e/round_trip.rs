@@ -1,7 +1,7 @@
 //! Any OTLP request comes back equal, after the store and after an export, in either encoding.
 
 use fastrand::Rng;
-use spanbook_schema::otlp::{
+use spanbook_otlp::{
     AnyValue, ArrayValue, Encoding, EntityRef, InstrumentationScope, KeyValue, KeyValueList, Request,
     Resource, Value, logs::*, metrics::*, trace::*,
 };

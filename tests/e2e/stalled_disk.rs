@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use spanbook_schema::otlp::Signal;
+use spanbook_otlp::Signal;
 use tonic::Code;
 
 use crate::{

@@ -1,7 +1,7 @@
 //! A conversation or a run is cut into one turn for each question, and gives each message once.
 
 use serde_json::{Value, json};
-use spanbook_schema::otlp::{Encoding, Signal};
+use spanbook_otlp::{Encoding, Signal};
 
 use crate::support::{
     TestServer,

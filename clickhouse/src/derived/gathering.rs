@@ -5,11 +5,10 @@ use std::mem;
 use clickhouse::Row;
 use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
-use spanbook_schema::{
-    Seq,
-    analysis::{self, Analysis, Observation, Observer, Prices, Unit},
-    outbox::Stored,
-};
+use spanbook_analysis as analysis;
+use spanbook_analysis::{Analysis, Observation, Observer, Prices, Unit};
+use spanbook_otlp::Seq;
+use spanbook_schema::outbox::Stored;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::ties;

@@ -1,4 +1,4 @@
-//! The derived tables: a cache of [`spanbook_schema::analysis`] over the raw ones.
+//! The derived tables: a cache of [`spanbook_analysis`] over the raw ones.
 
 mod gathering;
 mod rows;
@@ -6,10 +6,9 @@ mod ties;
 mod words;
 
 use chrono::Utc;
-use spanbook_schema::{
-    analysis::{self, Prices},
-    otlp::Signal,
-};
+use spanbook_analysis as analysis;
+use spanbook_analysis::Prices;
+use spanbook_otlp::Signal;
 
 pub(crate) use self::gathering::{Gathering, UnitKey, unit_key};
 use crate::{

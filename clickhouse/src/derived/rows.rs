@@ -1,8 +1,8 @@
 //! Analysed groups as rows of the table `units`.
 
 use foldhash::HashMap;
+use spanbook_analysis::{Analysis, Unit};
 use spanbook_schema::{
-    analysis::{Analysis, Unit},
     query::ThreadKind,
     rows::{IncompleteReason, Message, MessageList, RunShare, RunStatus, Share, Totals},
 };

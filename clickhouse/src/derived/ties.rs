@@ -1,7 +1,7 @@
 //! How a record finds stored units that its own ids do not name.
 
 use foldhash::{HashMap, HashSet};
-use spanbook_schema::analysis::{CallTie, Observation, Unit};
+use spanbook_analysis::{CallTie, Observation, Unit};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::gathering::{Group, UnitKey};

@@ -1,8 +1,8 @@
 //! Records back out as OTLP/JSON.
 
+use spanbook_otlp::Signal;
 use spanbook_schema::{
     Error,
-    otlp::Signal,
     outbox::Stored,
     query::{Export, ExportPage},
 };

@@ -1,8 +1,8 @@
 //! What ClickHouse holds, and how far the analysis lags.
 
+use spanbook_analysis as analysis;
+use spanbook_otlp::Signal;
 use spanbook_schema::{
-    analysis,
-    otlp::Signal,
     query::{AnalysisStatus, SignalStatus, Status, manual::Dialect},
     time,
 };

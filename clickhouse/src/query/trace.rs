@@ -3,11 +3,12 @@
 
 use clickhouse::Row;
 use serde::Deserialize;
-use spanbook_schema::{
-    TraceId,
-    analysis::{Analysis, Prices, Unit},
+use spanbook_analysis::{
+    Analysis, Prices, Unit,
     diagnosis::{self, Transcript},
-    otlp::{Batch, Signal},
+};
+use spanbook_otlp::{Batch, Signal, TraceId};
+use spanbook_schema::{
     outbox::Stored,
     query::{Conversation, Trace, TraceRef},
     rows::{LogRow, SpanRow},
@@ -53,7 +54,7 @@ pub(super) async fn analysed(connection: &Connection, prices: Prices, reference:
                 Batch::Points(_) => {}
             }
         }
-        Trace::assemble(id, group.analysis, spans, logs)
+        group.analysis.into_trace(id, spans, logs)
     });
     trace.await?.ok_or_else(|| reference.not_found())
 }

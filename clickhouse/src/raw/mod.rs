@@ -3,7 +3,7 @@
 mod read;
 mod write;
 
-use spanbook_schema::otlp::{Batch, Signal};
+use spanbook_otlp::{Batch, Signal};
 
 pub(crate) use self::{
     read::{Loader, keys, keys_after, load},

@@ -6,10 +6,8 @@ use clickhouse::{Row, query::RowCursor};
 use foldhash::HashMap;
 use prost::{DecodeError, Message};
 use serde::Deserialize;
-use spanbook_schema::{
-    otlp::{Batch, LogRecord, Metric, Origin, Point, Record, Signal, Span},
-    outbox::Stored,
-};
+use spanbook_otlp::{Batch, LogRecord, Metric, Origin, Point, Record, Signal, Span};
+use spanbook_schema::outbox::Stored;
 
 use super::{RecordKey, conditions, table};
 use crate::{Result, blocking, connection::Connection};

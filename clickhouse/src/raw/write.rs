@@ -5,9 +5,8 @@ use std::sync::Arc;
 use prost::Message;
 use serde_json::{Value as Json, json};
 use spanbook_exporters::Records;
+use spanbook_otlp::{Batch, KeyValue, LogRecord, Origin, Point, Record, Signal, Span, json_text, plain};
 use spanbook_schema::{
-    json_text,
-    otlp::{Batch, KeyValue, LogRecord, Origin, Point, Record, Signal, Span, plain},
     rows::{EventRow, LinkRow, PointNumbers, SpanKind, SpanStatus, exemplar_json},
     time,
 };

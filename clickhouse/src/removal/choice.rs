@@ -3,11 +3,9 @@
 use std::borrow::Cow;
 
 use foldhash::{HashMap, HashSet};
-use spanbook_schema::{
-    TraceId,
-    otlp::{Batch, Signal},
-    removal::{Forget, Subject},
-};
+use spanbook_analysis::Subject;
+use spanbook_otlp::{Batch, Signal, TraceId};
+use spanbook_schema::removal::Forget;
 
 use crate::{
     Result, blocking,

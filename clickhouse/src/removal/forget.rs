@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use spanbook_schema::{
-    analysis::Unit,
-    otlp::Signal,
-    removal::{Forget, Forgotten, Names, Removed},
-};
+use spanbook_analysis::Unit;
+use spanbook_otlp::Signal;
+use spanbook_schema::removal::{Forget, Forgotten, Names, Removed};
 use tokio::time::{Instant, sleep};
 
 use super::choice::{self, Choice, is_among};

@@ -1,6 +1,7 @@
 //! Retention: a group goes whole, once its last record is old enough.
 
-use spanbook_schema::{otlp::Signal, removal::Removed, time::Timestamp};
+use spanbook_otlp::Signal;
+use spanbook_schema::{removal::Removed, time::Timestamp};
 
 use crate::{Reader, Result, raw, sql};
 

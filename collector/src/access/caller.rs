@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use serde::Deserialize;
-use spanbook_schema::audit::{Role, Writer};
+use spanbook_audit::{Role, Writer};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]

@@ -18,10 +18,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts};
+use spanbook_otlp::Signal;
 use spanbook_schema::{
     Error, ErrorCode,
     access::{Access, Action, TOKEN_COOKIE},
-    otlp::Signal,
 };
 
 pub(crate) use self::need::Need;

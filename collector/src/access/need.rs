@@ -1,7 +1,7 @@
 //! What a request needs to reach its route. Whatever is not listed needs `admin`.
 
 use http::Method;
-use spanbook_schema::audit::Role;
+use spanbook_audit::Role;
 
 use super::{Caller, Scope};
 use crate::api;

@@ -6,7 +6,8 @@ use axum::{
 };
 use http::{HeaderValue, Method, StatusCode, header, request::Parts};
 use serde_json::json;
-use spanbook_schema::{Error, ErrorCode, otlp::Signal};
+use spanbook_otlp::Signal;
+use spanbook_schema::{Error, ErrorCode};
 use tonic::Code;
 
 use super::{Port, otlp_signal};

@@ -4,13 +4,11 @@ use axum::{Extension, Json, body::Body, extract::Path};
 use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use spanbook_schema::{
-    Error,
-    audit::{
-        ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease, Report,
-        SubmissionKind, Thresholds,
-    },
+use spanbook_audit::{
+    ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease, Report,
+    SubmissionKind, Thresholds,
 };
+use spanbook_schema::Error;
 
 use super::{Parameters, Reply, Shared};
 use crate::Caller;

@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 
 use axum::{extract::DefaultBodyLimit, handler::Handler};
 use http::Method;
+use spanbook_audit::{
+    self as log, ChainCheck, DecisionFilter, DecisionPage, GateOutcome, GateReport, RecordedRelease, Release,
+    Report, Review, SubmissionKind, Thresholds,
+};
 use spanbook_schema::{
     Listed,
     access::Access,
-    audit::{
-        self as log, ChainCheck, DecisionFilter, DecisionPage, GateOutcome, GateReport, RecordedRelease,
-        Release, Report, Review, SubmissionKind, Thresholds,
-    },
     query::{
         Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Search, SearchPage, Sql,
         SqlResult, Status, ThreadFilter, ThreadPage,

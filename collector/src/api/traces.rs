@@ -8,10 +8,8 @@ use axum::{
 use http::header;
 use schemars::JsonSchema;
 use serde::Serialize;
-use spanbook_schema::{
-    diagnosis::Diagnosis,
-    query::{Conversation, Search, SearchPage, Trace, explained_search},
-};
+use spanbook_analysis::diagnosis::Diagnosis;
+use spanbook_schema::query::{Conversation, Search, SearchPage, Trace, explained_search};
 
 use super::{ApiError, Reply, Shared};
 

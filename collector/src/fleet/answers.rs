@@ -1,8 +1,8 @@
 //! [`Query`], from the server's own store or from the warehouse.
 
+use spanbook_audit::DecisionFilter;
 use spanbook_schema::{
     Listed, Reply,
-    audit::DecisionFilter,
     query::{
         Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Query, Search,
         SearchPage, Sql, SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,

@@ -5,13 +5,11 @@
 
 use std::sync::Arc;
 
-use spanbook_schema::{
-    Reply,
-    audit::{
-        AuditLog, ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease,
-        Report, Submission, Thresholds, Writer,
-    },
+use spanbook_audit::{
+    AuditLog, ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease,
+    Report, Submission, Thresholds, Writer,
 };
+use spanbook_schema::Reply;
 
 use super::Fleet;
 

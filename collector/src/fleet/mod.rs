@@ -6,9 +6,9 @@ mod views;
 
 use std::{sync::Arc, time::Duration};
 
+use spanbook_audit::AuditLog;
 use spanbook_schema::{
     Error, ErrorCode,
-    audit::AuditLog,
     fleet::{Directory, Warehouse},
     query::Query,
 };

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use spanbook_schema::{
-    Error,
-    audit::{AuditLog, Receipt, Submission, SubmissionKind, Writer},
-};
+use spanbook_audit::{AuditLog, Receipt, Submission, SubmissionKind, Writer};
+use spanbook_schema::Error;
 use tokio::sync::Mutex;
 
 use super::{Payload, blocking};

@@ -3,11 +3,9 @@
 
 use std::collections::HashSet;
 
-use spanbook_schema::{
-    Error, ErrorCode,
-    audit::{EVENT_NAME, Event, EventType, Submission, Writer, event_of_log_record},
-    otlp::{Batch, LogRecord, Record, Rejected},
-};
+use spanbook_audit::{EVENT_NAME, Event, EventType, Submission, Writer, event_of_log_record};
+use spanbook_otlp::{Batch, LogRecord, Record, Rejected};
+use spanbook_schema::{Error, ErrorCode};
 
 use super::{IngestError, audit_queue::AuditQueue};
 

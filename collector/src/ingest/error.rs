@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use spanbook_schema::{Error, ErrorCode, otlp::DecodeError};
+use spanbook_otlp::DecodeError;
+use spanbook_schema::{Error, ErrorCode};
 use tonic::Code;
 
 use crate::listener::TooSlow;

@@ -14,12 +14,10 @@ use axum::body::Body;
 use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use spanbook_schema::{
-    Error,
-    audit::{self, AuditLog, SubmissionKind, Writer},
-    otlp::{Batch, Encoding, Rejected, Request, Signal},
-    redact::Redactor,
-};
+use spanbook_audit as audit;
+use spanbook_audit::{AuditLog, SubmissionKind, Writer};
+use spanbook_otlp::{Batch, Encoding, Rejected, Request, Signal, redact::Redactor};
+use spanbook_schema::Error;
 use spanbook_store::Store;
 use tokio::sync::Semaphore;
 

@@ -12,10 +12,8 @@ use axum::{
 use http::{HeaderMap, StatusCode, header};
 use prost::Message;
 use serde_json::json;
-use spanbook_schema::{
-    audit::Writer,
-    otlp::{Encoding, Signal},
-};
+use spanbook_audit::Writer;
+use spanbook_otlp::{Encoding, Signal};
 use tonic::Code;
 
 use super::{ExportResponse, PartialSuccess};

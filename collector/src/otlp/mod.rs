@@ -4,11 +4,9 @@ pub(crate) mod grpc;
 pub(crate) mod http;
 
 use ::http::HeaderMap;
+use spanbook_audit::Writer;
 use spanbook_exporters::LoopDetector;
-use spanbook_schema::{
-    audit::Writer,
-    otlp::{ExportResponse, PartialSuccess},
-};
+use spanbook_otlp::{ExportResponse, PartialSuccess};
 
 use crate::{Caller, Collector, ingest::Receipt};
 

@@ -3,13 +3,9 @@
 use std::ops::Range;
 
 use maud::{Markup, html};
-use spanbook_schema::{
-    Error, Listed, TraceId,
-    diagnosis::{Comparison, Difference, NameChange, Side, SpanTree, compare},
-    display::format_duration,
-    query::Search,
-    rows::TraceRow,
-};
+use spanbook_analysis::diagnosis::{Comparison, Difference, NameChange, Side, SpanTree, compare};
+use spanbook_otlp::TraceId;
+use spanbook_schema::{Error, Listed, display::format_duration, query::Search, rows::TraceRow};
 
 use crate::{
     Dashboards, Shared,

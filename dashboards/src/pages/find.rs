@@ -2,9 +2,9 @@
 
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::html;
+use spanbook_audit::Question;
 use spanbook_schema::{
     Error, ErrorCode,
-    audit::Question,
     query::{ThreadFilter, ThreadKind, TraceRef},
 };
 

@@ -8,8 +8,9 @@ use axum::{
 };
 use maud::{Markup, html};
 use serde_json::Value as Json;
+use spanbook_otlp::TraceId;
 use spanbook_schema::{
-    Error, ErrorCode, TraceId,
+    Error, ErrorCode,
     display::{excerpt, format_duration},
     query::{
         Sql, SqlResult,

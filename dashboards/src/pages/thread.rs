@@ -4,10 +4,11 @@ use std::{collections::HashSet, sync::Arc};
 
 use futures_util::future::try_join_all;
 use maud::{Markup, html};
+use spanbook_analysis::diagnosis::{Transcript, transcript};
+use spanbook_audit::DecisionFilter;
+use spanbook_otlp::TraceId;
 use spanbook_schema::{
-    Error, TraceId,
-    audit::DecisionFilter,
-    diagnosis::{Transcript, transcript},
+    Error,
     query::{Search, ThreadFilter, ThreadKind},
     rows::{Message, TraceRow},
 };

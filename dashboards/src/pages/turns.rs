@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use maud::{Markup, html};
-use spanbook_schema::diagnosis::{Said, Turn};
+use spanbook_schema::query::{Said, Turn};
 
 use crate::{
     format::{self, counted, whole},

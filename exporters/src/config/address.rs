@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use hyper_util::client::proxy::matcher::Matcher;
-use spanbook_schema::otlp::Signal;
+use spanbook_otlp::Signal;
 use url::Url;
 
 use super::{Protocol, UpstreamConfig};

@@ -9,7 +9,8 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};
-use spanbook_schema::{Error, otlp::Signal};
+use spanbook_otlp::Signal;
+use spanbook_schema::Error;
 use url::Url;
 
 pub(crate) use self::address::{Proxy, host_and_port};

@@ -7,8 +7,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use spanbook_otlp::Seq;
 use spanbook_schema::{
-    Reply, Seq,
+    Reply,
     outbox::{Lane, Outbox, Progress, failure_text},
 };
 use tokio::time::sleep;

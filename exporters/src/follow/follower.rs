@@ -5,7 +5,8 @@
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
-use spanbook_schema::{Seq, outbox::Progress};
+use spanbook_otlp::Seq;
+use spanbook_schema::outbox::Progress;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{

@@ -12,7 +12,7 @@ mod replay;
 mod sift;
 mod witness;
 
-use spanbook_schema::Seq;
+use spanbook_otlp::Seq;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::courier::Courier;

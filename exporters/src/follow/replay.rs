@@ -5,10 +5,8 @@
 
 use std::time::Duration;
 
-use spanbook_schema::{
-    Seq,
-    outbox::{Progress, Stored, WILL_BE_RETRIED},
-};
+use spanbook_otlp::Seq;
+use spanbook_schema::outbox::{Progress, Stored, WILL_BE_RETRIED};
 use tokio::time::sleep;
 
 use super::{Courier, Ended};

@@ -7,7 +7,8 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use spanbook_schema::{Seq, outbox::Progress};
+use spanbook_otlp::Seq;
+use spanbook_schema::outbox::Progress;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Courier, Ended, courier::Answer};

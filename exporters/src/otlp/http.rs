@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use reqwest::{Certificate, Identity, Response, redirect};
-use spanbook_schema::otlp::Encoding;
+use spanbook_otlp::Encoding;
 use url::Url;
 
 use super::{Body, CONNECT_TIMEOUT, MAX_REPLY_BYTES, read_pem, reply, root_cause, unreachable};

@@ -9,10 +9,8 @@ use std::{collections::BTreeMap, error::Error as StdError, io::Write, path::Path
 use ::http::{HeaderMap, HeaderName, HeaderValue, header};
 use bytes::Bytes;
 use flate2::write::GzEncoder;
-use spanbook_schema::{
-    otlp::{Encoding, Signal},
-    root_cause,
-};
+use spanbook_otlp::{Encoding, Signal};
+use spanbook_schema::root_cause;
 use url::Url;
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use prost::Message;
 use serde_json::Value;
-use spanbook_schema::otlp::{ExportResponse, PartialSuccess};
+use spanbook_otlp::{ExportResponse, PartialSuccess};
 
 use crate::Accepted;
 

@@ -10,11 +10,10 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use spanbook_schema::{
-    TraceId,
-    otlp::{AnyValue, Batch, KeyValue, Origin, Record, Resource, Signal, Span, Value, trace::span::SpanKind},
-    outbox::Stored,
+use spanbook_otlp::{
+    AnyValue, Batch, KeyValue, Origin, Record, Resource, Signal, Span, TraceId, Value, trace::span::SpanKind,
 };
+use spanbook_schema::outbox::Stored;
 
 use crate::{
     Accepted, Compression, ExportError, Exporter, Fault, Protocol, Records, Scrubber, Supply, UpstreamConfig,

@@ -1,7 +1,7 @@
 //! Asks a port that did not understand what else it speaks. These requests are empty and carry no key,
 //! since some go without TLS.
 
-use spanbook_schema::otlp::Signal;
+use spanbook_otlp::Signal;
 
 use super::{Check, Outcome, send};
 use crate::{ExportError, Fault, Protocol, Records, UpstreamConfig, config::host_and_port};

@@ -71,7 +71,7 @@ fn made_up(key: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use spanbook_schema::otlp::Signal;
+    use spanbook_otlp::Signal;
 
     use super::*;
 

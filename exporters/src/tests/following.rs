@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::json;
-use spanbook_schema::Seq;
+use spanbook_otlp::Seq;
 
 use super::{
     config,

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use spanbook_otlp::{Batch, Record, Seq, Signal, Span};
 use spanbook_schema::{
-    Error, Reply, Seq,
-    otlp::{Batch, Record, Signal, Span},
+    Error, Reply,
     outbox::{Lane, Outbox, Progress, Start, Stored},
 };
 use tokio::sync::watch;

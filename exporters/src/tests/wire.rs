@@ -12,7 +12,7 @@ use axum::{
 };
 use http::{StatusCode, request::Parts};
 use serde_json::{Value, json};
-use spanbook_schema::otlp::{Batch, Encoding, Request, Signal};
+use spanbook_otlp::{Batch, Encoding, Request, Signal};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 

@@ -2,9 +2,10 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use spanbook_audit::{AuditLog, DecisionFilter, Question};
+use spanbook_otlp::TraceId;
 use spanbook_schema::{
-    Error, ErrorCode, TraceId,
-    audit::{AuditLog, DecisionFilter, Question},
+    Error, ErrorCode,
     query::{Query, Search, ThreadFilter, ThreadKind},
     rows::IncompleteReason,
 };

@@ -4,13 +4,8 @@ use std::ops::Range;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use spanbook_schema::{
-    Error,
-    diagnosis::{Comparison, SpanTree, compare},
-    display::counted,
-    query::Trace,
-    rows::TraceRow,
-};
+use spanbook_analysis::diagnosis::{Comparison, SpanTree, compare};
+use spanbook_schema::{Error, display::counted, query::Trace, rows::TraceRow};
 
 use super::{Sources, Tool, cursor};
 use crate::{

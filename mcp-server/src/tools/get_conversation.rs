@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
+use spanbook_otlp::{SpanId, TraceId};
 use spanbook_schema::{
-    Error, SpanId, TraceId,
-    diagnosis::{Said, Turn},
-    query::{Conversation, ConversationRow},
+    Error,
+    query::{Conversation, ConversationRow, Said, Turn},
     time::Timestamp,
 };
 

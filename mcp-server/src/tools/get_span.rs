@@ -3,13 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
-use spanbook_schema::{
-    Error, SpanId, TraceId,
-    diagnosis::{Node, SpanTree},
-    display::hide_binary,
-    query::Trace,
-    rows::Direction,
-};
+use spanbook_analysis::diagnosis::{Node, SpanTree};
+use spanbook_otlp::{SpanId, TraceId};
+use spanbook_schema::{Error, display::hide_binary, query::Trace, rows::Direction};
 
 use super::{Sources, Tool, cursor};
 use crate::{

@@ -5,12 +5,9 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use spanbook_schema::{
-    Error, SpanId,
-    diagnosis::{Diagnosis, Fold, Link, Node, Outline, SpanTree},
-    query::Trace,
-    rows::TraceRow,
-};
+use spanbook_analysis::diagnosis::{Diagnosis, Fold, Link, Node, Outline, SpanTree};
+use spanbook_otlp::SpanId;
+use spanbook_schema::{Error, query::Trace, rows::TraceRow};
 
 use super::{Sources, Tool, cursor};
 use crate::{

@@ -19,7 +19,8 @@ use rmcp::model::{self, JsonObject, ToolAnnotations};
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value as Json, json};
-use spanbook_schema::{Error, Reply, audit::AuditLog, query::Query};
+use spanbook_audit::AuditLog;
+use spanbook_schema::{Error, Reply, query::Query};
 
 use crate::answer::Answer;
 

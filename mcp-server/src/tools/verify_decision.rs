@@ -2,10 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use spanbook_schema::{
-    Error,
-    audit::{Question, Report},
-};
+use spanbook_audit::{Question, Report};
+use spanbook_schema::Error;
 
 use super::{Sources, Tool};
 use crate::{answer::Answer, budget::Room};

@@ -1,12 +1,13 @@
 //! Each `gen_ai.*` attribute on its own: is it known, current, of the right type and possible?
 
+use spanbook_otlp::{AnyValue, KeyValue, Value};
+
 use super::{
     Report, Rule, messages,
     registry::{self, Type},
     report::quote,
     suggest,
 };
-use crate::otlp::{AnyValue, KeyValue, Value};
 
 /// Returns whether any attribute is in the `gen_ai` namespace.
 pub(super) fn check(attributes: &[KeyValue], report: &mut Report) -> bool {

@@ -1,5 +1,7 @@
 //! Events, whether they came as log records or inside a span.
 
+use spanbook_otlp::KeyValue;
+
 use super::{
     Report, Rule,
     attributes::{self, has, require},
@@ -7,7 +9,6 @@ use super::{
     report::quote,
     suggest,
 };
-use crate::otlp::KeyValue;
 
 pub(super) fn check(name: &str, attributes: &[KeyValue], has_span: bool, report: &mut Report) {
     attributes::check(attributes, report);

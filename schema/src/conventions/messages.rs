@@ -6,9 +6,9 @@
 use std::{borrow::Cow, fmt};
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use spanbook_otlp::{Value, json_text};
 
 use super::{Report, Rule, report::quote, structured::Structured, text};
-use crate::{json_text, otlp::Value};
 
 /// What the elements of an array are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

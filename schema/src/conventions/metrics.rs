@@ -1,12 +1,13 @@
 //! Data points: the well-known histograms, and dimensions that grow without bound on any metric.
 
+use spanbook_otlp::{Point, metrics::metric::Data};
+
 use super::{
     Report, Rule,
     attributes::{self, require},
     registry::METRICS,
     report::quote,
 };
-use crate::otlp::{Point, metrics::metric::Data};
 
 pub(super) fn check(point: &Point, report: &mut Report) {
     let name = &point.metric().name;

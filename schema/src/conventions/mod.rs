@@ -16,20 +16,19 @@ mod suggest;
 mod tests;
 mod text;
 
+use spanbook_otlp::{LogRecord, Point, Record, Span};
+
 use self::report::Report;
 pub use self::report::Rule;
-use crate::{
-    otlp::{LogRecord, Point, Record, Span},
-    rows::Finding,
-};
+use crate::rows::Finding;
 
 /// Whether these checks judge the value of `key`, so that whoever else reads it need not.
-pub(crate) fn defines(key: &str) -> bool {
+pub fn defines(key: &str) -> bool {
     registry::definition(key).is_some()
 }
 
 /// Appends the findings of a span and its events. Any span can have those about time and text.
-pub(crate) fn check_span(record: &Record<Span>, findings: &mut Vec<Finding>) {
+pub fn check_span(record: &Record<Span>, findings: &mut Vec<Finding>) {
     let report = &mut Report::new(&record.origin, Some(record.trace_id()), Some(record.span_id()), findings);
     let span = &record.item;
     spans::check(span, report);
@@ -51,7 +50,7 @@ pub(crate) fn check_span(record: &Record<Span>, findings: &mut Vec<Finding>) {
 }
 
 /// Appends the findings of a log record.
-pub(crate) fn check_log(record: &Record<LogRecord>, findings: &mut Vec<Finding>) {
+pub fn check_log(record: &Record<LogRecord>, findings: &mut Vec<Finding>) {
     let report = &mut Report::new(&record.origin, record.trace_id(), record.span_id(), findings);
     let log = &record.item;
     events::check(record.event_name().unwrap_or(""), &log.attributes, record.span_id().is_some(), report);
@@ -62,7 +61,7 @@ pub(crate) fn check_log(record: &Record<LogRecord>, findings: &mut Vec<Finding>)
 }
 
 /// Appends the findings of a data point.
-pub(crate) fn check_point(record: &Record<Point>, findings: &mut Vec<Finding>) {
+pub fn check_point(record: &Record<Point>, findings: &mut Vec<Finding>) {
     let report = &mut Report::new(&record.origin, None, None, findings);
     metrics::check(&record.item, report);
     text::check_field("the metric's name", &record.item.metric().name, report);

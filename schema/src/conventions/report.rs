@@ -1,10 +1,8 @@
 //! The rules, and the collecting of one record's findings.
 
-use crate::{
-    SpanId, TraceId,
-    otlp::Origin,
-    rows::{Finding, Level},
-};
+use spanbook_otlp::{Origin, SpanId, TraceId};
+
+use crate::rows::{Finding, Level};
 
 macro_rules! rules {
     ($($variant:ident, $name:literal, $level:ident, $meaning:literal;)*) => {

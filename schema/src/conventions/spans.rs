@@ -1,14 +1,15 @@
 //! A span as a whole: its times, what its operation requires, and its name.
 
+use spanbook_otlp::{
+    KeyValue, Span, text_attribute,
+    trace::{span::SpanKind, status::StatusCode},
+};
+
 use super::{
     Report, Rule,
     attributes::{self, has, require},
     registry::{self, MODEL, OPERATION, PROVIDER},
     report::quote,
-};
-use crate::otlp::{
-    KeyValue, Span, text_attribute,
-    trace::{span::SpanKind, status::StatusCode},
 };
 
 pub(super) fn check(span: &Span, report: &mut Report) {

@@ -4,8 +4,7 @@ use serde::de::{
     Deserializer, IntoDeserializer, Visitor,
     value::{Error, MapDeserializer, SeqDeserializer},
 };
-
-use crate::otlp::{AnyValue, Value};
+use spanbook_otlp::{AnyValue, Value};
 
 #[derive(Clone, Copy)]
 pub(super) struct Structured<'a>(pub(super) Option<&'a Value>);

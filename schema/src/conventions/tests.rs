@@ -3,13 +3,14 @@
 use std::{env, fs, path::PathBuf};
 
 use serde_json::{Value as Json, json};
+use spanbook_otlp::{
+    Batch,
+    test_records::{captures, histogram, log, pairs, span},
+    trace,
+};
 
 use super::{registry::Type, *};
-use crate::{
-    otlp::{Batch, trace},
-    rows::Level,
-    test_records::{captures, histogram, log, pairs, span},
-};
+use crate::rows::Level;
 
 fn chat(more: Json) -> Record<Span> {
     let mut attributes = json!({"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai", "gen_ai.request.model": "m"});

@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
+use spanbook_otlp::{AnyValue, KeyValue, Origin, Value};
 
 use super::{Report, Rule, report::quote};
-use crate::otlp::{AnyValue, KeyValue, Origin, Value};
 
 #[derive(Default)]
 struct Marks {
@@ -16,7 +16,7 @@ struct Marks {
 impl Marks {
     fn read(&mut self, text: &[u8]) {
         static FINDERS: LazyLock<[Finder; 2]> =
-            LazyLock::new(|| [Finder::new(crate::redact::OPENING), Finder::new("\u{fffd}")]);
+            LazyLock::new(|| [Finder::new(spanbook_otlp::redact::OPENING), Finder::new("\u{fffd}")]);
         // Most strings hold the first byte of neither.
         let Some(first) = memchr::memchr2(b'[', 0xef, text) else { return };
         let [marker, replacement] = &*FINDERS;

@@ -2,10 +2,11 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+use spanbook_otlp::{SpanId, TraceId};
 
 use crate::{
     Error,
-    diagnosis::{Said, Turn},
     display::excerpt,
     rows::{IncompleteReason, LlmCall, Totals},
     time::Timestamp,
@@ -39,6 +40,58 @@ pub struct Conversation {
     pub turns: Vec<Turn>,
     /// The rows behind the count `llm_calls`, in no order.
     pub counted_llm_calls: Vec<LlmCall>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Said {
+    pub role: Option<String>,
+    /// In the conventions' shape, with binary data as type and size. A tool call that no message
+    /// mentions is a part of type `tool_execution`.
+    pub parts: Vec<Json>,
+    /// The start of the call that first carried it.
+    pub time: Option<Timestamp>,
+    pub trace_id: Option<TraceId>,
+    pub span_id: Option<SpanId>,
+    /// The number of its turn.
+    #[serde(default)]
+    pub turn: usize,
+}
+
+/// One question, and all that was done to answer it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Turn {
+    /// From 1.
+    pub number: usize,
+    pub start_time: Option<Timestamp>,
+    /// The first of its traces.
+    pub trace_id: Option<TraceId>,
+    /// False when the text of its prompt was not recorded.
+    pub has_prompt: bool,
+    #[serde(flatten)]
+    pub totals: Totals,
+    /// Its model calls that failed.
+    pub failed_calls: usize,
+    /// What those calls failed with: the last five texts that differ.
+    pub errors: Vec<String>,
+}
+
+impl Said {
+    pub fn has_part(&self, kind: &str) -> bool {
+        self.parts.iter().any(|part| part["type"] == kind)
+    }
+
+    /// Some providers send a tool's result as the user's message.
+    pub fn is_question(&self) -> bool {
+        self.role.as_deref() == Some("user") && !self.has_part("tool_call_response")
+    }
+
+    pub fn is_answer(&self) -> bool {
+        self.role.as_deref() == Some("assistant") && !self.has_part("tool_call")
+    }
+
+    pub fn is_instruction(&self) -> bool {
+        matches!(self.role.as_deref(), Some("system" | "developer"))
+    }
 }
 
 impl Conversation {

@@ -6,9 +6,10 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::{Map, Value as Json};
+use spanbook_otlp::TraceId;
 
 use crate::{
-    Error, TraceId, named_enum,
+    Error, named_enum,
     rows::TraceRow,
     time::{self, Timestamp},
 };

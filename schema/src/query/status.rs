@@ -2,9 +2,10 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use spanbook_otlp::Signal;
 
 use super::manual::Dialect;
-use crate::{otlp::Signal, removal::RetentionStatus, time::Timestamp};
+use crate::{removal::RetentionStatus, time::Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {

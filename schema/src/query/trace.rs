@@ -4,12 +4,14 @@ use std::{fmt, str::FromStr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use spanbook_otlp::TraceId;
 
 use crate::{
-    Error, TraceId,
-    analysis::Analysis,
-    audit::DecisionRow,
-    rows::{Evaluation, Finding, Gap, LlmCall, LogRow, MessageList, SpanRow, ToolCall, TraceRow, Uncounted},
+    Error,
+    rows::{
+        DecisionRow, Evaluation, Finding, Gap, LlmCall, LogRow, MessageList, SpanRow, ToolCall, TraceRow,
+        Uncounted,
+    },
 };
 
 /// A trace id or the start of one, in lower-case hex.
@@ -110,35 +112,4 @@ pub struct TraceDelivery {
     pub is_uncertain: bool,
     /// Why spans were rejected, or are still pending.
     pub error: Option<String>,
-}
-
-impl Trace {
-    /// Takes one trace out of the analysis of its group. `None` if it has no span there.
-    pub fn assemble(
-        id: TraceId,
-        analysis: Analysis,
-        mut spans: Vec<SpanRow>,
-        mut logs: Vec<LogRow>,
-    ) -> Option<Self> {
-        fn keep<T>(mut rows: Vec<T>, is_ours: impl Fn(&T) -> bool) -> Vec<T> {
-            rows.retain(is_ours);
-            rows
-        }
-        spans.sort_by_key(|span| (span.start_time, span.span_id));
-        logs.sort_by_key(|log| log.time);
-        Some(Self {
-            row: analysis.traces.into_iter().find(|row| row.trace_id == id)?,
-            spans,
-            logs,
-            counted_llm_calls: keep(analysis.llm_calls, |row| row.trace_id == Some(id)),
-            counted_tool_calls: keep(analysis.tool_calls, |row| row.trace_id == Some(id)),
-            uncounted: keep(analysis.uncounted, |row| row.trace_id == Some(id)),
-            messages: keep(analysis.messages, |row| row.trace_id == Some(id)),
-            gaps: keep(analysis.gaps, |row| row.trace_id == id),
-            findings: keep(analysis.findings, |row| row.trace_id == Some(id)),
-            evaluations: keep(analysis.evaluations, |row| row.trace_id == Some(id)),
-            decisions: Vec::new(),
-            deliveries: Vec::new(),
-        })
-    }
 }

@@ -1,18 +1,16 @@
 //! Data points as the `metrics` view shows them.
 
 use serde_json::{Value as Json, json};
-
-use crate::{
+use spanbook_otlp::{
     SpanId, TraceId,
-    otlp::{
-        metrics::{
-            Exemplar, NumberDataPoint, exemplar, exponential_histogram_data_point::Buckets, metric::Data,
-            number_data_point,
-        },
-        plain::{self, double},
+    metrics::{
+        Exemplar, NumberDataPoint, exemplar, exponential_histogram_data_point::Buckets, metric::Data,
+        number_data_point,
     },
-    time,
+    plain::{self, double},
 };
+
+use crate::time;
 
 /// The columns that depend on the kind of metric.
 #[derive(Debug, Default)]

@@ -3,13 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
+use spanbook_otlp::{LogRecord, Record, Span, SpanId, TraceId, plain, trace::span};
 
 use super::{Attributes, named_enum};
-use crate::{
-    SpanId, TraceId,
-    otlp::{LogRecord, Record, Span, plain, trace::span},
-    time::{self, Timestamp},
-};
+use crate::time::{self, Timestamp};
 
 named_enum! {
     SpanKind {

@@ -3,10 +3,8 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use spanbook_schema::{
-    Error,
-    audit::{AuditLog, Submission, SubmissionKind, Writer},
-};
+use spanbook_audit::{AuditLog, Submission, SubmissionKind, Writer};
+use spanbook_schema::Error;
 
 use super::{Outcome, present, release};
 use crate::{cli::Global, client::Client, files};

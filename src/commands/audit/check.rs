@@ -1,9 +1,7 @@
 //! `spanbook audit check`
 
-use spanbook_schema::{
-    Error,
-    audit::{AuditLog, ChainCheck},
-};
+use spanbook_audit::{AuditLog, ChainCheck};
+use spanbook_schema::Error;
 
 use super::{Outcome, present, yes_or_no};
 use crate::{

@@ -8,7 +8,7 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use spanbook_schema::redact::{Redactor, StreamRedactor};
+use spanbook_otlp::redact::{Redactor, StreamRedactor};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     process::{Child, Command},

@@ -3,10 +3,8 @@
 use std::{num::NonZeroU64, process::ExitCode};
 
 use serde_json::json;
-use spanbook_schema::{
-    Error,
-    audit::{AuditLog, GateReport, Thresholds},
-};
+use spanbook_audit::{AuditLog, GateReport, Thresholds};
+use spanbook_schema::Error;
 
 use super::{Outcome, present};
 use crate::{

@@ -2,10 +2,8 @@
 
 use std::process::ExitCode;
 
-use spanbook_schema::{
-    Error,
-    audit::{AuditLog, RecordedRelease, Release, Submission, Writer},
-};
+use spanbook_audit::{AuditLog, RecordedRelease, Release, Submission, Writer};
+use spanbook_schema::Error;
 
 use super::{Outcome, name, present};
 use crate::{

@@ -4,10 +4,8 @@ use std::process::ExitCode;
 
 use chrono::SecondsFormat;
 use serde_json::json;
-use spanbook_schema::{
-    Error,
-    audit::{AuditLog, CheckRow, Question, RecordedEvent, Report, Submission, Verdict, Writer},
-};
+use spanbook_audit::{AuditLog, CheckRow, Question, RecordedEvent, Report, Submission, Writer};
+use spanbook_schema::{Error, rows::Verdict};
 
 use super::{Outcome, fresh_key_suffix, name, present, yes_or_no};
 use crate::{

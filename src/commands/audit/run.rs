@@ -11,11 +11,9 @@ use std::{
 };
 
 use serde_json::{Value as Json, json};
-use spanbook_schema::{
-    Error,
-    audit::{AuditLog, CheckResult, Event, EventType, Submission, Writer},
-    redact::Redactor,
-};
+use spanbook_audit::{AuditLog, CheckResult, Event, EventType, Submission, Writer};
+use spanbook_otlp::redact::Redactor;
+use spanbook_schema::Error;
 
 use super::{
     Outcome,

@@ -8,7 +8,7 @@ use duckdb::arrow::{
 };
 use foldhash::HashMap;
 use serde_json::json;
-use spanbook_schema::audit::RecordedRelease;
+use spanbook_audit::RecordedRelease;
 
 use super::read;
 use crate::{

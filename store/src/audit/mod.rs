@@ -8,14 +8,12 @@ mod write;
 
 use std::sync::Arc;
 
-use spanbook_schema::{
-    Reply,
-    audit::{
-        AuditLog, ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease,
-        Report, Submission, Thresholds, Writer, gate_reports,
-    },
-    redact::Redactor,
+use spanbook_audit::{
+    AuditLog, ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease,
+    Report, Submission, Thresholds, Writer, gate_reports,
 };
+use spanbook_otlp::redact::Redactor;
+use spanbook_schema::Reply;
 
 pub(crate) use self::read::page as decision_page;
 use crate::Store;

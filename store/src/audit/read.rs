@@ -2,11 +2,8 @@
 
 use duckdb::{Connection, Params, params};
 use serde_json::json;
-use spanbook_schema::{
-    Error,
-    audit::{ChainCheck, ChainChecker, Decision, DecisionFilter, DecisionPage, Entry, Stub},
-    time::Timestamp,
-};
+use spanbook_audit::{ChainCheck, ChainChecker, Decision, DecisionFilter, DecisionPage, Entry, Stub};
+use spanbook_schema::{Error, time::Timestamp};
 
 use crate::{
     error::Result,

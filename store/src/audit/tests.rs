@@ -2,15 +2,15 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
+use spanbook_analysis::Prices;
+use spanbook_audit::{
+    AuditLog, DecisionFilter, FaultKind, Question, Receipt, RecordedEvent, Submission, Thresholds, Writer,
+};
+use spanbook_otlp::redact::{RedactConfig, Redactor};
 use spanbook_schema::{
     Error, ErrorCode,
-    analysis::Prices,
-    audit::{
-        AuditLog, DecisionFilter, DecisionRow, FaultKind, Obstacle, Question, Receipt, RecordedEvent,
-        Submission, Thresholds, Writer,
-    },
     query::Query,
-    redact::{RedactConfig, Redactor},
+    rows::{DecisionRow, Obstacle},
 };
 
 use super::AuditStore;

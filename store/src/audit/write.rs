@@ -3,11 +3,9 @@
 use chrono::{SubsecRound, Utc};
 use duckdb::Connection;
 use serde_json::json;
-use spanbook_schema::{
-    Error,
-    audit::{Admission, Decision, Entry, EntryKind, Lookup, Receipt, Stub, Submission, Writer},
-    redact::Redactor,
-};
+use spanbook_audit::{Admission, Decision, Entry, EntryKind, Lookup, Receipt, Stub, Submission, Writer};
+use spanbook_otlp::redact::Redactor;
+use spanbook_schema::Error;
 
 use super::read;
 use crate::{

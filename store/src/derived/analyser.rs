@@ -4,11 +4,8 @@ use std::time::{Duration, Instant};
 
 use duckdb::Connection;
 use foldhash::HashSet;
-use spanbook_schema::{
-    Seq,
-    analysis::{Analysis, Observer, Unit},
-    otlp::Signal,
-};
+use spanbook_analysis::{Analysis, Observer, Unit};
+use spanbook_otlp::{Seq, Signal};
 
 use super::{
     rebuild::Rebuild,

@@ -1,4 +1,4 @@
-//! The derived tables: a cache of [`spanbook_schema::analysis`] over the raw ones.
+//! The derived tables: a cache of [`spanbook_analysis`] over the raw ones.
 //!
 //! The analyser reads each commit and writes lazily, since a trace is cheapest to analyse once it is
 //! whole. A query asks it to finish, and waits. How far it has come is committed with its rows, so
@@ -17,7 +17,9 @@ use std::time::{Duration, Instant};
 
 use duckdb::Connection;
 use parking_lot::Mutex;
-use spanbook_schema::{Error, ErrorCode, Seq, analysis::Prices};
+use spanbook_analysis::Prices;
+use spanbook_otlp::Seq;
+use spanbook_schema::{Error, ErrorCode};
 use tokio::sync::watch;
 
 use self::{analyser::Analyser, rebuild::Rebuild};

@@ -3,10 +3,9 @@
 use std::{fmt, str::FromStr};
 
 use duckdb::Connection;
-use spanbook_schema::{
-    Seq,
-    analysis::{self, Prices},
-};
+use spanbook_analysis as analysis;
+use spanbook_analysis::Prices;
+use spanbook_otlp::Seq;
 
 use super::{contents, tables};
 use crate::{error::Result, select, state};

@@ -2,10 +2,8 @@
 
 use duckdb::Connection;
 use foldhash::HashSet;
-use spanbook_schema::{
-    Seq,
-    analysis::{CallTie, Observation, Observer, Unit},
-};
+use spanbook_analysis::{CallTie, Observation, Observer, Unit};
+use spanbook_otlp::Seq;
 
 use super::units::{self, Units};
 use crate::{

@@ -3,7 +3,8 @@
 use duckdb::Connection;
 use foldhash::HashSet;
 use parking_lot::MutexGuard;
-use spanbook_schema::{TraceId, analysis::Unit};
+use spanbook_analysis::Unit;
+use spanbook_otlp::TraceId;
 
 use super::{Derived, analyser::Analyser, units};
 use crate::{Core, error::Result, raw::Seqs, select::sorted_distinct};

@@ -1,11 +1,9 @@
 //! Analyses as rows of the derived tables.
 
 use duckdb::Connection;
-use spanbook_schema::{
-    analysis::{Analysis, Unit},
-    otlp::Signal,
-    rows::{MessageList, Share, ToolCall, Totals, TraceRow},
-};
+use spanbook_analysis::{Analysis, Unit};
+use spanbook_otlp::Signal;
+use spanbook_schema::rows::{MessageList, Share, ToolCall, Totals, TraceRow};
 
 use super::{contents::NewContents, related::StoredUnit, units};
 use crate::{columns::Columns, error::Result, select, state, texts::Interner};

@@ -4,12 +4,9 @@ use std::time::Instant;
 
 use duckdb::{Connection, Row, types::Value};
 use foldhash::HashMap;
-use spanbook_schema::{
-    Seq, TraceId,
-    analysis::{Analysis, Group, Observation, Observer, Prices, Unit},
-    otlp::Signal,
-    outbox::Stored,
-};
+use spanbook_analysis::{Analysis, Group, Observation, Observer, Prices, Unit};
+use spanbook_otlp::{Seq, Signal, TraceId};
+use spanbook_schema::outbox::Stored;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::related::StoredUnit;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use duckdb::Connection;
 use parking_lot::Mutex;
-use spanbook_schema::Seq;
+use spanbook_otlp::Seq;
 use tokio::sync::watch;
 
 use super::{Derived, Progress, contents, tables};

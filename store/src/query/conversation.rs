@@ -8,11 +8,13 @@ use std::sync::Arc;
 use duckdb::Connection;
 use foldhash::HashMap;
 use serde::Deserialize;
-use spanbook_schema::{
-    SpanId, TraceId,
-    analysis::{self, Analysis, Observer, Prices},
+use spanbook_analysis as analysis;
+use spanbook_analysis::{
+    Analysis, Observer, Prices,
     diagnosis::{self, Transcript},
-    otlp::Signal,
+};
+use spanbook_otlp::{Signal, SpanId, TraceId};
+use spanbook_schema::{
     query::Conversation,
     rows::{Direction, LlmCall, Message, MessageList, ToolCall},
     time::Timestamp,

@@ -3,7 +3,8 @@
 use duckdb::Connection;
 use foldhash::HashMap;
 use serde::Deserialize;
-use spanbook_schema::{Seq, otlp::Signal, query::TraceDelivery};
+use spanbook_otlp::{Seq, Signal};
+use spanbook_schema::query::TraceDelivery;
 
 use crate::{error::Result, select};
 

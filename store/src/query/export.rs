@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use duckdb::Connection;
+use spanbook_otlp::{Batch, Seq};
 use spanbook_schema::{
-    Error, Seq,
-    otlp::Batch,
+    Error,
     query::{Export, ExportPage, Search},
 };
 

@@ -2,9 +2,9 @@
 
 use chrono::Utc;
 use duckdb::{Connection, params_from_iter, types::Value};
+use spanbook_otlp::{json_text, plain};
 use spanbook_schema::{
-    Error, json_text,
-    otlp::plain,
+    Error,
     query::{Order, Position, Search, SearchPage, TraceStatus},
     time::Timestamp,
 };

@@ -1,11 +1,9 @@
 //! What the store holds, and how far analysis and forwarding have come.
 
 use serde::de::DeserializeOwned;
-use spanbook_schema::{
-    analysis,
-    otlp::Signal,
-    query::{AnalysisStatus, Status, manual::Dialect},
-};
+use spanbook_analysis as analysis;
+use spanbook_otlp::Signal;
+use spanbook_schema::query::{AnalysisStatus, Status, manual::Dialect};
 
 use crate::{
     Core, damage,

@@ -3,11 +3,11 @@
 
 use duckdb::Connection;
 use foldhash::HashSet;
+use spanbook_analysis as analysis;
+use spanbook_analysis::{Observer, Prices};
+use spanbook_audit::DecisionFilter;
+use spanbook_otlp::{Batch, Seq, TraceId};
 use spanbook_schema::{
-    Seq, TraceId,
-    analysis::{self, Observer, Prices},
-    audit::DecisionFilter,
-    otlp::Batch,
     outbox::Stored,
     query::{Trace, TraceRef},
     rows::{LogRow, SpanRow},
@@ -51,7 +51,7 @@ pub(super) fn analysed(
         }
         logs.extend(batch.logs().iter().filter(|log| log.trace_id() == Some(id)).map(LogRow::from));
     }
-    let mut trace = Trace::assemble(id, analysis, spans, logs).ok_or_else(|| reference.not_found())?;
+    let mut trace = analysis.into_trace(id, spans, logs).ok_or_else(|| reference.not_found())?;
     trace.deliveries = super::delivery::of_spans(connection, &span_seqs)?;
     trace.decisions = audit::decision_page(connection, &DecisionFilter::of_trace(id))?.decisions;
     Ok(trace)

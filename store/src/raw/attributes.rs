@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 use prost::Message;
 use serde_json::{Map, Value as Json};
-use spanbook_schema::otlp::{AnyValue, KeyValue, Value, plain};
+use spanbook_otlp::{AnyValue, KeyValue, Value, plain};
 
 use super::{NewTexts, Shaped, pieces::Pieces};
 use crate::error::{Result, StoreError};

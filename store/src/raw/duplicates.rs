@@ -8,7 +8,7 @@ use std::sync::Arc;
 use duckdb::Connection;
 use foldhash::{HashMap, HashSet};
 use prost::Message;
-use spanbook_schema::otlp::{Origin, Record, Signal};
+use spanbook_otlp::{Origin, Record, Signal};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Item, table};

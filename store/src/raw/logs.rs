@@ -2,10 +2,8 @@
 
 use duckdb::{Connection, Row};
 use prost::Message;
-use spanbook_schema::{
-    otlp::{Batch, LogRecord, Record, Signal, plain},
-    time::{self, Timestamp},
-};
+use spanbook_otlp::{Batch, LogRecord, Record, Signal, plain};
+use spanbook_schema::time::{self, Timestamp};
 
 use super::{
     FetchedTexts, Item, NewRow, NewTexts, Shaped, TextIds,

@@ -13,10 +13,8 @@ mod write;
 
 use duckdb::{Connection, Row};
 use prost::Message;
-use spanbook_schema::{
-    otlp::{Batch, Record, Signal},
-    time::Timestamp,
-};
+use spanbook_otlp::{Batch, Record, Signal};
+use spanbook_schema::time::Timestamp;
 
 use self::shared::{FetchedTexts, NewTexts};
 pub use self::write::Incoming;

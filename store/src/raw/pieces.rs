@@ -10,7 +10,7 @@
 use std::borrow::Cow;
 
 use duckdb::Connection;
-use spanbook_schema::{json_text, otlp::Signal};
+use spanbook_otlp::{Signal, json_text};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{

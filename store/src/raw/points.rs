@@ -3,8 +3,8 @@
 use duckdb::{Connection, Row};
 use prost::Message;
 use serde_json::Value as Json;
+use spanbook_otlp::{Batch, Metric, Point, Record, Signal, plain};
 use spanbook_schema::{
-    otlp::{Batch, Metric, Point, Record, Signal, plain},
     rows::{PointNumbers, exemplar_json},
     time::{self, Timestamp},
 };

@@ -5,11 +5,8 @@ use std::sync::Arc;
 use duckdb::Connection;
 use foldhash::HashMap;
 use prost::Message;
-use spanbook_schema::{
-    Seq,
-    otlp::{LogRecord, Origin, Point, Record, Signal, Span},
-    outbox::Stored,
-};
+use spanbook_otlp::{LogRecord, Origin, Point, Record, Seq, Signal, Span};
+use spanbook_schema::outbox::Stored;
 
 use super::{Item, TextIds, table};
 use crate::{

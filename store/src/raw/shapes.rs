@@ -4,7 +4,7 @@
 //! each list of keys is stored once, and a row has its id and the values alone. Both are JSON, one a line.
 
 use duckdb::Connection;
-use spanbook_schema::{json_text, otlp::KeyValue};
+use spanbook_otlp::{KeyValue, json_text};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{

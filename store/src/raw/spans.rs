@@ -4,12 +4,11 @@ use duckdb::{Connection, Row};
 use prost::Message;
 use serde::Deserialize;
 use serde_json::json;
+use spanbook_otlp::{
+    Batch, Record, Signal, Span, json_text,
+    trace::{Status, span::Event},
+};
 use spanbook_schema::{
-    json_text,
-    otlp::{
-        Batch, Record, Signal, Span,
-        trace::{Status, span::Event},
-    },
     rows::{Attributes, LinkRow},
     time::{self, Timestamp},
 };

@@ -5,13 +5,9 @@ use std::sync::Arc;
 use duckdb::Connection;
 use prost::Message;
 use serde_json::Value as Json;
-use spanbook_schema::{
-    Seq,
-    analysis::Observation,
-    otlp::{Batch, LogRecord, Origin, Point, Signal, Span, plain},
-    outbox::Stored,
-    time::Timestamp,
-};
+use spanbook_analysis::Observation;
+use spanbook_otlp::{Batch, LogRecord, Origin, Point, Seq, Signal, Span, plain};
+use spanbook_schema::{outbox::Stored, time::Timestamp};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{

@@ -3,7 +3,8 @@
 use duckdb::Connection;
 use foldhash::HashSet;
 use serde_json::Value as Json;
-use spanbook_schema::{TraceId, removal::AuditReference};
+use spanbook_otlp::TraceId;
+use spanbook_schema::removal::AuditReference;
 
 use crate::{error::Result, select};
 

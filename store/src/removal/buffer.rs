@@ -3,7 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use spanbook_schema::{otlp::Signal, removal::Removed};
+use spanbook_otlp::Signal;
+use spanbook_schema::removal::Removed;
 
 use super::{choice::Needs, step, sweep};
 use crate::{Core, error::Result, raw, select};

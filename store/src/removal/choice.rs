@@ -2,7 +2,8 @@
 
 use duckdb::Connection;
 use foldhash::{HashMap, HashSet};
-use spanbook_schema::{Seq, TraceId, otlp::Signal, removal::Removed};
+use spanbook_otlp::{Seq, Signal, TraceId};
+use spanbook_schema::removal::Removed;
 
 use crate::{
     derived,

@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use duckdb::Connection;
 use foldhash::HashSet;
 use serde_json::json;
+use spanbook_analysis::Subject;
+use spanbook_otlp::{Signal, TraceId};
 use spanbook_schema::{
-    Error, TraceId,
-    otlp::Signal,
-    removal::{Forget, Forgotten, Names, Subject},
+    Error,
+    removal::{Forget, Forgotten, Names},
 };
 
 use super::{

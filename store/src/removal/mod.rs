@@ -25,7 +25,7 @@ use std::{
 
 use duckdb::Connection;
 use parking_lot::Mutex;
-use spanbook_schema::{Seq, otlp::Signal};
+use spanbook_otlp::{Seq, Signal};
 
 pub use self::retention::Expiry;
 pub(crate) use self::sweep::ask_for_sweep;

@@ -4,11 +4,8 @@ use duckdb::Connection;
 use foldhash::HashSet;
 use prost::Message;
 use serde_json::json;
-use spanbook_schema::{
-    Seq,
-    otlp::{Batch, Origin, Signal},
-    removal::Subject,
-};
+use spanbook_analysis::Subject;
+use spanbook_otlp::{Batch, Origin, Seq, Signal};
 
 use super::choice::{self, Entry};
 use crate::{

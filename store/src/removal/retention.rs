@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use duckdb::Connection;
+use spanbook_otlp::{Seq, Signal};
 use spanbook_schema::{
-    Error, Seq,
-    otlp::Signal,
+    Error,
     removal::{Keep, Removed, Retention},
     time::Timestamp,
 };

@@ -1,7 +1,8 @@
 //! Keeping the store's files within a size.
 
 use duckdb::Connection;
-use spanbook_schema::{Error, otlp::Signal, removal::Removed};
+use spanbook_otlp::Signal;
+use spanbook_schema::{Error, removal::Removed};
 
 use super::{
     accesses, holds_deleted_bytes,

@@ -3,11 +3,8 @@
 use std::sync::atomic::Ordering;
 
 use duckdb::Connection;
-use spanbook_schema::{
-    Seq,
-    analysis::{Observer, Unit},
-    otlp::Signal,
-};
+use spanbook_analysis::{Observer, Unit};
+use spanbook_otlp::{Seq, Signal};
 
 use super::{choice::Whole, sweep};
 use crate::{

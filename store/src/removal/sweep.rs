@@ -10,7 +10,7 @@ use duckdb::{
         datatypes::UInt64Type,
     },
 };
-use spanbook_schema::otlp::Signal;
+use spanbook_otlp::Signal;
 
 use crate::{
     Core,

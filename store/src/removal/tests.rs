@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use chrono::Utc;
 use serde_json::{Value, json};
+use spanbook_analysis::Prices;
+use spanbook_otlp::{Batch, Encoding, Request, Signal};
 use spanbook_schema::{
-    analysis::Prices,
-    otlp::{Batch, Encoding, Request, Signal},
     outbox::{Lane, Outbox, Progress, Start},
     query::Query,
     removal::{Forget, Keep, Retention},

@@ -1,7 +1,7 @@
 //! Records that cannot be read back, because a resource, a list of keys or a piece of their text is lost.
 
 use duckdb::Connection;
-use spanbook_schema::otlp::Signal;
+use spanbook_otlp::Signal;
 
 use super::Repair;
 use crate::{

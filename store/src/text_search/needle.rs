@@ -4,7 +4,8 @@ use std::{cell::RefCell, rc::Rc};
 
 use regex::{Match, Regex, RegexBuilder};
 use serde_json::Value as Json;
-use spanbook_schema::{json_text, query::any_searched_value};
+use spanbook_otlp::json_text;
+use spanbook_schema::query::any_searched_value;
 
 use crate::error::{Result, StoreError};
 

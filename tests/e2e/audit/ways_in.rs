@@ -1,7 +1,7 @@
 //! HTTP, OTLP and files lead to one log, and every way of reading it gives one report.
 
 use serde_json::{Value, json};
-use spanbook_schema::otlp::{Encoding, Signal};
+use spanbook_otlp::{Encoding, Signal};
 
 use super::{finish, history, plan, support, verify};
 use crate::support::{

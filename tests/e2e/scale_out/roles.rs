@@ -1,7 +1,7 @@
 //! What each server answers, and where it sends those whom it cannot.
 
 use serde_json::json;
-use spanbook_schema::otlp::{Encoding, Signal};
+use spanbook_otlp::{Encoding, Signal};
 
 use super::{BUFFER, assert_says, refusal};
 use crate::{

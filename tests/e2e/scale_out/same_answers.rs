@@ -1,10 +1,8 @@
 //! The corpus gives the same on one machine and on many.
 
 use serde_json::{Value, json};
-use spanbook_schema::{
-    otlp::{Batch, Encoding, Signal},
-    query::manual::{Origin, View},
-};
+use spanbook_otlp::{Batch, Encoding, Signal};
+use spanbook_schema::query::manual::{Origin, View};
 
 use super::{BUFFER, assert_says};
 use crate::support::{

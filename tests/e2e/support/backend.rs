@@ -16,7 +16,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
 };
-use spanbook_schema::otlp::{Batch, Encoding, Request, Signal, Span};
+use spanbook_otlp::{Batch, Encoding, Request, Signal, Span};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpSocket, TcpStream},

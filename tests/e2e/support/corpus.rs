@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::Value;
-use spanbook_schema::otlp::{Encoding, Request, Signal};
+use spanbook_otlp::{Encoding, Request, Signal};
 
 use super::TestServer;
 

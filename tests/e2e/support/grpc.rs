@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut};
 use http_body_util::BodyExt;
 use prost::Message;
-use spanbook_schema::otlp::Signal;
+use spanbook_otlp::Signal;
 use tonic::{
     Code, Request, Status,
     client::Grpc,

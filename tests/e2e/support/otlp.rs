@@ -2,7 +2,7 @@
 
 use prost::Message;
 use serde_json::{Value, json};
-use spanbook_schema::otlp::{Batch, Encoding, Record, Request, Signal};
+use spanbook_otlp::{Batch, Encoding, Record, Request, Signal};
 
 pub(crate) const START: u64 = 1_750_000_000_000_000_000;
 pub(crate) const SECOND: u64 = 1_000_000_000;

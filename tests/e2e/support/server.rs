@@ -10,7 +10,7 @@ use std::{
 
 use rustix::process::{Pid, Signal as UnixSignal, kill_process};
 use serde_json::{Value, json};
-use spanbook_schema::otlp::{Encoding, Signal};
+use spanbook_otlp::{Encoding, Signal};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 

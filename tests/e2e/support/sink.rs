@@ -12,7 +12,7 @@ use axum::{
     routing::post,
 };
 use prost::Message;
-use spanbook_schema::otlp::{Request, Signal};
+use spanbook_otlp::{Request, Signal};
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) struct Sink {

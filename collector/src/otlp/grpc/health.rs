@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::{Router, body::Body, extract::State, response::Response, routing::post};
 use http::HeaderMap;
 use prost::Message;
-use spanbook_schema::otlp::Signal;
+use spanbook_otlp::Signal;
 use tonic::Status;
 
 use super::framing;

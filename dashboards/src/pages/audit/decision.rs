@@ -1,9 +1,7 @@
 //! One decision: whether it allows a release and why not, then its plan, evidence and verdicts.
 
 use maud::{Markup, html};
-use spanbook_schema::audit::{
-    CheckResult, CheckRow, Disposition, EventType, Question, RecordedEvent, Report,
-};
+use spanbook_audit::{CheckResult, CheckRow, Disposition, EventType, Question, RecordedEvent, Report};
 
 use super::summary;
 use crate::{

@@ -1,7 +1,7 @@
 //! Each gate beside the audit: where they agreed, and whether the gate may be retired.
 
 use maud::{Markup, html};
-use spanbook_schema::audit::{ConditionKind, GateReport, Quadrants, Thresholds};
+use spanbook_audit::{ConditionKind, GateReport, Quadrants, Thresholds};
 
 use super::tabbed;
 use crate::{

@@ -4,7 +4,8 @@ mod decision;
 mod gates;
 
 use maud::{Markup, html};
-use spanbook_schema::audit::{CheckResult, DecisionFilter, DecisionRow, EventType, RecordedEvent, Verdict};
+use spanbook_audit::{CheckResult, DecisionFilter, EventType, RecordedEvent};
+use spanbook_schema::rows::{DecisionRow, Verdict};
 
 pub(crate) use self::{decision::page as decision, gates::page as gates};
 use crate::{

@@ -6,12 +6,10 @@ mod waterfall;
 use axum::{extract::Path, response::Html};
 use futures_util::future::try_join_all;
 use maud::{Markup, html};
-use spanbook_schema::{
-    Error, SpanId,
-    audit::Question,
-    diagnosis::{Diagnosis, Link, Severity, SpanTree, Topic},
-    query::Trace,
-};
+use spanbook_analysis::diagnosis::{Diagnosis, Link, Severity, SpanTree, Topic};
+use spanbook_audit::Question;
+use spanbook_otlp::SpanId;
+use spanbook_schema::{Error, query::Trace};
 
 use self::waterfall::Waterfall;
 use crate::{

@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 use serde_json::json;
+use spanbook_analysis::diagnosis::{Node, SpanTree};
 use spanbook_schema::{
-    diagnosis::{Node, SpanTree},
     display::{excerpt, format_duration},
     query::Trace,
     rows::{Direction, Finding, LogRow, MessageList, SpanRow, ToolCall},

@@ -4,11 +4,9 @@
 use std::ops::Range;
 
 use maud::{Markup, html};
-use spanbook_schema::{
-    audit::{RecordedEvent, Report},
-    diagnosis::{Link, Node, SpanTree},
-    display::{excerpt, format_duration},
-};
+use spanbook_analysis::diagnosis::{Link, Node, SpanTree};
+use spanbook_audit::{RecordedEvent, Report};
+use spanbook_schema::display::{excerpt, format_duration};
 
 use crate::{
     format::{self, whole},

@@ -1,0 +1,166 @@
+//! Counts each real request to a model once, and says why every other report of usage was left out.
+
+mod matching;
+mod nested;
+mod rollups;
+
+use std::cmp::Reverse;
+
+use spanbook_schema::{
+    rows::{LlmCall, Uncounted, rounded_usd},
+    time,
+};
+
+use super::{
+    Analysis, Prices,
+    clusters::Clusters,
+    forest::{Forest, Ids, Link},
+    reader::Facts,
+    summary::Ledger,
+    usage::Usage,
+};
+
+/// The nodes that report one call. The first gives the row its ids and times.
+pub(super) type Call = Vec<usize>;
+
+pub(super) fn count<'a>(
+    forest: &Forest<'a>,
+    prices: &Prices,
+    ledger: &mut Ledger<'a>,
+    analysis: &mut Analysis,
+) -> Vec<Call> {
+    let (mut reports, mut rollups) = rollups::separate(forest);
+    if reports.is_empty() && rollups.is_empty() {
+        return Vec::new();
+    }
+    let mut clusters = Clusters::new(forest, &reports);
+    let wrappers = nested::join(forest, &reports, &mut clusters);
+    reports.retain(|report| wrappers.binary_search(report).is_err());
+    matching::join_apart(forest, &reports, &mut clusters);
+    // The span that has a place in an agent's trace, and the content, is the one that people look for.
+    let mut calls = clusters.finish(&reports, |index| {
+        let node = &forest[index];
+        let is_alone = node.link == Link::Root;
+        let length = node.record.last() - node.record.start;
+        (
+            !node.record.is_span(),
+            is_alone,
+            !node.facts.has_messages(),
+            node.facts.kind.is_none(),
+            Reverse(length),
+        )
+    });
+    for call in &calls {
+        write(forest, call, false, prices, ledger, analysis);
+    }
+
+    rollups.extend(wrappers);
+    rollups.sort_unstable();
+    for (rollup, is_only_account) in rollups.iter().zip(rollups::judge(forest, &rollups, &calls)) {
+        if is_only_account {
+            write(forest, &[*rollup], true, prices, ledger, analysis);
+            calls.push(vec![*rollup]);
+        } else {
+            let explanation = "it sums up or repeats the calls made within it, which are counted themselves";
+            analysis.uncounted.push(uncounted(forest, *rollup, "rollup", None, explanation.to_owned()));
+        }
+    }
+    calls
+}
+
+fn merged_usage(forest: &Forest, call: &[usize]) -> Usage {
+    let mut usage = forest[call[0]].facts.usage;
+    call[1..].iter().for_each(|other| usage.merge(&forest[*other].facts.usage));
+    usage.repair();
+    usage
+}
+
+fn duration_ms(forest: &Forest, call: &[usize]) -> Option<f64> {
+    let nodes = || call.iter().map(|index| &forest[*index]);
+    let (whole, duration_ms) = nodes()
+        .filter(|node| !node.facts.is_only_the_end)
+        .find_map(|node| Some((node, node.record.duration_ms()?)))?;
+    if whole.facts.stream_id.is_none() {
+        return Some(duration_ms);
+    }
+    // A stream lasts from its opening to its end, which may never have been reported.
+    time::duration_ms(whole.record.start, nodes().find(|node| node.facts.is_only_the_end)?.record.last())
+}
+
+fn write<'a>(
+    forest: &Forest<'a>,
+    call: &[usize],
+    is_rollup: bool,
+    prices: &Prices,
+    ledger: &mut Ledger<'a>,
+    analysis: &mut Analysis,
+) {
+    let record = forest[call[0]].record;
+    let nodes = || call.iter().map(|index| &forest[*index]);
+    let first = |field: fn(&Facts) -> &Option<String>| nodes().find_map(|node| field(node.facts).as_deref());
+    let ids = nodes().fold(Ids::default(), |ids, node| ids.or(node.ids));
+    let usage = merged_usage(forest, call);
+    let (provider, request_model) = (first(|facts| &facts.provider), first(|facts| &facts.request_model));
+    let model = first(|facts| &facts.response_model).or(request_model);
+    let row = LlmCall {
+        trace_id: record.trace_id(),
+        span_id: record.span_id,
+        service_name: record.sender.service_name.clone(),
+        start_time: record.start_time(),
+        duration_ms: duration_ms(forest, call),
+        provider: provider.map(Into::into),
+        model: model.map(Into::into),
+        input_tokens: usage.input,
+        output_tokens: usage.output,
+        cache_read_tokens: usage.cache_read,
+        cache_write_tokens: usage.cache_write,
+        reasoning_tokens: usage.reasoning,
+        cost_usd: model
+            .and_then(|model| prices.cost(provider, model, request_model, &usage, record.start))
+            .map(rounded_usd),
+        is_error: nodes().any(|node| node.facts.failed),
+        finish_reason: first(|facts| &facts.finish_reason).map(Into::into),
+        conversation_id: ids.conversation.map(Into::into),
+        run_id: ids.run.map(Into::into),
+        agent_name: ids.agent.map(Into::into),
+        dialect: record.facts.dialect.to_owned(),
+        is_rollup,
+        error: first(|facts| &facts.error).map(Into::into),
+    };
+    ledger.add_call(call[0], ids, &row);
+    analysis.llm_calls.push(row);
+    for &other in &call[1..] {
+        let explanation = repeats(forest, other, call[0], "call");
+        analysis.uncounted.push(uncounted(forest, other, "same_call", Some(call[0]), explanation));
+    }
+}
+
+pub(super) fn repeats(forest: &Forest, report: usize, counted: usize, thing: &str) -> String {
+    let (report, counted) = (forest[report].record, forest[counted].record);
+    let subject = if report.is_span() { "span" } else { "log record" };
+    let other = match (counted.span_id.filter(|_| counted.is_span()), counted.trace_id()) {
+        (Some(span), Some(trace)) if report.unit != counted.unit => format!("span {span} of trace {trace}"),
+        (Some(span), _) => format!("span {span}"),
+        (None, _) => "another log record".to_owned(),
+    };
+    format!("this {subject} reports the same {thing} as {other}, whose row holds what both say")
+}
+
+pub(super) fn uncounted(
+    forest: &Forest,
+    report: usize,
+    reason: &str,
+    counted: Option<usize>,
+    explanation: String,
+) -> Uncounted {
+    let record = forest[report].record;
+    Uncounted {
+        trace_id: record.trace_id(),
+        span_id: record.span_id,
+        reason: reason.to_owned(),
+        counted_span_id: counted.and_then(|counted| forest[counted].record.span_id),
+        input_tokens: record.facts.usage.input,
+        output_tokens: record.facts.usage.output,
+        explanation,
+    }
+}

@@ -1,0 +1,81 @@
+//! Usage on a span that is not itself a call: it counts only when it is the only account there is.
+
+use super::{Call, merged_usage};
+use crate::{clusters::LOG_LAG_NANOS, forest::Forest, reader::Kind};
+
+/// How many calls without a way up a roll-up is compared with, which keeps the search linear.
+const MAX_CANDIDATES: usize = 256;
+
+/// Returns the nodes that report one call, and those that report a sum, each in order.
+pub(super) fn separate(forest: &Forest) -> (Vec<usize>, Vec<usize>) {
+    let (mut reports, mut rollups) = (Vec::new(), Vec::new());
+    // A log record may repeat the span that it lies in, so it weighs half of what a span does.
+    let mut weight_below = vec![0_u8; forest.nodes.len()];
+    let mut usage_below = vec![None; forest.nodes.len()];
+    for index in forest.bottom_up() {
+        let node = &forest[index];
+        let has_tokens = node.facts.usage.has_tokens();
+        let repeats_below = || usage_below[index].is_none_or(|below| !node.facts.usage.contradicts(below));
+        match node.facts.kind {
+            Some(Kind::Model) => reports.push(index),
+            None if has_tokens && weight_below[index] < 2 && repeats_below() => reports.push(index),
+            _ if has_tokens && node.record.is_span() => rollups.push(index),
+            _ => {}
+        }
+        if let Some(parent) = node.parent() {
+            usage_below[parent] =
+                has_tokens.then_some(&node.facts.usage).or(usage_below[index]).or(usage_below[parent]);
+            let own = u8::from(has_tokens) << u8::from(node.record.is_span());
+            weight_below[parent] =
+                weight_below[parent].saturating_add(weight_below[index]).saturating_add(own);
+        }
+    }
+    reports.sort_unstable();
+    (reports, rollups)
+}
+
+/// For each of `rollups`, whether nothing beneath it carries usage.
+pub(super) fn judge(forest: &Forest, rollups: &[usize], calls: &[Call]) -> Vec<bool> {
+    if rollups.is_empty() {
+        return Vec::new();
+    }
+    let mut carries_usage = vec![false; forest.nodes.len()];
+    let mut adrift = Vec::new();
+    for call in calls.iter().filter(|call| merged_usage(forest, call).has_tokens()) {
+        call.iter().for_each(|report| carries_usage[*report] = true);
+        if call.iter().all(|report| forest[*report].is_adrift) {
+            adrift.extend_from_slice(call);
+        }
+    }
+    for &rollup in rollups {
+        carries_usage[rollup] = forest[rollup].facts.usage.has_tokens();
+        adrift.extend((carries_usage[rollup] && forest[rollup].is_adrift).then_some(rollup));
+    }
+    let mut has_usage_below = vec![false; forest.nodes.len()];
+    for index in forest.bottom_up() {
+        if let Some(parent) = forest[index].parent() {
+            has_usage_below[parent] |= has_usage_below[index] || carries_usage[index];
+        }
+    }
+
+    // A call whose way up is lost is taken to lie beneath the spans that were open when it ended.
+    adrift.sort_unstable_by_key(|&report| (forest[report].record.last(), report));
+    let spans_adrift_call = |rollup: usize| {
+        let rollup = &forest[rollup];
+        let first = adrift.partition_point(|report| forest[*report].record.last() < rollup.record.start);
+        // Of two roll-ups that are both adrift, neither is known to hold the other.
+        let may_lie_beneath = |report: &&usize| !rollup.is_adrift || rollups.binary_search(report).is_err();
+        let during = adrift[first..]
+            .iter()
+            .take(MAX_CANDIDATES)
+            .filter(may_lie_beneath)
+            .map(|report| &forest[*report]);
+        during
+            .take_while(|call| call.record.last() <= rollup.record.last().saturating_add(LOG_LAG_NANOS))
+            .filter(|call| !call.record.is_span() || call.record.last() <= rollup.record.last())
+            .any(|call| call.is_beside(rollup))
+    };
+    let is_only_account =
+        |&rollup: &usize| carries_usage[rollup] && !has_usage_below[rollup] && !spans_adrift_call(rollup);
+    rollups.iter().map(is_only_account).collect()
+}

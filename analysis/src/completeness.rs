@@ -1,0 +1,219 @@
+//! What a trace's history lacks.
+
+use foldhash::{HashMap, HashSet};
+use spanbook_otlp::SpanId;
+use spanbook_schema::rows::{Direction, Gap, IncompleteReason};
+
+use super::{
+    calls::Call,
+    content::ToolRequest,
+    forest::{Forest, Link, Node},
+    observation::Parent,
+    reader::IdHash,
+    transcript::Transcripts,
+};
+
+/// Ordered by trace, then reason.
+pub(super) fn gaps(
+    forest: &Forest,
+    calls: &[Call],
+    transcripts: &Transcripts,
+    tools: &[Vec<usize>],
+) -> Vec<Gap> {
+    let mut gaps = Vec::new();
+    for unit in &forest.units {
+        in_structure(&forest.nodes[unit.clone()], &mut gaps);
+    }
+    unanswered(forest, calls, transcripts, tools, &mut gaps);
+    gaps.sort_by_key(|gap| (gap.trace_id, gap.reason));
+    gaps
+}
+
+fn in_structure(nodes: &[Node], gaps: &mut Vec<Gap>) {
+    let Some(trace_id) = nodes[0].record.trace_id().filter(|_| nodes[0].record.is_span()) else { return };
+    let mut add = |reason, span_id, explanation| gaps.push(Gap { trace_id, reason, span_id, explanation });
+    let mut roots = 0;
+    let mut missing: Vec<SpanId> = Vec::new();
+    for node in nodes {
+        let (record, id) = (node.record, node.record.span_id);
+        match (node.link, record.span.as_ref().map(|span| span.parent)) {
+            (Link::Root, _) => {
+                roots += 1;
+                if roots > 1 {
+                    add(
+                        IncompleteReason::MultipleRoots,
+                        id,
+                        format!("{} is a root, but not the first", named(node)),
+                    );
+                }
+            }
+            (Link::InCycle, _) => {
+                add(IncompleteReason::ParentCycle, id, format!("{} is its own ancestor", named(node)))
+            }
+            (Link::Missing, Some(Parent::Local(parent))) => missing.push(parent),
+            (Link::Missing, Some(_)) => {
+                add(
+                    IncompleteReason::MissingParent,
+                    id,
+                    format!("the parent id of {} is not 8 bytes long", named(node)),
+                );
+            }
+            _ => {}
+        }
+        if record.has_dropped_data {
+            let explanation = format!("the SDK dropped attributes, events or links of {}", named(node));
+            add(IncompleteReason::DroppedData, id, explanation);
+        }
+        if record.is_unread {
+            add(
+                IncompleteReason::DroppedData,
+                id,
+                "a bug in spanbook kept a record from being read".to_owned(),
+            );
+        }
+        if node.facts.has_cut_content {
+            let explanation = format!("the messages of {} end in the middle of their JSON", named(node));
+            add(IncompleteReason::DroppedData, id, explanation);
+        }
+    }
+    if roots == 0 {
+        add(IncompleteReason::NoRoot, None, "no root span has been received".to_owned());
+    }
+    missing.sort_unstable();
+    for children in missing.chunk_by(PartialEq::eq) {
+        let (parent, count) = (children[0], children.len());
+        let spans = spanbook_schema::display::counted(count, "span");
+        let explanation = format!("span {parent}, the parent of {spans}, has not been received");
+        add(IncompleteReason::MissingParent, Some(parent), explanation);
+    }
+}
+
+fn named(node: &Node) -> String {
+    match node.record.span_id {
+        Some(id) if node.record.is_span() => format!("span {id}"),
+        Some(id) => format!("a log record of span {id}"),
+        None => "a log record".to_owned(),
+    }
+}
+
+fn unanswered(
+    forest: &Forest,
+    calls: &[Call],
+    transcripts: &Transcripts,
+    tools: &[Vec<usize>],
+    gaps: &mut Vec<Gap>,
+) {
+    let requests = |call: usize| {
+        let output = transcripts.get(call).into_iter().flat_map(|lists| &lists[Direction::Output as usize]);
+        output.flat_map(|parsed| &parsed.tool_requests)
+    };
+    let mut answers = None;
+    for (index, call) in calls.iter().enumerate() {
+        let node = &forest[call[0]];
+        let Some(trace_id) = node.record.trace_id().filter(|_| node.is_under_agent) else { continue };
+        let mut add = |tool: String| {
+            let explanation =
+                format!("{} asked for {tool}, and neither a tool span nor a response follows", named(node));
+            gaps.push(Gap {
+                trace_id,
+                reason: IncompleteReason::UnansweredToolCall,
+                span_id: node.record.span_id,
+                explanation,
+            });
+        };
+        let start = node.record.start;
+        if requests(index).next().is_some() {
+            let answers = answers
+                .get_or_insert_with(|| Answers::new(forest, tools, (0..calls.len()).flat_map(requests)));
+            for request in requests(index).filter(|request| !answers.take(request, start)) {
+                let name =
+                    request.name.as_ref().map_or("a tool".to_owned(), |name| format!("the tool {name:?}"));
+                add(request.id.as_ref().map_or(name.clone(), |id| format!("{name} (call {id:?})")));
+            }
+        } else if asks_for_tool(forest, call) && !is_followed(forest, calls, index, tools) {
+            add("a tool".to_owned());
+        }
+    }
+}
+
+fn asks_for_tool(forest: &Forest, call: &Call) -> bool {
+    let mut reasons = call.iter().filter_map(|report| forest[*report].facts.finish_reason.as_deref());
+    reasons.any(|reason| {
+        matches!(reason, "tool_call" | "tool_calls" | "tool-calls" | "tool_use" | "function_call")
+    })
+}
+
+/// Without content, the response may be in any later call. Calls and tools are in order of their start.
+fn is_followed(forest: &Forest, calls: &[Call], index: usize, tools: &[Vec<usize>]) -> bool {
+    let (first, call) = (calls[index].iter().min(), &forest[calls[index][0]]);
+    let later_tools = tools.partition_point(|tool| tool.iter().min() < first);
+    let candidates =
+        [calls.get(index + 1), tools.get(later_tools), later_tools.checked_sub(1).map(|last| &tools[last])];
+    let follows = |other: &Node| other.is_beside(call) && other.record.start >= call.record.start;
+    candidates.into_iter().flatten().flatten().any(|other| follows(&forest[*other]))
+}
+
+/// All that shows that a tool was run.
+#[derive(Default)]
+struct Answers<'a> {
+    /// How often each call id was answered. Some providers use the same ids in every turn.
+    call_ids: HashMap<IdHash, usize>,
+    /// How often each tool ran without the id of a request.
+    unclaimed_runs: HashMap<&'a str, usize>,
+    /// When the last record that holds a response began, and the last whose response has no id.
+    last_response: Option<u64>,
+    last_response_without_id: Option<u64>,
+}
+
+impl<'a> Answers<'a> {
+    fn new<'r>(
+        forest: &Forest<'a>,
+        tools: &[Vec<usize>],
+        requests: impl Iterator<Item = &'r ToolRequest>,
+    ) -> Self {
+        let mut answers = Self::default();
+        let requested: HashSet<&str> = requests.filter_map(|request| request.id.as_deref()).collect();
+        for execution in tools {
+            let facts = || execution.iter().map(|report| forest[*report].facts);
+            match facts().filter_map(|facts| facts.call_id.as_deref()).find(|id| requested.contains(id)) {
+                Some(id) => *answers.call_ids.entry(IdHash::from(id)).or_default() += 1,
+                None => {
+                    *answers
+                        .unclaimed_runs
+                        .entry(facts().find_map(|facts| facts.tool_name.as_deref()).unwrap_or_default())
+                        .or_default() += 1
+                }
+            }
+        }
+        let mut responses: HashMap<IdHash, usize> = HashMap::default();
+        for node in &forest.nodes {
+            for id in node.facts.messages.iter().flatten().flat_map(|parsed| &parsed.tool_responses) {
+                let time = Some(node.record.start);
+                answers.last_response = answers.last_response.max(time);
+                match id {
+                    Some(id) => *responses.entry(*id).or_default() += 1,
+                    None => answers.last_response_without_id = answers.last_response_without_id.max(time),
+                }
+            }
+        }
+        // A response and a tool span are two signs of one answer.
+        for (id, seen) in responses {
+            let answered = answers.call_ids.entry(id).or_default();
+            *answered = seen.max(*answered);
+        }
+        answers
+    }
+
+    fn take(&mut self, request: &ToolRequest, asked_at: u64) -> bool {
+        if let Some(answered @ 1..) = request.id.as_deref().and_then(|id| self.call_ids.get_mut(&id.into())) {
+            *answered -= 1;
+            return true;
+        }
+        if let Some(runs @ 1..) = request.name.as_deref().and_then(|name| self.unclaimed_runs.get_mut(name)) {
+            *runs -= 1;
+            return true;
+        }
+        let last = if request.id.is_some() { self.last_response_without_id } else { self.last_response };
+        last > Some(asked_at)
+    }
+}

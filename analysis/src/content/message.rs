@@ -1,0 +1,178 @@
+//! One message of any provider or framework, in the conventions' shape.
+
+use std::sync::Arc;
+
+use serde_json::{Value as Json, json};
+use spanbook_otlp::json_text;
+use spanbook_schema::rows::{Direction, Message};
+
+use super::part::{self, field, text_field};
+use crate::reader::IdHash;
+
+/// A message, with what analysis asks of it, so that its parts are never parsed again.
+#[derive(Debug)]
+pub(crate) struct Parsed {
+    pub message: Arc<Message>,
+    /// One for each text or attachment: what makes it the same question or answer elsewhere.
+    pub fingerprints: Vec<IdHash>,
+    pub tool_requests: Vec<ToolRequest>,
+    /// The ids of the tool calls that it answers.
+    pub tool_responses: Vec<Option<IdHash>>,
+    pub finish_reason: Option<String>,
+}
+
+impl Parsed {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.message.parts == "[]"
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct ToolRequest {
+    pub id: Option<String>,
+    pub name: Option<String>,
+}
+
+/// `None` for JSON that is no message.
+pub(super) fn parse(json: &Json, direction: Direction) -> Option<Parsed> {
+    if let Some([Json::String(role), content]) = json.as_array().map(Vec::as_slice)
+        && is_known_role(role)
+    {
+        return parse(&json!({ "role": role, "content": content }), direction);
+    }
+    let finish_reason = text_field(json, &["finish_reason", "finishReason", "stop_reason"])
+        .or(json["generation_info"]["finish_reason"].as_str());
+    let (message, role) = unwrap(json);
+    let mut parts = Vec::new();
+    match message {
+        Json::String(_) | Json::Array(_) => part::extend(&mut parts, message),
+        Json::Object(_) if role.is_none() && part::is_item(message) => part::extend(&mut parts, message),
+        Json::Object(_) => read_parts(message, &mut parts),
+        _ => return None,
+    }
+    if role.is_none() && parts.is_empty() {
+        return None;
+    }
+    let all_are = |kind: &str| !parts.is_empty() && parts.iter().all(|part| part["type"] == kind);
+    let role = match (role.map(standard_role), direction) {
+        (_, Direction::System) => "system",
+        // A model never speaks as the system, though one sender says so.
+        (None | Some("system"), Direction::Output) => "assistant",
+        (Some(role), _) => role,
+        (None, _) if all_are("tool_call_response") => "tool",
+        (None, _) if all_are("tool_call") || all_are("reasoning") => "assistant",
+        (None, _) => "user",
+    };
+    if role == "tool" && (parts.is_empty() || all_are("text")) {
+        let texts: Vec<&str> = parts.iter().filter_map(|part| part["content"].as_str()).collect();
+        parts = vec![part::tool_response(field(message, &["tool_call_id", "id"]), &texts.join("\n").into())];
+    }
+    Some(summarise(role, parts, finish_reason))
+}
+
+pub(super) fn has_known_role(json: &Json) -> bool {
+    unwrap(json).1.is_some_and(is_known_role)
+}
+
+/// Whether the JSON starts as LangChain's short form of a message does: `["user", "Hello"]`.
+pub(super) fn starts_as_pair(json: &str) -> bool {
+    let first = json.strip_prefix('[').and_then(|rest| rest.trim_start().strip_prefix('"')?.split_once('"'));
+    first.is_some_and(|(role, _)| is_known_role(role))
+}
+
+fn is_known_role(role: &str) -> bool {
+    matches!(standard_role(role), "assistant" | "user" | "system" | "developer" | "tool")
+}
+
+/// Steps into a choice, a candidate or a serialised LangChain object, and finds the message's role.
+fn unwrap(json: &Json) -> (&Json, Option<&str>) {
+    let inner = [&json["message"], &json["data"]].into_iter().find(|inner| inner.is_object());
+    let message = match inner {
+        Some(inner) if json["role"].is_null() && json["content"].is_null() => inner,
+        _ if json["role"].is_null() && json["content"]["parts"].is_array() => &json["content"],
+        _ => json,
+    };
+    let (message, class) = match message["id"].as_array().and_then(|path| path.last()) {
+        Some(class) if message["kwargs"].is_object() => (&message["kwargs"], role_in(class)),
+        _ => (message, None),
+    };
+    (message, text_field(message, &["role"]).or_else(|| role_in(&message["type"])).or(class))
+}
+
+fn role_in(class: &Json) -> Option<&'static str> {
+    match class.as_str()?.trim_end_matches("Chunk") {
+        "human" | "HumanMessage" => Some("user"),
+        "ai" | "AIMessage" => Some("assistant"),
+        "system" | "SystemMessage" => Some("system"),
+        "tool" | "ToolMessage" => Some("tool"),
+        _ => None,
+    }
+}
+
+fn standard_role(role: &str) -> &str {
+    match role {
+        "human" | "USER" | "User" => "user",
+        "ai" | "model" | "ASSISTANT" | "Assistant" => "assistant",
+        "function" | "tool-response" => "tool",
+        other => other,
+    }
+}
+
+fn read_parts(message: &Json, parts: &mut Vec<Json>) {
+    if let Some(reasoning) = text_field(message, &["reasoning_content", "reasoning"]) {
+        parts.push(json!({ "type": "reasoning", "content": reasoning }));
+    }
+    for content in ["parts", "contents", "content", "text", "refusal"].map(|key| &message[key]) {
+        let before = parts.len();
+        part::extend(parts, content);
+        if parts.len() > before {
+            break;
+        }
+    }
+    let listed = field(message, &["tool_calls", "toolCalls"]);
+    // Some senders list a call both among the content and here. After a stream, only this has its arguments.
+    if listed.as_array().is_some_and(|listed| !listed.is_empty())
+        && parts.iter().any(|part| part["arguments"] == json!({}))
+    {
+        parts.retain(|part| part["type"] != "tool_call");
+    }
+    if parts.iter().any(|part| part["type"] == "tool_call") {
+        return;
+    }
+    let decoded = listed.as_str().and_then(json_text::parse);
+    parts.extend(decoded.as_ref().unwrap_or(listed).as_array().into_iter().flatten().map(part::tool_call));
+    if message["function_call"].is_object() {
+        parts.push(part::tool_call(&message["function_call"]));
+    } else if let Some(name) = text_field(message, &["function_call_name"]) {
+        let call = json!({ "name": name, "arguments": message["function_call_arguments_json"] });
+        parts.push(part::tool_call(&call));
+    }
+}
+
+fn summarise(role: &str, parts: Vec<Json>, finish_reason: Option<&str>) -> Parsed {
+    let (mut fingerprints, mut tool_requests, mut tool_responses) = (Vec::new(), Vec::new(), Vec::new());
+    let mut has_attachment = false;
+    for part in &parts {
+        let text = |key| text_field(part, &[key]);
+        match part["type"].as_str() {
+            Some("text") => fingerprints.extend(text("content").map(|text| IdHash::from(text.trim()))),
+            Some("tool_call") => tool_requests
+                .push(ToolRequest { id: text("id").map(Into::into), name: text("name").map(Into::into) }),
+            Some("tool_call_response") => tool_responses.push(text("id").map(IdHash::from)),
+            Some("uri" | "file" | "blob") => {
+                has_attachment = true;
+                fingerprints
+                    .push(text_field(part, &["uri", "file_id", "content"]).unwrap_or_default().into());
+            }
+            _ => {}
+        }
+    }
+    let message = Message { role: Some(role.to_owned()), parts: part::write(&parts), has_attachment };
+    Parsed {
+        message: Arc::new(message),
+        fingerprints,
+        tool_requests,
+        tool_responses,
+        finish_reason: finish_reason.map(Into::into),
+    }
+}

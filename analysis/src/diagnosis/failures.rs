@@ -1,0 +1,239 @@
+//! Tells the errors that began somewhere from those that follow from one beneath them, and picks the one that
+//! started it.
+
+use foldhash::HashSet;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use spanbook_otlp::SpanId;
+use spanbook_schema::rows::Attributes;
+
+use super::{Listed, Node, SpanTree, TEXT_CHARS, excerpt, name, repeats::Attempts};
+
+/// A long path keeps its first few steps and its last ones.
+const PATH_HEAD: usize = 3;
+const PATH_TAIL: usize = 9;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Failure {
+    /// For a call that only a log record reports, the span around it, if any.
+    pub span_id: Option<SpanId>,
+    pub name: String,
+    pub error_type: Option<String>,
+    pub message: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<String>,
+    /// The same call was made again, and succeeded.
+    pub recovered: bool,
+}
+
+impl Failure {
+    /// Its message, or for lack of one the type of its error.
+    pub fn reason(&self) -> Option<&str> {
+        self.message.as_deref().or(self.error_type.as_deref())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RootCause {
+    #[serde(flatten)]
+    pub failure: Failure,
+    /// From the top of the trace down to it. A long one skips its middle, as the depths show.
+    pub path: Listed<PathStep>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PathStep {
+    pub depth: usize,
+    pub span_id: SpanId,
+    pub name: String,
+    pub is_error: bool,
+}
+
+pub(super) struct Errors {
+    pub root_cause: Option<RootCause>,
+    pub others: Listed<Failure>,
+    pub propagated: usize,
+    pub outer: Listed<Failure>,
+}
+
+/// The failed spans above a node.
+#[derive(Clone, Copy, Default)]
+struct Above {
+    nearest: Option<usize>,
+    topmost: Option<usize>,
+    /// The top of the unbroken line of failed spans that starts at its parent.
+    unbroken: Option<usize>,
+}
+
+pub(super) fn find(tree: &SpanTree<'_>, attempts: &Attempts) -> Errors {
+    let nodes = &tree.nodes;
+    let (above, is_recovered) = (failed_above(nodes), recovered(tree, attempts));
+    let messages: Vec<_> =
+        nodes.iter().map(|node| node.is_error.then(|| node.error_message()).flatten()).collect();
+    let is_echoed = |place: usize, by: Option<usize>| match (&messages[place], by.map(|by| &messages[by])) {
+        (Some(own), Some(Some(other))) => other.contains(own),
+        _ => false,
+    };
+
+    let failed: Vec<usize> = (0..nodes.len()).filter(|place| nodes[*place].is_error).collect();
+    let mut propagates = vec![false; nodes.len()];
+    for &place in &failed {
+        // An error that a retry got over explains no failure above it that gives a reason of its own.
+        if let Some(ancestor) = above[place].nearest {
+            let has_own_reason = messages[ancestor].is_some() && !is_echoed(place, Some(ancestor));
+            propagates[ancestor] |= !is_recovered[place] || is_recovered[ancestor] || !has_own_reason;
+        }
+    }
+    let (propagating, mut origins): (Vec<usize>, Vec<usize>) =
+        failed.iter().partition(|place| propagates[**place]);
+    origins.sort_by_cached_key(|&place| {
+        let Above { topmost, unbroken, .. } = above[place];
+        let reach = unbroken.map_or(usize::MAX, |top| nodes[top].depth);
+        let reach = if nodes[place].depth == 0 { 0 } else { reach };
+        let ended = nodes[place].span.end_time;
+        (is_recovered[place], !is_echoed(place, topmost), reach, ended.is_none(), ended)
+    });
+
+    let outer = with_own_reason(nodes, &above, &origins, &propagating);
+    let of_span = |place: usize| Failure { recovered: is_recovered[place], ..of_node(&nodes[place]) };
+    let mut all = origins.into_iter().map(of_span).chain(logged_failures(tree));
+    let root_cause = all.next().map(|failure| RootCause { path: path(tree, failure.span_id), failure });
+    Errors {
+        root_cause,
+        others: Listed::of(all, |failure| failure),
+        propagated: propagating.len(),
+        outer: Listed::of(outer, of_span),
+    }
+}
+
+/// The propagating spans that say something new, the topmost first. `origins` starts with the root cause.
+fn with_own_reason(
+    nodes: &[Node<'_>],
+    above: &[Above],
+    origins: &[usize],
+    propagating: &[usize],
+) -> Vec<usize> {
+    let said_by = |places: &[usize]| -> HashSet<String> {
+        let nodes = places.iter().map(|place| &nodes[*place]);
+        nodes.flat_map(|node| [node.error_message(), node.error_type()]).flatten().collect()
+    };
+    let (said_by_root_cause, said_by_origins) = (said_by(&origins[..origins.len().min(1)]), said_by(origins));
+    let says_something_new = |place: &usize| {
+        let Some(reason) = nodes[*place].error_reason() else { return false };
+        match above[*place].nearest {
+            // Only the root cause is sure to be shown, and why the whole run failed must never be left out.
+            None => !said_by_root_cause.contains(&reason),
+            Some(ancestor) => {
+                !said_by_origins.contains(&reason) && nodes[ancestor].error_reason() != Some(reason)
+            }
+        }
+    };
+    let mut places: Vec<usize> = propagating.iter().copied().filter(says_something_new).collect();
+    places.sort_by_key(|place| nodes[*place].depth);
+    places
+}
+
+fn failed_above(nodes: &[Node<'_>]) -> Vec<Above> {
+    let mut above: Vec<Above> = Vec::with_capacity(nodes.len());
+    for node in nodes {
+        above.push(match node.parent() {
+            None => Above::default(),
+            Some(parent) if !nodes[parent].is_error => Above { unbroken: None, ..above[parent] },
+            Some(parent) => Above {
+                nearest: Some(parent),
+                topmost: above[parent].topmost.or(Some(parent)),
+                unbroken: above[parent].unbroken.or(Some(parent)),
+            },
+        });
+    }
+    above
+}
+
+/// Which nodes are, or lie in, an attempt that failed before another succeeded.
+fn recovered(tree: &SpanTree<'_>, attempts: &Attempts) -> Vec<bool> {
+    let mut is_recovered = vec![false; tree.nodes.len()];
+    for (last, earlier) in attempts.iter().filter_map(|series| series.split_last()) {
+        earlier.iter().for_each(|place| is_recovered[*place] = !tree.nodes[*last].is_error);
+    }
+    for (place, node) in tree.nodes.iter().enumerate() {
+        is_recovered[place] |= node.parent().is_some_and(|parent| is_recovered[parent]);
+    }
+    is_recovered
+}
+
+fn text<'a>(attributes: &'a Attributes, key: &str) -> Option<&'a str> {
+    attributes.get(key)?.as_str().filter(|text| !text.is_empty())
+}
+
+impl Node<'_> {
+    fn exception(&self, key: &str) -> Option<&str> {
+        let of_event = self.span.events.iter().rev().find_map(|event| text(&event.attributes, key));
+        of_event.or_else(|| text(&self.span.attributes, key))
+    }
+
+    /// The start of what a failed span says of its error, wherever it says it.
+    pub fn error_message(&self) -> Option<String> {
+        let message = (self.span.status_message.as_deref())
+            .or_else(|| self.exception("exception.message"))
+            .or_else(|| text(&self.span.attributes, "error.message"))
+            .or_else(|| self.tool_call?.result.as_deref());
+        message.map(|message| excerpt(message, TEXT_CHARS))
+    }
+
+    fn error_type(&self) -> Option<String> {
+        text(&self.span.attributes, "error.type").or_else(|| self.exception("exception.type")).map(name)
+    }
+
+    /// A failed span's message, or for lack of one the type of its error.
+    pub fn error_reason(&self) -> Option<String> {
+        self.error_message().or_else(|| self.error_type())
+    }
+}
+
+fn of_node(node: &Node<'_>) -> Failure {
+    Failure {
+        span_id: Some(node.span.span_id),
+        name: name(&node.span.name),
+        error_type: node.error_type(),
+        message: node.error_message(),
+        tool_name: node.tool_call.and_then(|call| call.tool_name.as_deref()).map(name),
+        arguments: node
+            .tool_call
+            .and_then(|call| call.arguments.as_deref())
+            .map(|text| excerpt(text, TEXT_CHARS)),
+        recovered: false,
+    }
+}
+
+fn logged_failures(tree: &SpanTree<'_>) -> impl Iterator<Item = Failure> {
+    let tools = tree.logged_tool_calls().filter(|call| call.is_error).map(|call| Failure {
+        span_id: call.span_id,
+        name: name(call.tool_name.as_deref().unwrap_or("tool call")),
+        message: call.result.as_deref().map(|text| excerpt(text, TEXT_CHARS)),
+        tool_name: call.tool_name.as_deref().map(name),
+        arguments: call.arguments.as_deref().map(|text| excerpt(text, TEXT_CHARS)),
+        ..Failure::default()
+    });
+    tools.chain(tree.logged_llm_calls().filter(|call| call.is_error).map(|call| Failure {
+        span_id: call.span_id,
+        name: name(call.model.as_deref().unwrap_or("model call")),
+        ..Failure::default()
+    }))
+}
+
+fn path(tree: &SpanTree<'_>, to: Option<SpanId>) -> Listed<PathStep> {
+    let end = to.and_then(|id| tree.find(id));
+    let mut places: Vec<usize> = end.into_iter().flat_map(|end| tree.ancestry(end)).collect();
+    places.reverse();
+    let total = places.len();
+    if total > PATH_HEAD + PATH_TAIL {
+        places.drain(PATH_HEAD..total - PATH_TAIL);
+    }
+    let step = |place: usize| {
+        let Node { span, depth, is_error, .. } = tree.nodes[place];
+        PathStep { depth, span_id: span.span_id, name: name(&span.name), is_error }
+    };
+    Listed { total, shown: places.into_iter().map(step).collect() }
+}

@@ -1,0 +1,250 @@
+//! The first step: each record, alone, is read into an [`Observation`].
+
+use std::{
+    borrow::Cow,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use prost::Message;
+use spanbook_otlp::{
+    Batch, LogRecord, Origin, Point, Record, Seq, Span, Value,
+    trace::{SpanFlags, status::StatusCode},
+};
+use spanbook_schema::{conventions, display::excerpt, outbox::Stored, rows::Finding};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{
+    Unit,
+    attributes::Attributes,
+    content::MessageCache,
+    dialects,
+    observation::{Observation, Parent, Sender, SpanFacts},
+    reader::{Facts, Reader},
+};
+
+const ERROR_CHARS: usize = 1000;
+
+/// Reads records. It remembers recent messages, within a bound, so that a resent history is parsed once.
+#[derive(Debug, Default)]
+pub struct Observer {
+    messages: MessageCache,
+    last_sender: Option<(Arc<Origin>, Arc<Sender>)>,
+    /// Stands in for the senders of data points, whose ids join nothing.
+    no_sender: Arc<Sender>,
+}
+
+impl Observer {
+    /// Reads the batch's record `index`. A bug in a rule costs this record's facts, with a finding that
+    /// says so, and does not block a store for good.
+    pub fn record(&mut self, seq: Seq, batch: &Batch, index: usize) -> Observation {
+        let parsed_before = self.messages.parsed_bytes();
+        let read = catch_unwind(AssertUnwindSafe(|| self.record_unguarded(seq, batch, index)));
+        let mut observation = read.unwrap_or_else(|_| self.unread(seq, batch, index));
+        let payloads = [&observation.facts.arguments, &observation.facts.result];
+        observation.content_bytes = self.messages.parsed_bytes() - parsed_before
+            + payloads.into_iter().flatten().map(|text| text.len()).sum::<usize>();
+        observation
+    }
+
+    pub fn stored<'a>(&'a mut self, stored: &'a Stored) -> impl Iterator<Item = Observation> + 'a {
+        stored.seqs.iter().enumerate().map(|(index, &seq)| self.record(seq, &stored.batch, index))
+    }
+
+    pub(super) fn record_unguarded(&mut self, seq: Seq, batch: &Batch, index: usize) -> Observation {
+        match batch {
+            Batch::Spans(records) => self.span(seq, &records[index]),
+            Batch::Logs(records) => self.log(seq, &records[index]),
+            Batch::Points(records) => self.point(seq, &records[index]),
+        }
+    }
+
+    /// It stays with its trace, so that the trace tells what it lacks and is forgotten whole.
+    fn unread(&self, seq: Seq, batch: &Batch, index: usize) -> Observation {
+        let trace_id = match batch {
+            Batch::Spans(records) => Some(records[index].trace_id()),
+            Batch::Logs(records) => records[index].trace_id(),
+            Batch::Points(_) => None,
+        };
+        Observation {
+            unit: trace_id.map_or(Unit::Alone(seq), Unit::Trace),
+            is_unread: true,
+            ..self.only_findings(seq, vec![super::analysis_failed(trace_id)])
+        }
+    }
+
+    pub(crate) fn span(&mut self, seq: Seq, record: &Record<Span>) -> Observation {
+        let span = &record.item;
+        let sender = self.sender(&record.origin);
+        let parent = parent_of(record);
+        let has_error_status = span.status.as_ref().is_some_and(|status| status.code() == StatusCode::Error);
+        let (facts, mut findings) = read(
+            span.status.as_ref().map_or("", |status| &status.message),
+            Reader {
+                name: &span.name,
+                attributes: Attributes::new(&span.attributes),
+                events: &span.events,
+                body: None,
+                is_log: false,
+                is_root: matches!(parent, Parent::None | Parent::Remote(_)),
+                facts: Box::new(Facts { failed: has_error_status, ..Facts::default() }),
+                findings: Vec::new(),
+                cache: &mut self.messages,
+            },
+        );
+        conventions::check_span(record, &mut findings);
+        let dropped = span.dropped_attributes_count | span.dropped_events_count | span.dropped_links_count;
+        let observation = Observation {
+            seq,
+            unit: Unit::Trace(record.trace_id()),
+            span_id: Some(record.span_id()),
+            span: Some(SpanFacts { name: span.name.clone(), parent, has_error_status }),
+            start: span.start_time_unix_nano,
+            end: span.end_time_unix_nano,
+            voice: xxh3_64_with_seed(facts.dialect.as_bytes(), sender.scope_hash)
+                ^ u64::from(facts.is_only_the_end),
+            observed: 0,
+            digest: 0,
+            has_dropped_data: dropped != 0
+                || span.events.iter().any(|event| event.dropped_attributes_count != 0)
+                || span.links.iter().any(|link| link.dropped_attributes_count != 0),
+            is_unread: false,
+            content_bytes: 0,
+            sender,
+            facts,
+            findings,
+        };
+        observation.with_own_ids()
+    }
+
+    fn log(&mut self, seq: Seq, record: &Record<LogRecord>) -> Observation {
+        let sender = self.sender(&record.origin);
+        let name = record.event_name().or_else(|| name_in_body(&record.item)).unwrap_or_default();
+        let (facts, mut findings) = read(
+            "",
+            Reader {
+                name,
+                attributes: Attributes::new(&record.item.attributes),
+                events: &[],
+                body: record.item.body.as_ref(),
+                is_log: true,
+                is_root: false,
+                facts: Box::default(),
+                findings: Vec::new(),
+                cache: &mut self.messages,
+            },
+        );
+        conventions::check_log(record, &mut findings);
+        let conversation_id = facts.conversation_id.as_ref().or(sender.ids.conversation_id.as_ref());
+        let by_conversation = || conversation_id.cloned().map(Unit::Conversation);
+        let end = record.time_unix_nano();
+        let observation = Observation {
+            seq,
+            unit: record.trace_id().map(Unit::Trace).or_else(by_conversation).unwrap_or(Unit::Alone(seq)),
+            span_id: record.trace_id().and(record.span_id()),
+            span: None,
+            start: end.checked_sub(facts.duration_nanos).unwrap_or(end),
+            end,
+            voice: xxh3_64_with_seed(name.as_bytes(), !sender.scope_hash),
+            observed: record.item.observed_time_unix_nano,
+            digest: xxh3_64_with_seed(&record.item.encode_to_vec(), sender.service_hash ^ sender.scope_hash),
+            has_dropped_data: record.item.dropped_attributes_count != 0,
+            is_unread: false,
+            content_bytes: 0,
+            sender,
+            facts,
+            findings,
+        };
+        observation.with_own_ids()
+    }
+
+    /// Metrics repeat what spans and logs say, so a point gives only findings.
+    fn point(&self, seq: Seq, record: &Record<Point>) -> Observation {
+        let mut findings = Vec::new();
+        conventions::check_point(record, &mut findings);
+        self.only_findings(seq, findings)
+    }
+
+    fn only_findings(&self, seq: Seq, findings: Vec<Finding>) -> Observation {
+        let texts = findings
+            .iter()
+            .flat_map(|finding| [finding.service_name.as_deref().unwrap_or_default(), &finding.message]);
+        let digest = texts.fold(0, |seed, text| xxh3_64_with_seed(text.as_bytes(), seed));
+        Observation {
+            seq,
+            unit: Unit::Alone(seq),
+            span_id: None,
+            span: None,
+            start: 0,
+            end: 0,
+            voice: 0,
+            observed: 0,
+            digest,
+            has_dropped_data: false,
+            is_unread: false,
+            content_bytes: 0,
+            sender: Arc::clone(&self.no_sender),
+            facts: Box::default(),
+            findings,
+        }
+    }
+
+    fn sender(&mut self, origin: &Arc<Origin>) -> Arc<Sender> {
+        if let Some((last, sender)) = &self.last_sender
+            && Arc::ptr_eq(last, origin)
+        {
+            return Arc::clone(sender);
+        }
+        let mut ids = Facts::default();
+        dialects::read_ids(&Attributes::new(origin.resource_attributes()), &mut ids);
+        let sender = Arc::new(Sender {
+            service_name: origin.service_name().map(Into::into),
+            service_hash: xxh3_64(origin.service_name().unwrap_or_default().as_bytes()),
+            scope_hash: xxh3_64(origin.scope_name().unwrap_or_default().as_bytes()),
+            ids,
+        });
+        self.last_sender = Some((Arc::clone(origin), Arc::clone(&sender)));
+        sender
+    }
+}
+
+fn read(status_message: &str, mut reader: Reader) -> (Box<Facts>, Vec<Finding>) {
+    dialects::read(&mut reader);
+    dialects::read_ids(&reader.attributes, &mut reader.facts);
+    if reader.facts.failed {
+        reader.facts.error = error_text(status_message, &reader);
+    }
+    (reader.facts, reader.findings)
+}
+
+/// The most telling of the texts in which senders give the reason for a failure.
+fn error_text(status_message: &str, reader: &Reader) -> Option<String> {
+    let exception = reader.events.iter().rfind(|event| event.name == "exception");
+    let exception = Attributes::new(exception.map_or(&[], |event| &event.attributes));
+    let status_code = || reader.attributes.label(&["http.response.status_code", "status_code"]);
+    let text = Some(Cow::from(status_message))
+        .filter(|text| !text.is_empty())
+        .or_else(|| exception.label(&["exception.message"]))
+        .or_else(|| reader.attributes.label(&["error.message", "exception.message", "error", "error.type"]))
+        .or_else(|| exception.label(&["exception.type"]))
+        .or_else(|| Some(format!("HTTP status {}", status_code()?).into()))?;
+    Some(excerpt(&text, ERROR_CHARS))
+}
+
+/// Older SDKs have no field for an event's name, so some senders make it the body.
+fn name_in_body(log: &LogRecord) -> Option<&str> {
+    match &log.body.as_ref()?.value {
+        Some(Value::StringValue(text)) if text.len() < 64 && !text.contains(' ') => Some(text),
+        _ => None,
+    }
+}
+
+fn parent_of(record: &Record<Span>) -> Parent {
+    let is_remote = record.item.flags & SpanFlags::ContextIsRemoteMask as u32 != 0;
+    match record.parent_span_id() {
+        Some(id) if is_remote => Parent::Remote(id),
+        Some(id) => Parent::Local(id),
+        None if record.item.parent_span_id.iter().all(|byte| *byte == 0) => Parent::None,
+        None => Parent::Malformed,
+    }
+}

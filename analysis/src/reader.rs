@@ -1,0 +1,288 @@
+//! What dialects read from and write to. Several may apply to one record; the first to give a fact wins.
+
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+use spanbook_otlp::{AnyValue, trace::span::Event};
+use spanbook_schema::{
+    conventions::{self, Rule},
+    rows::{Direction, Finding, RunStatus},
+};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{
+    attributes::Attributes,
+    content::{MessageCache, Messages, payloads},
+    evaluations::StatedEvaluation,
+    usage::{Count, Excludes, Usage, UsageKeys},
+};
+
+/// The [`Facts::ordinal`] of a call's first answer. Those of its history are lower.
+pub(super) const CHOICE_RANK: u32 = 4;
+
+/// What a record stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A request to a model.
+    Model,
+    /// An execution of a tool.
+    Tool,
+    /// A stage of its parent's tool execution.
+    ToolStage,
+    /// An agent's or a workflow's span, or a log record of its question or answer.
+    Agent,
+    /// Anything else that a framework marks: a chain, a step, a handoff.
+    Step,
+    /// What was sent to a model, on a record that is not the call. The call is counted by its response.
+    Request,
+    /// A log record of one message of a call.
+    Message,
+}
+
+/// All that dialects can say of one record.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Facts {
+    pub kind: Option<Kind>,
+    pub dialect: &'static str,
+    pub failed: bool,
+    /// What a record that failed says about it.
+    pub error: Option<String>,
+    /// It is the log record of a prompt that a user entered, whether or not it has the text.
+    pub is_prompt: bool,
+    /// The prompt that it is, or that it works on.
+    pub prompt_id: Option<IdHash>,
+    pub usage: Usage,
+    pub provider: Option<String>,
+    pub request_model: Option<String>,
+    pub response_model: Option<String>,
+    pub finish_reason: Option<String>,
+    pub response_id: Option<IdHash>,
+    pub request_id: Option<IdHash>,
+    /// What the span that opens a stream shares with the record of its end, where they have no id in common.
+    pub stream_id: Option<IdHash>,
+    pub tool_name: Option<String>,
+    pub call_id: Option<String>,
+    pub arguments: Option<Arc<str>>,
+    pub result: Option<Arc<str>>,
+    /// Indexed by [`Direction`].
+    pub messages: [Messages; 3],
+    pub has_cut_content: bool,
+    pub has_attachment: bool,
+    /// For a log record, or the end of a stream, how long before it the operation began.
+    pub duration_nanos: u64,
+    /// It covers only the end of a call, so it does not tell how long that took.
+    pub is_only_the_end: bool,
+    /// Its instrumentation does not make it the current span, so its client's span is not its child.
+    pub is_never_current: bool,
+    /// Orders log records that have the same time.
+    pub ordinal: u32,
+    pub conversation_id: Option<String>,
+    pub user_id: Option<String>,
+    pub agent_name: Option<String>,
+    pub run_id: Option<String>,
+    pub parent_run_id: Option<String>,
+    pub run_status: Option<RunStatus>,
+    /// The sender says that the run goes on after this span, as when it waits for a person or a retry.
+    pub is_run_waiting: bool,
+    pub evaluations: Vec<StatedEvaluation>,
+}
+
+impl Facts {
+    pub(super) fn is(&self, kind: Kind) -> bool {
+        self.kind == Some(kind)
+    }
+
+    pub(super) fn model(&self) -> Option<&str> {
+        self.response_model.as_deref().or(self.request_model.as_deref())
+    }
+
+    pub(super) fn messages(&self, direction: Direction) -> &Messages {
+        &self.messages[direction as usize]
+    }
+
+    pub(super) fn has_messages(&self) -> bool {
+        self.messages.iter().any(|list| !list.is_empty())
+    }
+}
+
+/// An id that is only ever compared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct IdHash(pub u64);
+
+impl From<&str> for IdHash {
+    fn from(id: &str) -> Self {
+        Self(xxh3_64(id.as_bytes()))
+    }
+}
+
+pub(super) trait Fill {
+    /// Takes `text` unless it is empty or there is a value already.
+    fn fill(&mut self, text: Option<impl AsRef<str>>);
+}
+
+impl<T: for<'a> From<&'a str>> Fill for Option<T> {
+    #[inline]
+    fn fill(&mut self, text: Option<impl AsRef<str>>) {
+        if self.is_none() {
+            *self = text.filter(|text| !text.as_ref().is_empty()).map(|text| text.as_ref().into());
+        }
+    }
+}
+
+pub(super) struct Reader<'a, 'c> {
+    /// A span's name, or a log record's event name.
+    pub name: &'a str,
+    pub attributes: Attributes<'a>,
+    pub events: &'a [Event],
+    pub body: Option<&'a AnyValue>,
+    pub is_log: bool,
+    pub is_root: bool,
+    pub facts: Box<Facts>,
+    /// Without ids, which the observer adds.
+    pub findings: Vec<Finding>,
+    pub cache: &'c mut MessageCache,
+}
+
+impl Reader<'_, '_> {
+    #[inline]
+    pub(super) fn usage(&mut self, keys: &UsageKeys, habit: Excludes) {
+        let attributes = self.attributes;
+        let usage = keys.read(|key| {
+            let count = Count::of_value(attributes.get(key)?)?;
+            // Keys without a namespace have no declared type.
+            let is_excused = !key.contains('.') && matches!(count, Count::Mistyped(_));
+            if !matches!(count, Count::Integer(_)) && !is_excused && !conventions::defines(key) {
+                self.report_count(key, count);
+            }
+            Some(count)
+        });
+        self.add_usage(usage.including(habit));
+    }
+
+    /// Reads a provider's or a framework's usage object, which was found in the attribute `key`.
+    pub(super) fn usage_object(&mut self, key: &str, object: &Json, habit: Excludes) {
+        let usage = UsageKeys::IN_OBJECT.read(|pointer| {
+            Count::of_json(object.pointer(pointer)?).inspect(|count| self.report_count(key, *count))
+        });
+        self.add_usage(usage.including(habit));
+    }
+
+    fn add_usage(&mut self, usage: Usage) {
+        let known = &mut self.facts.usage;
+        let fill = |known: Option<i64>, new: Option<i64>| known.filter(|count| *count > 0).or(new).or(known);
+        known.input = fill(known.input, usage.input);
+        known.output = fill(known.output, usage.output);
+        known.cache_read = fill(known.cache_read, usage.cache_read);
+        known.cache_write = fill(known.cache_write, usage.cache_write);
+        known.reasoning = fill(known.reasoning, usage.reasoning);
+        known.is_damaged |= usage.is_damaged;
+    }
+
+    fn report_count(&mut self, key: &str, count: Count) {
+        let (rule, problem) = match count {
+            Count::Integer(_) => return,
+            Count::Mistyped(_) => (Rule::WrongType, "is not an integer"),
+            Count::NotANumber => (Rule::WrongType, "is not a number, so it is unknown"),
+            Count::OutOfRange => (Rule::BadValue, "is not a whole number from 0 to 2^53, so it is unknown"),
+        };
+        let fix = "send the count as an integer, or leave it out when it is not known";
+        self.report(rule, key, format!("a token count in {key} {problem}"), fix);
+    }
+
+    pub(super) fn report(&mut self, rule: Rule, key: &str, message: String, fix: &str) {
+        self.findings.push(rule.finding(Some(key), message, fix));
+    }
+
+    /// Frameworks repeat the content on every step. Only these records' copies are worth reading.
+    pub(super) fn wants(&self, direction: Direction) -> bool {
+        let speaks = match self.facts.kind {
+            Some(Kind::Model | Kind::Agent | Kind::Request | Kind::Message) => true,
+            Some(Kind::Tool | Kind::ToolStage) => false,
+            Some(Kind::Step) => self.is_root,
+            None => self.is_root || self.facts.usage.is_reported(),
+        };
+        speaks && self.facts.messages(direction).is_empty()
+    }
+
+    /// Reads messages of any known shape from the attribute `key`.
+    #[inline]
+    pub(super) fn messages(&mut self, direction: Direction, key: &str) {
+        if self.attributes.has(key)
+            && self.wants(direction)
+            && let Some(text) = self.attributes.payload(key).filter(|text| !is_withheld(text))
+        {
+            self.append_messages(direction, key, &text);
+        }
+    }
+
+    pub(super) fn append_messages(&mut self, direction: Direction, key: &str, text: &str) {
+        let is_call = !matches!(self.facts.kind, Some(Kind::Agent | Kind::Step));
+        if self.cache.read(text, direction, is_call, &mut self.facts.messages).is_ok() {
+            return;
+        }
+        self.facts.has_cut_content = true;
+        if !conventions::defines(key) {
+            let message = format!("{key} ends in the middle of its JSON, so its last messages are lost");
+            let fix = "raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, or shorten the text inside the messages";
+            self.report(Rule::BadMessage, key, message, fix);
+        }
+    }
+
+    /// Reads messages that were flattened into keys such as `PREFIX0.role`.
+    pub(super) fn indexed_messages(&mut self, direction: Direction, prefix: &str) {
+        if self.wants(direction) {
+            let messages = self.cache.read_indexed(self.attributes.under(prefix), direction);
+            self.facts.messages[direction as usize] = messages;
+        }
+    }
+
+    /// Takes the attribute `key` as the text of one message, whatever it looks like.
+    pub(super) fn text_message(&mut self, direction: Direction, key: &str) {
+        if let Some(text) = self.attributes.payload(key).filter(|text| !is_withheld(text)) {
+            self.message(direction, &Json::from(text));
+        }
+    }
+
+    pub(super) fn message(&mut self, direction: Direction, message: &Json) {
+        if self.wants(direction) {
+            self.facts.messages[direction as usize].extend(self.cache.read_one(message, direction));
+        }
+    }
+
+    /// Reads the two attributes that hold a tool's arguments and result, or anything else's messages.
+    pub(super) fn input_and_output(&mut self, input_key: &str, output_key: &str) {
+        if self.facts.is(Kind::Tool) {
+            self.tool_arguments(self.attributes.payload(input_key).as_deref());
+            self.tool_result(self.attributes.payload(output_key).as_deref());
+        } else {
+            self.messages(Direction::Input, input_key);
+            self.messages(Direction::Output, output_key);
+        }
+    }
+
+    pub(super) fn tool_arguments(&mut self, text: Option<&str>) {
+        if self.facts.arguments.is_none() {
+            self.facts.arguments.fill(text.filter(|text| !is_withheld(text)).map(payloads::arguments));
+        }
+    }
+
+    pub(super) fn tool_result(&mut self, text: Option<&str>) {
+        if let Some(text) = text.filter(|text| self.facts.result.is_none() && !is_withheld(text)) {
+            let result = payloads::result(text);
+            self.facts.result.fill(Some(result.text));
+            self.facts.call_id.fill(result.call_id);
+            self.facts.failed |= result.failed;
+        }
+    }
+
+    /// Reads `duration_ms` and `success`, which the coding agents share.
+    pub(super) fn outcome(&mut self) {
+        self.facts.duration_nanos = self.attributes.number("duration_ms").map_or(0, |ms| (ms * 1e6) as u64);
+        self.facts.failed |= self.attributes.flag("success") == Some(false);
+    }
+}
+
+/// Senders write a marker in place of content that they were told to keep back.
+fn is_withheld(text: &str) -> bool {
+    matches!(text, "<REDACTED>" | "[REDACTED]" | "__REDACTED__")
+}

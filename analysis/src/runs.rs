@@ -1,0 +1,88 @@
+//! What the records of one trace tell of a run: its parent, its conversation and its status.
+
+use spanbook_schema::rows::RunStatus;
+
+use super::{
+    forest::{Forest, Link, Node},
+    reader::Kind,
+};
+
+#[derive(Default)]
+pub(super) struct Run<'a> {
+    stated_parent: Option<&'a str>,
+    enclosing_run: Option<&'a str>,
+    pub conversation_id: Option<&'a str>,
+    /// Each status that a span suggests, with the weight and the time of that evidence.
+    statuses: Vec<(Evidence, u64, RunStatus)>,
+    /// The time until which the run is known to have waited.
+    waited_until: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Evidence {
+    /// Spans end before their parents, so the run's own span is probably still open.
+    MissingParent,
+    PlainSpan,
+    InnerAgent,
+    OuterAgent,
+    Stated,
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn parent_id(&self) -> Option<&'a str> {
+        self.stated_parent.or(self.enclosing_run)
+    }
+
+    /// A run that waits is running, unless a span that ends later tells how it went on.
+    pub(super) fn status(&self) -> Option<RunStatus> {
+        let since_wait = self.statuses.iter().filter(|(_, time, _)| Some(*time) >= self.waited_until);
+        since_wait.max().map(|(.., status)| *status).or(self.waited_until.map(|_| RunStatus::Running))
+    }
+
+    pub(super) fn add(&mut self, forest: &Forest<'a>, node: &Node<'a>) {
+        let (record, facts) = (node.record, node.facts);
+        let outer_run = node.parent().and_then(|parent| forest[parent].ids.run);
+        let opens_run = outer_run != node.ids.run;
+        let is_other_run = |id: &&str| Some(*id) != node.ids.run;
+        let stated = facts.parent_run_id.as_deref().or(record.sender.ids.parent_run_id.as_deref());
+        self.stated_parent = self.stated_parent.or(stated.filter(is_other_run));
+        self.enclosing_run = self.enclosing_run.or(outer_run.filter(|_| opens_run && facts.is(Kind::Agent)));
+        self.conversation_id = self.conversation_id.or(node.ids.conversation);
+
+        let (evidence, status) = match (facts.run_status, facts.kind) {
+            _ if !record.is_span() => return,
+            _ if facts.is_run_waiting => {
+                // The run's own span has the last word over the spans that end together with it.
+                let is_own_span = opens_run || facts.is(Kind::Agent);
+                let until = record.last().saturating_add(is_own_span.into());
+                self.waited_until = self.waited_until.max(Some(until));
+                return;
+            }
+            // Set when the run began, it is outdated once the run's span has ended.
+            (Some(stated), _) if stated != RunStatus::Running => (Evidence::Stated, stated),
+            (_, Some(Kind::Agent)) if opens_run => (Evidence::OuterAgent, outcome(node)),
+            (_, Some(Kind::Agent)) if !node.is_under_agent => (Evidence::InnerAgent, outcome(node)),
+            (Some(running), _) => (Evidence::PlainSpan, running),
+            _ if node.link == Link::Missing => (Evidence::MissingParent, RunStatus::Running),
+            // A span of no kind that has a call or a tool right beneath it stands for the run.
+            (_, Some(Kind::Model | Kind::Tool))
+                if let Some(parent) = node.parent().map(|parent| &forest[parent])
+                    && !opens_run
+                    && parent.link == Link::Root
+                    && parent.facts.kind.is_none() =>
+            {
+                (Evidence::PlainSpan, outcome(parent))
+            }
+            _ => return,
+        };
+        self.statuses.push((evidence, record.last(), status));
+    }
+}
+
+fn outcome(span: &Node) -> RunStatus {
+    match (span.record.end, span.facts.failed) {
+        (_, true) => RunStatus::Failed,
+        (0, false) => RunStatus::Running,
+        (_, false) => RunStatus::Succeeded,
+    }
+}

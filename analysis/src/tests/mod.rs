@@ -1,0 +1,32 @@
+//! What the tests of the analysis share.
+
+mod completeness;
+mod corpus;
+mod counting;
+mod fixture;
+mod messages;
+mod observing;
+mod prices;
+mod runs;
+mod scale;
+
+use spanbook_otlp::Batch;
+use spanbook_schema::rows::Totals;
+
+use super::{Analysis, Observation, Observer, Prices, analyse};
+
+fn observe(batches: &[Batch]) -> Vec<Observation> {
+    let mut observer = Observer::default();
+    let records = batches.iter().flat_map(|batch| (0..batch.len()).map(move |index| (batch, index)));
+    records.zip(1..).map(|((batch, index), seq)| observer.record_unguarded(seq, batch, index)).collect()
+}
+
+pub(crate) fn analysed(batches: &[Batch]) -> Analysis {
+    analyse(&observe(batches), &Prices::default())
+}
+
+fn totals(analysis: &Analysis) -> Totals {
+    let mut totals = Totals { tool_calls: analysis.tool_calls.len() as i64, ..Totals::default() };
+    analysis.llm_calls.iter().for_each(|call| totals.add(&Totals::of_call(call)));
+    totals
+}

@@ -1,0 +1,157 @@
+//! Counts each execution of a tool once, though a framework, an MCP client, its server and a log record
+//! may all report it.
+
+use std::cmp::Reverse;
+
+use spanbook_schema::rows::ToolCall;
+
+use super::{
+    Analysis,
+    calls::{repeats, uncounted},
+    clusters::{Clusters, Match, coincide, differ},
+    forest::{Forest, Ids, Node},
+    reader::{Facts, Kind},
+    summary::Ledger,
+};
+
+/// Returns the nodes that report each execution. The first gives the row its ids and times.
+pub(super) fn count<'a>(
+    forest: &Forest<'a>,
+    ledger: &mut Ledger<'a>,
+    analysis: &mut Analysis,
+) -> Vec<Vec<usize>> {
+    let is_report = |index: &usize| {
+        let is_in_tool = || forest[*index].parent().is_some_and(|parent| forest[parent].facts.is(Kind::Tool));
+        forest[*index].facts.is(Kind::Tool) || (forest[*index].facts.is(Kind::ToolStage) && is_in_tool())
+    };
+    let reports: Vec<usize> = (0..forest.nodes.len()).filter(is_report).collect();
+    if reports.is_empty() {
+        return Vec::new();
+    }
+    let mut clusters = Clusters::new(forest, &reports);
+    join_nested(forest, &mut clusters);
+    join_apart(forest, &reports, &mut clusters);
+    let executions = clusters.finish(&reports, |index| {
+        let Node { record, facts, .. } = forest[index];
+        let is_inner = forest[index].parent().is_some_and(|parent| forest[parent].facts.is(Kind::Tool));
+        (!record.is_span(), !facts.is(Kind::Tool), is_inner, Reverse(record.last() - record.start))
+    });
+    for execution in &executions {
+        write(forest, execution, ledger, analysis);
+    }
+    executions
+}
+
+fn join_nested(forest: &Forest, clusters: &mut Clusters) {
+    let mut enclosing = vec![None; forest.nodes.len()];
+    let mut has_twin = vec![false; forest.nodes.len()];
+    for &index in &forest.top_down {
+        let node = &forest[index];
+        let Some(parent) = node.parent() else { continue };
+        enclosing[index] = match forest[parent].facts.kind {
+            Some(Kind::Tool) => Some(parent),
+            Some(Kind::Agent | Kind::Model) => None,
+            _ => enclosing[parent],
+        };
+        let Some(outer) = enclosing[index] else { continue };
+        if node.facts.is(Kind::ToolStage) && outer == parent {
+            clusters.join(outer, index, Match::Certain);
+        } else if node.facts.is(Kind::Tool) && same_name(forest[outer].facts, node.facts) {
+            // A tool that calls itself does so with other arguments, or more than once.
+            let is_same_voice = forest[outer].record.voice == node.record.voice;
+            let is_same = match forest[outer].facts.call_id.as_ref().zip(node.facts.call_id.as_ref()) {
+                Some((a, b)) if a == b => true,
+                Some(_) if is_same_voice => false,
+                // One piece of code gives a tool one name.
+                None if is_same_voice
+                    && differ(forest[outer].facts.tool_name.as_ref(), node.facts.tool_name.as_ref()) =>
+                {
+                    false
+                }
+                _ => !has_twin[outer] && (!is_same_voice || same_arguments(forest[outer].facts, node.facts)),
+            };
+            if is_same {
+                has_twin[outer] |= node.record.is_span();
+                clusters.join(
+                    outer,
+                    index,
+                    if node.record.is_span() { Match::Certain } else { Match::Likely },
+                );
+            }
+        }
+    }
+}
+
+fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clusters) {
+    if !clusters.has_many_voices {
+        return;
+    }
+    let facts = || reports.iter().map(|&index| (forest[index].facts, index));
+    let may_be_same =
+        |a: &Node, b: &Node| a.is_beside(b) && coincide(a.record, b.record) && same_name(a.facts, b.facts);
+    clusters
+        .join_by(facts().filter_map(|(facts, index)| Some((facts.call_id.as_deref()?, index))), |a, b| {
+            may_be_same(&forest[a], &forest[b]).then_some(Match::Likely)
+        });
+    clusters.join_by(
+        facts().filter_map(|(facts, index)| Some((facts.tool_name.as_deref()?, index))),
+        |a, b| {
+            let (a, b) = (&forest[a], &forest[b]);
+            let are_spans = a.record.is_span() && b.record.is_span();
+            let has_arguments = a.facts.arguments.is_some() && b.facts.arguments.is_some();
+            let is_same = may_be_same(a, b)
+                && !differ(a.facts.call_id.as_ref(), b.facts.call_id.as_ref())
+                && same_arguments(a.facts, b.facts)
+                && (!are_spans
+                    || (has_arguments && (a.record.contains(b.record) || b.record.contains(a.record))));
+            is_same.then_some(Match::Likely)
+        },
+    );
+}
+
+/// A framework may put the name of an MCP server before that of its tool.
+fn same_name(a: &Facts, b: &Facts) -> bool {
+    let is_prefixed = |long: &str, short: &str| {
+        long.strip_suffix(short).is_some_and(|prefix| prefix.ends_with(['_', '.', '/', ':', '-']))
+    };
+    let names = a.tool_name.as_deref().zip(b.tool_name.as_deref());
+    names.is_none_or(|(a, b)| a == b || is_prefixed(a, b) || is_prefixed(b, a))
+}
+
+fn same_arguments(a: &Facts, b: &Facts) -> bool {
+    fn compact(text: &str) -> impl Iterator<Item = u8> {
+        text.bytes().filter(|byte| !byte.is_ascii_whitespace())
+    }
+    a.arguments.as_deref().zip(b.arguments.as_deref()).is_none_or(|(a, b)| compact(a).eq(compact(b)))
+}
+
+fn write<'a>(forest: &Forest<'a>, execution: &[usize], ledger: &mut Ledger<'a>, analysis: &mut Analysis) {
+    let record = forest[execution[0]].record;
+    let facts = || execution.iter().map(|index| forest[*index].facts);
+    let ids = execution.iter().fold(Ids::default(), |ids, index| ids.or(forest[*index].ids));
+    let is_error = facts().any(|facts| facts.failed);
+    ledger.add_tool_call(execution[0], ids, is_error);
+    analysis.tool_calls.push(ToolCall {
+        trace_id: record.trace_id(),
+        span_id: record.span_id,
+        service_name: record.sender.service_name.clone(),
+        start_time: record.start_time(),
+        duration_ms: record.duration_ms(),
+        tool_name: facts().find_map(|facts| facts.tool_name.clone()),
+        call_id: facts().find_map(|facts| facts.call_id.clone()),
+        arguments: facts().find_map(|facts| facts.arguments.clone()),
+        result: facts().find_map(|facts| facts.result.clone()),
+        is_error,
+        conversation_id: ids.conversation.map(Into::into),
+        run_id: ids.run.map(Into::into),
+    });
+    for &other in &execution[1..] {
+        let explanation = repeats(forest, other, execution[0], "execution of a tool");
+        let row = uncounted(forest, other, "same_tool_call", Some(execution[0]), explanation);
+        analysis.uncounted.push(spanbook_schema::rows::Uncounted {
+            input_tokens: None,
+            output_tokens: None,
+            ..row
+        });
+    }
+}

@@ -1,0 +1,243 @@
+//! Token counts, brought to one meaning: input includes the cache, and output includes reasoning.
+
+use serde_json::Value as Json;
+use spanbook_otlp::{AnyValue, Value, plain};
+
+/// The largest count that every reader of JSON holds exactly.
+const MAX_COUNT: i64 = 1 << 53;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Usage {
+    pub input: Option<i64>,
+    pub output: Option<i64>,
+    pub cache_read: Option<i64>,
+    pub cache_write: Option<i64>,
+    pub reasoning: Option<i64>,
+    /// The sender's own sum. It only serves to tell what the other counts include.
+    pub total: Option<i64>,
+    /// A count was sent that could not be read.
+    pub is_damaged: bool,
+}
+
+/// Where a dialect keeps each count. The first key that holds a number is used: aliases are never added.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct UsageKeys {
+    pub input: &'static [&'static str],
+    pub output: &'static [&'static str],
+    pub cache_read: &'static [&'static str],
+    pub cache_write: &'static [&'static str],
+    pub reasoning: &'static [&'static str],
+    pub total: &'static [&'static str],
+}
+
+impl UsageKeys {
+    /// JSON pointers into the usage objects of providers and frameworks.
+    pub(super) const IN_OBJECT: Self = Self {
+        input: &[
+            "/input_tokens",
+            "/prompt_tokens",
+            "/inputTokens",
+            "/promptTokens",
+            "/promptTokenCount",
+            "/prompt_token_count",
+            "/input",
+        ],
+        output: &[
+            "/output_tokens",
+            "/completion_tokens",
+            "/outputTokens",
+            "/completionTokens",
+            "/candidatesTokenCount",
+            "/candidates_token_count",
+            "/output",
+        ],
+        cache_read: &[
+            "/prompt_tokens_details/cached_tokens",
+            "/input_tokens_details/cached_tokens",
+            "/input_token_details/cache_read",
+            "/cache_read_input_tokens",
+            "/cacheReadInputTokens",
+            "/cachedInputTokens",
+            "/cachedContentTokens",
+            "/cachedContentTokenCount",
+            "/cached_content_token_count",
+            "/input_cached_tokens",
+            "/input_cache_read",
+        ],
+        cache_write: &[
+            "/prompt_tokens_details/cache_write_tokens",
+            "/input_token_details/cache_creation",
+            "/cache_creation_input_tokens",
+            "/cacheWriteInputTokens",
+            "/input_cache_creation",
+        ],
+        reasoning: &[
+            "/completion_tokens_details/reasoning_tokens",
+            "/output_tokens_details/reasoning_tokens",
+            "/output_token_details/reasoning",
+            "/reasoningTokens",
+            "/thoughtsTokens",
+            "/thoughtsTokenCount",
+            "/thoughts_token_count",
+            "/output_reasoning_tokens",
+            "/output_reasoning",
+        ],
+        total: &["/total_tokens", "/totalTokens", "/totalTokenCount", "/total_token_count", "/total"],
+    };
+
+    #[inline]
+    pub(super) fn read(&self, mut count: impl FnMut(&'static str) -> Option<Count>) -> Usage {
+        let mut is_damaged = false;
+        let mut first = |keys: &[&'static str]| {
+            let mut was_sent = false;
+            let mut values = keys.iter().filter_map(|key| count(key).inspect(|_| was_sent = true)?.value());
+            // A sender may fill one name and leave another at zero.
+            let found = values.next().map(|first| if first == 0 { values.max().unwrap_or(0) } else { first });
+            is_damaged |= was_sent && found.is_none();
+            found
+        };
+        let (input, output, reasoning) = (first(self.input), first(self.output), first(self.reasoning));
+        let (cache_read, cache_write) = (first(self.cache_read), first(self.cache_write));
+        let total = self.total.iter().find_map(|key| count(key)?.value());
+        Usage { input, output, cache_read, cache_write, reasoning, total, is_damaged }
+    }
+}
+
+/// What a sender is known to leave out of its input and output counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Excludes {
+    Nothing,
+    Cache,
+    Reasoning,
+    CacheAndReasoning,
+}
+
+impl Usage {
+    pub(super) fn is_reported(&self) -> bool {
+        self.input.or(self.output).or(self.cache_read).or(self.cache_write).is_some()
+    }
+
+    /// Zeros are what many senders write when they were told nothing.
+    pub(super) fn has_tokens(&self) -> bool {
+        [self.input, self.output, self.cache_read, self.cache_write].iter().any(|count| *count > Some(0))
+    }
+
+    pub(super) fn cached(&self) -> i64 {
+        self.cache_read.unwrap_or(0).saturating_add(self.cache_write.unwrap_or(0))
+    }
+
+    /// Adds what the sender left out. Its total, where that settles the matter, overrules its habit.
+    pub(super) fn including(mut self, habit: Excludes) -> Self {
+        let (cached, reasoning) = (self.cached(), self.reasoning.unwrap_or(0));
+        let left_out = |excludes| match excludes {
+            Excludes::Nothing => (0, 0),
+            Excludes::Cache => (cached, 0),
+            Excludes::Reasoning => (0, reasoning),
+            Excludes::CacheAndReasoning => (cached, reasoning),
+        };
+        let rest = self.total.take().map(|total| total - self.input.unwrap_or(0) - self.output.unwrap_or(0));
+        let readings =
+            [habit, Excludes::Nothing, Excludes::Cache, Excludes::Reasoning, Excludes::CacheAndReasoning];
+        let (input, output) = readings
+            .into_iter()
+            .map(left_out)
+            .find(|(input, output)| rest == Some(input + output))
+            .unwrap_or(left_out(habit));
+        self.input = self.input.map(|count| count + input);
+        self.output = self.output.map(|count| count + output);
+        self
+    }
+
+    /// A part larger than its whole was left out of it. Returns whether input and output were raised.
+    pub(super) fn repair(&mut self) -> (bool, bool) {
+        let raise = |whole: &mut Option<i64>, part: i64| {
+            whole.as_mut().filter(|whole| part > **whole).map(|whole| *whole += part).is_some()
+        };
+        let cached = self.cached();
+        (raise(&mut self.input, cached), raise(&mut self.output, self.reasoning.unwrap_or(0)))
+    }
+
+    /// Two accounts of one call. They differ by what one of them leaves out, so the larger is right.
+    pub(super) fn merge(&mut self, other: &Self) {
+        let is_whole = |usage: &Self| usage.is_reported() && !usage.is_damaged;
+        self.is_damaged = (self.is_damaged || other.is_damaged) && !is_whole(self) && !is_whole(other);
+        self.input = self.input.max(other.input);
+        self.output = self.output.max(other.output);
+        self.cache_read = self.cache_read.max(other.cache_read);
+        self.cache_write = self.cache_write.max(other.cache_write);
+        self.reasoning = self.reasoning.max(other.reasoning);
+    }
+
+    /// Whether both inputs and both outputs are equal, if need be without the cache or the reasoning.
+    pub(super) fn equals(&self, other: &Self) -> bool {
+        self.has_tokens() && self.agreement(other) == (true, true)
+    }
+
+    /// Whether these cannot be the counts of one call.
+    pub(super) fn contradicts(&self, other: &Self) -> bool {
+        let (input, output) = self.agreement(other);
+        let differs = |agrees: bool, a: Option<i64>, b: Option<i64>| !agrees && a > Some(0) && b > Some(0);
+        differs(input, self.input, other.input) || differs(output, self.output, other.output)
+    }
+
+    fn agreement(&self, other: &Self) -> (bool, bool) {
+        let agree = |a: Option<i64>, a_part: i64, b: Option<i64>, b_part: i64| {
+            let (a, b) = (a.unwrap_or(0), b.unwrap_or(0));
+            a == b || a - a_part == b || a == b - b_part
+        };
+        (
+            agree(self.input, self.cached(), other.input, other.cached()),
+            agree(self.output, self.reasoning.unwrap_or(0), other.output, other.reasoning.unwrap_or(0)),
+        )
+    }
+}
+
+/// A value that was sent where a count belongs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Count {
+    Integer(i64),
+    /// A numeric string or a whole float.
+    Mistyped(i64),
+    /// Negative, too large, or not whole.
+    OutOfRange,
+    NotANumber,
+}
+
+impl Count {
+    pub(super) fn of_value(value: &AnyValue) -> Option<Self> {
+        match value.value {
+            Some(Value::IntValue(number)) => Some(Self::checked(number, Self::Integer)),
+            _ => Self::of_json(&plain::to_json(Some(value))),
+        }
+    }
+
+    pub(super) fn of_json(json: &Json) -> Option<Self> {
+        Some(match json {
+            Json::Null => return None,
+            Json::Number(number) if let Some(number) = number.as_i64() => {
+                Self::checked(number, Self::Integer)
+            }
+            Json::Number(number) => number.as_f64().map_or(Self::OutOfRange, Self::of_float),
+            Json::String(text) if let Ok(number) = text.trim().parse() => {
+                Self::checked(number, Self::Mistyped)
+            }
+            Json::String(text) => text.trim().parse().map_or(Self::NotANumber, Self::of_float),
+            _ => Self::NotANumber,
+        })
+    }
+
+    fn of_float(number: f64) -> Self {
+        if number.fract() == 0.0 { Self::checked(number as i64, Self::Mistyped) } else { Self::OutOfRange }
+    }
+
+    fn checked(number: i64, wrap: fn(i64) -> Self) -> Self {
+        if (0..=MAX_COUNT).contains(&number) { wrap(number) } else { Self::OutOfRange }
+    }
+
+    fn value(self) -> Option<i64> {
+        match self {
+            Self::Integer(count) | Self::Mistyped(count) => Some(count),
+            Self::OutOfRange | Self::NotANumber => None,
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! The audit beside fixed gates: where the two agreed, and what reviewers made of the rest.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use spanbook_otlp::redact::Redactor;
+use spanbook_schema::Error;
+
+use super::{
+    Condition, DecisionRow, Entry, EntryKind, RoundReport, Thresholds,
+    fields::{self, check_name},
+    release::prepare_reason,
+    retirement,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GateOutcome {
+    pub gate_name: String,
+    #[serde(deserialize_with = "fields::id")]
+    pub attempt_id: String,
+    #[serde(default, deserialize_with = "fields::optional_id")]
+    pub run_id: Option<String>,
+    pub blocked: bool,
+    #[serde(default)]
+    pub round: Option<Round>,
+}
+
+/// A period over which a gate is judged, such as a week.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a round is a whole number or a name")]
+pub enum Round {
+    Number(i64),
+    Name(String),
+}
+
+impl fmt::Display for Round {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}
+
+impl GateOutcome {
+    pub(super) fn key(&self) -> String {
+        attempt_key(&self.gate_name, self.run_id.as_deref(), &self.attempt_id)
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        check_name("round", self.round.as_ref().map(Round::to_string).as_deref())?;
+        check_names(&self.gate_name, self.run_id.as_deref(), &self.attempt_id)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Review {
+    pub gate_name: String,
+    #[serde(deserialize_with = "fields::id")]
+    pub attempt_id: String,
+    #[serde(default, deserialize_with = "fields::optional_id")]
+    pub run_id: Option<String>,
+    /// The attempt really had something wrong with it.
+    pub real_problem: bool,
+    pub cause: Cause,
+    #[serde(default)]
+    pub actor: Option<String>,
+    #[serde(default)]
+    pub reason: Option<String>,
+}
+
+/// Why gate and audit disagreed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Policy,
+    Coverage,
+    Environment,
+    Unknown,
+}
+
+impl Review {
+    pub(super) fn key(&self) -> String {
+        attempt_key(&self.gate_name, self.run_id.as_deref(), &self.attempt_id)
+    }
+
+    pub(super) fn prepare(&mut self, redactor: &Redactor) -> Result<(), Error> {
+        check_names(&self.gate_name, self.run_id.as_deref(), &self.attempt_id)?;
+        check_name("actor", self.actor.as_deref())?;
+        prepare_reason(&mut self.reason, redactor)
+    }
+}
+
+/// What joins a review to its outcome.
+fn attempt_key(gate_name: &str, run_id: Option<&str>, attempt_id: &str) -> String {
+    json!([gate_name, run_id, attempt_id]).to_string()
+}
+
+fn check_names(gate_name: &str, run_id: Option<&str>, attempt_id: &str) -> Result<(), Error> {
+    check_name("gate_name", gate_name)?;
+    check_name("run_id", run_id)?;
+    check_name("attempt_id", attempt_id)
+}
+
+/// The columns of the view `gate_disagreements`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Quadrants {
+    pub attempts: u64,
+    pub both_passed: u64,
+    pub both_blocked: u64,
+    /// The gate blocked and the audit passed.
+    pub audit_missed: u64,
+    /// The gate passed and the audit blocked.
+    pub audit_false_block: u64,
+    /// The attempt had no complete history at any verdict.
+    pub audit_absent: u64,
+}
+
+impl Quadrants {
+    pub(super) fn of<'a>(comparisons: impl IntoIterator<Item = &'a Comparison>) -> Self {
+        let mut counts = Self::default();
+        for comparison in comparisons {
+            counts.attempts += 1;
+            *match (comparison.outcome.blocked, comparison.audit_passed) {
+                (_, None) => &mut counts.audit_absent,
+                (false, Some(true)) => &mut counts.both_passed,
+                (true, Some(false)) => &mut counts.both_blocked,
+                (true, Some(true)) => &mut counts.audit_missed,
+                (false, Some(false)) => &mut counts.audit_false_block,
+            } += 1;
+        }
+        counts
+    }
+}
+
+/// One attempt before one gate.
+#[derive(Debug)]
+pub(super) struct Comparison {
+    pub(super) outcome: GateOutcome,
+    pub(super) audit_passed: Option<bool>,
+    pub(super) review: Option<Review>,
+}
+
+impl Comparison {
+    pub(super) fn is_disagreement(&self) -> bool {
+        self.audit_passed == Some(self.outcome.blocked)
+    }
+
+    pub(super) fn lacks_a_cause(&self) -> bool {
+        self.is_disagreement() && self.review.as_ref().is_none_or(|review| review.cause == Cause::Unknown)
+    }
+
+    pub(super) fn real_problem(&self) -> Option<bool> {
+        self.review.as_ref().map(|review| review.real_problem)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Attempt {
+    pub run_id: Option<String>,
+    pub attempt_id: String,
+    /// True for a possible miss of the audit, false for a possible false block.
+    pub gate_blocked: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GateReport {
+    pub gate_name: String,
+    #[serde(flatten)]
+    pub quadrants: Quadrants,
+    pub block_rate: f64,
+    pub absent_rate: f64,
+    /// Disagreements without a review.
+    pub awaiting_review: Vec<Attempt>,
+    /// The gate may go from blocking to advisory. This is advice; nothing is switched.
+    pub may_retire: bool,
+    /// The three conditions in the latest round, then the one on rounds.
+    pub conditions: Vec<Condition>,
+    /// The audited attempts that a round needs.
+    pub min_sample: u64,
+    /// The oldest first.
+    pub rounds: Vec<RoundReport>,
+}
+
+/// `entries` are the log's gate outcomes and reviews, in its order.
+pub fn gate_reports(
+    entries: &[Entry],
+    decisions: &[DecisionRow],
+    thresholds: Thresholds,
+    is_chain_intact: bool,
+) -> Vec<GateReport> {
+    let of_kind = |kind| entries.iter().filter(move |entry| entry.is(kind));
+    let reviews: HashMap<&str, Review> =
+        of_kind(EntryKind::Review).filter_map(|entry| Some((entry.key.as_str(), entry.read()?))).collect();
+    let audits = audit_outcomes(decisions);
+    let mut gates: BTreeMap<String, Vec<Comparison>> = BTreeMap::new();
+    for entry in of_kind(EntryKind::Gate) {
+        let Some(outcome) = entry.read::<GateOutcome>() else { continue };
+        let audit_passed = audits.get(&(outcome.run_id.as_deref(), outcome.attempt_id.as_str())).copied();
+        let review = reviews.get(entry.key.as_str()).cloned();
+        gates.entry(outcome.gate_name.clone()).or_default().push(Comparison {
+            outcome,
+            audit_passed,
+            review,
+        });
+    }
+    gates
+        .into_iter()
+        .map(|(name, comparisons)| report(name, &comparisons, thresholds, is_chain_intact))
+        .collect()
+}
+
+/// Whether each attempt passed, by the last verdict of any of its decisions. Absent audits are left out.
+fn audit_outcomes(decisions: &[DecisionRow]) -> HashMap<(Option<&str>, &str), bool> {
+    let mut judged: Vec<&DecisionRow> =
+        decisions.iter().filter(|row| row.last_verdict_seq.is_some()).collect();
+    judged.sort_by_key(|row| row.last_verdict_seq);
+    let mut outcomes = HashMap::new();
+    for row in judged {
+        let Some(attempt_id) = row.attempt_id.as_deref() else { continue };
+        let attempt = (row.run_id.as_deref(), attempt_id);
+        if row.passed.is_some() || outcomes.contains_key(&attempt) {
+            outcomes.insert(attempt, row.passed == Some(true));
+        }
+    }
+    outcomes
+}
+
+fn report(
+    gate_name: String,
+    all: &[Comparison],
+    thresholds: Thresholds,
+    is_chain_intact: bool,
+) -> GateReport {
+    let quadrants = Quadrants::of(all);
+    let blocks = all.iter().filter(|comparison| comparison.outcome.blocked).count() as u64;
+    let min_sample = thresholds.sample_floor(blocks, quadrants.attempts);
+    let rounds = retirement::rounds(all, min_sample);
+    let conditions = retirement::conditions(&rounds, thresholds, is_chain_intact);
+    let unreviewed =
+        all.iter().filter(|comparison| comparison.is_disagreement() && comparison.review.is_none());
+    GateReport {
+        gate_name,
+        quadrants,
+        block_rate: blocks as f64 / quadrants.attempts as f64,
+        absent_rate: quadrants.audit_absent as f64 / quadrants.attempts as f64,
+        awaiting_review: unreviewed
+            .map(|Comparison { outcome, .. }| Attempt {
+                run_id: outcome.run_id.clone(),
+                attempt_id: outcome.attempt_id.clone(),
+                gate_blocked: outcome.blocked,
+            })
+            .collect(),
+        may_retire: conditions.iter().all(|condition| condition.holds),
+        conditions,
+        min_sample,
+        rounds,
+    }
+}

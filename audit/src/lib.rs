@@ -1,0 +1,64 @@
+//! The decision audit: what was planned, what really ran, and who judged it, kept apart and for good.
+//!
+//! Its worst failure is silence read as a pass. So nothing here is cached: every answer is worked out
+//! from the entries as they are now, hashes included, and whatever is absent or in doubt refuses.
+
+mod admission;
+mod chain;
+mod checks;
+mod decision;
+mod detail;
+mod event;
+mod fields;
+mod gates;
+mod history;
+mod log_record;
+mod release;
+mod report;
+mod retirement;
+mod rules;
+mod submission;
+#[cfg(test)]
+mod tests;
+mod warnings;
+mod writer;
+
+use spanbook_schema::Reply;
+pub use spanbook_schema::rows::{DecisionRow, Obstacle, Verdict};
+
+pub use self::{
+    admission::{Admission, Lookup},
+    chain::{ChainCheck, ChainChecker, ChainFault, Draft, Entry, EntryKind, FaultKind, Stub},
+    decision::{Decision, DecisionFilter, DecisionPage},
+    detail::{CheckResult, Disposition},
+    event::{Event, EventType, RecordedEvent},
+    gates::{Attempt, Cause, GateOutcome, GateReport, Quadrants, Review, Round, gate_reports},
+    log_record::{EVENT_NAME, event_of_log_record},
+    release::{RecordedRelease, Release},
+    report::{CheckRow, Question, RULES_ACTOR, Refusal, Report, Rules},
+    retirement::{Condition, ConditionKind, RoundReport, Thresholds},
+    submission::{Receipt, Submission, SubmissionKind},
+    writer::{Role, Writer},
+};
+
+/// Nothing in the log is ever changed or removed, and no answer depends on telemetry.
+pub trait AuditLog: Send + Sync {
+    /// Commits all of the submission, in order, or none of it. A refusal with `conflict` is itself
+    /// committed. A remote log ignores `writer`: its server knows the caller by the token.
+    fn append(&self, submission: Submission, writer: Writer) -> Reply<'_, Receipt>;
+
+    /// Fails with `not_found` for a decision of which no event was ever written.
+    fn report(&self, question: Question) -> Reply<'_, Report>;
+
+    /// The newest first.
+    fn decisions(&self, filter: DecisionFilter) -> Reply<'_, DecisionPage>;
+
+    /// By name. A threshold that is left out is the configured one.
+    fn gates(&self, thresholds: Thresholds) -> Reply<'_, Vec<GateReport>>;
+
+    /// The newest first.
+    fn releases(&self) -> Reply<'_, Vec<RecordedRelease>>;
+
+    /// Walks the whole hash chain. `pinned_head` is a head from an earlier check, kept elsewhere.
+    fn check(&self, pinned_head: Option<String>) -> Reply<'_, ChainCheck>;
+}

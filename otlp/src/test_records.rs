@@ -1,0 +1,81 @@
+//! Records for unit tests: small ones written as JSON, and the captures of real runtimes.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde_json::Value as Json;
+
+use crate::{
+    Batch, Encoding, KeyValue, LogRecord, Metric, Origin, Point, Record, Request, Signal, Span,
+    metrics::{Histogram, HistogramDataPoint, metric::Data},
+    plain,
+};
+
+pub fn pairs(object: Json) -> Vec<KeyValue> {
+    plain::from_object(serde_json::from_value(object).unwrap())
+}
+
+fn record<T>(item: T) -> Record<T> {
+    Record { origin: Arc::new(Origin::default()), item }
+}
+
+pub fn span(name: &str, attributes: Json) -> Record<Span> {
+    record(Span {
+        trace_id: vec![1; 16],
+        span_id: vec![2; 8],
+        name: name.into(),
+        start_time_unix_nano: 1_750_000_000_000_000_000,
+        end_time_unix_nano: 1_750_000_001_000_000_000,
+        attributes: pairs(attributes),
+        ..Span::default()
+    })
+}
+
+pub fn log(event_name: &str, attributes: Json) -> Record<LogRecord> {
+    record(LogRecord { event_name: event_name.into(), attributes: pairs(attributes), ..LogRecord::default() })
+}
+
+pub fn histogram(name: &str, unit: &str, attributes: Json) -> Record<Point> {
+    let data_points = vec![HistogramDataPoint { attributes: pairs(attributes), ..Default::default() }];
+    let data = Some(Data::Histogram(Histogram { data_points, aggregation_temporality: 1 }));
+    let metric = Metric { name: name.into(), unit: unit.into(), data, ..Metric::default() };
+    record(Point::split(metric).remove(0))
+}
+
+pub fn as_json(batch: &Batch) -> String {
+    String::from_utf8(batch.encode(Encoding::Json)).unwrap()
+}
+
+pub struct Capture {
+    pub name: String,
+    pub expected: Json,
+    pub batches: Vec<Batch>,
+}
+
+pub fn captures() -> Vec<Capture> {
+    let folders = entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/data/corpus"));
+    let capture = |folder: &PathBuf| Capture {
+        name: folder.file_name().unwrap().to_string_lossy().into(),
+        expected: serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap(),
+        batches: entries(folder).iter().filter_map(|file| batch(file)).collect(),
+    };
+    let captures: Vec<Capture> = folders.iter().filter(|path| path.is_dir()).map(capture).collect();
+    assert!(!captures.is_empty());
+    captures
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+}
+
+fn batch(file: &Path) -> Option<Batch> {
+    let signal = Path::new(file.file_stem()?).extension()?;
+    let signal = Signal::ALL.into_iter().find(|known| signal == known.name())?;
+    let encoding = if file.extension()? == "json" { Encoding::Json } else { Encoding::Protobuf };
+    Some(Batch::from_request(Request::decode(signal, encoding, &fs::read(file).unwrap()).unwrap()).0)
+}
