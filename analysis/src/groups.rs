@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use foldhash::{HashMap, HashMapExt};
 
 use super::{
-    CallTie, Observation, Unit,
+    CorrelationKey, Observation, TraceKey,
     clusters::Sets,
     reader::{CHOICE_RANK, Kind},
 };
@@ -33,9 +33,9 @@ pub(super) fn related(observations: &[Observation]) -> Vec<Vec<&Observation>> {
 fn order(a: &Observation, b: &Observation) -> Ordering {
     fn unit(record: &Observation) -> (u8, Option<&spanbook_otlp::TraceId>, &str) {
         match &record.unit {
-            Unit::Trace(trace_id) => (0, Some(trace_id), ""),
-            Unit::Conversation(id) => (1, None, id),
-            Unit::Alone(_) => (2, None, ""),
+            TraceKey::Trace(trace_id) => (0, Some(trace_id), ""),
+            TraceKey::Conversation(id) => (1, None, id),
+            TraceKey::Alone(_) => (2, None, ""),
         }
     }
     let place = |record: &Observation| {
@@ -72,7 +72,7 @@ fn keep_histories_as_sent(sorted: &mut [&Observation]) {
 fn join_conversations(units: &[&[&Observation]], sets: &mut Sets) {
     let mut conversations = HashMap::new();
     for (index, unit) in units.iter().enumerate() {
-        if let Unit::Conversation(id) = &unit[0].unit {
+        if let TraceKey::Conversation(id) = &unit[0].unit {
             conversations.insert(id.as_str(), index);
         }
     }
@@ -88,7 +88,7 @@ fn join_ties(units: &[&[&Observation]], sets: &mut Sets) {
     for (index, unit) in units.iter().enumerate() {
         ties.extend(unit.iter().flat_map(|record| record.ties()).map(|tie| (tie, index)));
     }
-    let keys = |tie: &CallTie| (tie.key.min(tie.sought_key), tie.key.max(tie.sought_key));
+    let keys = |tie: &CorrelationKey| (tie.key.min(tie.sought_key), tie.key.max(tie.sought_key));
     ties.sort_unstable_by_key(|(tie, _)| (keys(tie), tie.start_unix_nano));
     for same_keys in ties.chunk_by(|a, b| keys(&a.0) == keys(&b.0)).filter(|ties| ties.len() > 1) {
         // For each of the two keys, the end and the unit of the ties that have begun.

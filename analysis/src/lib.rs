@@ -3,9 +3,9 @@
 //! An [`Observer`] reads each record once, alone, into a small [`Observation`]. [`analyse`] then
 //! relates the observations that belong together:
 //!
-//! - those with the same [`Unit`];
-//! - a [`Unit::Conversation`] and every trace in which an observation names that conversation;
-//! - units whose observations have overlapping [`CallTie`]s: the reports of one call, and its evaluations.
+//! - those with the same [`TraceKey`];
+//! - a [`TraceKey::Conversation`] and every trace in which an observation names that conversation;
+//! - units whose observations have overlapping [`CorrelationKey`]s: the reports of one call, and its evaluations.
 //!
 //! The result does not depend on the order of the observations, and unrelated ones do not affect each
 //! other, so a store may analyse each related group alone, or everything at once.
@@ -57,7 +57,7 @@ pub use self::{
     observer::Observer,
     prices::{Price, Prices},
     subjects::Subject,
-    ties::CallTie,
+    ties::CorrelationKey,
 };
 
 /// Raise this whenever the same records would give other rows. Stores then rebuild theirs.
@@ -70,7 +70,7 @@ pub fn fingerprint(prices: &Prices) -> String {
 
 /// The smallest set of records that is analysed together.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Unit {
+pub enum TraceKey {
     Trace(TraceId),
     /// Log records with this conversation id and no trace id.
     Conversation(String),
@@ -107,9 +107,9 @@ pub fn analyse(observations: &[Observation], prices: &Prices) -> Analysis {
 
 /// Observations that are related to each other, and to none of the rest.
 #[derive(Debug)]
-pub struct Group<'a>(Vec<&'a Observation>);
+pub struct RelatedRecords<'a>(Vec<&'a Observation>);
 
-impl<'a> Group<'a> {
+impl<'a> RelatedRecords<'a> {
     pub fn split(observations: &'a [Observation]) -> Vec<Self> {
         groups::related(observations).into_iter().map(Self).collect()
     }

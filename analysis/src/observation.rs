@@ -9,7 +9,7 @@ use spanbook_schema::{
 };
 
 use super::{
-    Unit,
+    TraceKey,
     reader::{Facts, Fill},
 };
 
@@ -17,7 +17,7 @@ use super::{
 #[derive(Debug, Clone)]
 pub struct Observation {
     pub(super) seq: Seq,
-    pub(super) unit: Unit,
+    pub(super) unit: TraceKey,
     pub(super) sender: Arc<Sender>,
     /// A span's own id, or that of the span that a log record was written in.
     pub(super) span_id: Option<SpanId>,
@@ -73,7 +73,7 @@ impl Observation {
     /// For a record that was observed before it had its place.
     pub fn set_seq(&mut self, seq: Seq) {
         self.seq = seq;
-        if let Unit::Alone(own) = &mut self.unit {
+        if let TraceKey::Alone(own) = &mut self.unit {
             *own = seq;
         }
     }
@@ -92,7 +92,7 @@ impl Observation {
         self.sender.service_name.as_deref().filter(|_| self.is_span())
     }
 
-    pub fn unit(&self) -> &Unit {
+    pub fn unit(&self) -> &TraceKey {
         &self.unit
     }
 
@@ -102,8 +102,8 @@ impl Observation {
 
     pub(super) fn trace_id(&self) -> Option<TraceId> {
         match self.unit {
-            Unit::Trace(trace_id) => Some(trace_id),
-            Unit::Conversation(_) | Unit::Alone(_) => None,
+            TraceKey::Trace(trace_id) => Some(trace_id),
+            TraceKey::Conversation(_) | TraceKey::Alone(_) => None,
         }
     }
 

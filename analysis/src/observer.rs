@@ -15,7 +15,7 @@ use spanbook_schema::{conventions, display::excerpt, outbox::Stored, rows::Findi
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
-    Unit,
+    TraceKey,
     attributes::Attributes,
     content::MessageCache,
     dialects,
@@ -67,7 +67,7 @@ impl Observer {
             Batch::Points(_) => None,
         };
         Observation {
-            unit: trace_id.map_or(Unit::Alone(seq), Unit::Trace),
+            unit: trace_id.map_or(TraceKey::Alone(seq), TraceKey::Trace),
             is_unread: true,
             ..self.only_findings(seq, vec![super::analysis_failed(trace_id)])
         }
@@ -96,7 +96,7 @@ impl Observer {
         let dropped = span.dropped_attributes_count | span.dropped_events_count | span.dropped_links_count;
         let observation = Observation {
             seq,
-            unit: Unit::Trace(record.trace_id()),
+            unit: TraceKey::Trace(record.trace_id()),
             span_id: Some(record.span_id()),
             span: Some(SpanFacts { name: span.name.clone(), parent, has_error_status }),
             start: span.start_time_unix_nano,
@@ -136,11 +136,15 @@ impl Observer {
         );
         conventions::check_log(record, &mut findings);
         let conversation_id = facts.conversation_id.as_ref().or(sender.ids.conversation_id.as_ref());
-        let by_conversation = || conversation_id.cloned().map(Unit::Conversation);
+        let by_conversation = || conversation_id.cloned().map(TraceKey::Conversation);
         let end = record.time_unix_nano();
         let observation = Observation {
             seq,
-            unit: record.trace_id().map(Unit::Trace).or_else(by_conversation).unwrap_or(Unit::Alone(seq)),
+            unit: record
+                .trace_id()
+                .map(TraceKey::Trace)
+                .or_else(by_conversation)
+                .unwrap_or(TraceKey::Alone(seq)),
             span_id: record.trace_id().and(record.span_id()),
             span: None,
             start: end.checked_sub(facts.duration_nanos).unwrap_or(end),
@@ -172,7 +176,7 @@ impl Observer {
         let digest = texts.fold(0, |seed, text| xxh3_64_with_seed(text.as_bytes(), seed));
         Observation {
             seq,
-            unit: Unit::Alone(seq),
+            unit: TraceKey::Alone(seq),
             span_id: None,
             span: None,
             start: 0,

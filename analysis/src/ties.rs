@@ -17,14 +17,14 @@ const EVALUATOR_CLOCK_LAG_NANOS: u64 = 24 * 3600 * 1_000_000_000;
 
 /// Two units are analysed together if a tie of one seeks the key of the other's, and they overlap in time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct CallTie {
+pub struct CorrelationKey {
     pub key: u64,
     pub sought_key: u64,
     pub start_unix_nano: u64,
     pub end_unix_nano: u64,
 }
 
-impl CallTie {
+impl CorrelationKey {
     /// What a tie that this one holds to looks like.
     #[must_use]
     pub fn counterpart(self) -> Self {
@@ -33,17 +33,17 @@ impl CallTie {
 }
 
 impl Observation {
-    pub fn ties(&self) -> impl Iterator<Item = CallTie> {
+    pub fn ties(&self) -> impl Iterator<Item = CorrelationKey> {
         self.ties_to_reports().chain(self.tie_to_evaluations()).chain(self.ties_to_judged_responses())
     }
 
-    fn ties_to_reports(&self) -> impl Iterator<Item = CallTie> {
+    fn ties_to_reports(&self) -> impl Iterator<Item = CorrelationKey> {
         [self.tie_by_id(), self.tie_by_counts()].into_iter().flatten().filter(|_| self.start != 0)
     }
 
     /// Whether the two may report one call.
     pub(super) fn is_tied_to(&self, other: &Self) -> bool {
-        let holds = |a: CallTie, b: CallTie| {
+        let holds = |a: CorrelationKey, b: CorrelationKey| {
             a.sought_key == b.key
                 && a.start_unix_nano <= b.end_unix_nano
                 && b.start_unix_nano <= a.end_unix_nano
@@ -51,21 +51,31 @@ impl Observation {
         self.ties_to_reports().any(|own| other.ties_to_reports().any(|others| holds(own, others)))
     }
 
-    fn tie_to_evaluations(&self) -> Option<CallTie> {
+    fn tie_to_evaluations(&self) -> Option<CorrelationKey> {
         let key = response_key(self.own_response()?);
-        Some(CallTie { key, sought_key: key ^ 1, start_unix_nano: self.start, end_unix_nano: self.start })
+        Some(CorrelationKey {
+            key,
+            sought_key: key ^ 1,
+            start_unix_nano: self.start,
+            end_unix_nano: self.start,
+        })
     }
 
     /// An evaluation may judge a response of any age. The tie ends soon after the evaluation, so that a
     /// store need not compare each new call with all the evaluations that it holds.
-    fn ties_to_judged_responses(&self) -> impl Iterator<Item = CallTie> {
+    fn ties_to_judged_responses(&self) -> impl Iterator<Item = CorrelationKey> {
         let has_time = PLAUSIBLE_NANOS.contains(&self.last());
         let end_unix_nano = if has_time { self.last() + EVALUATOR_CLOCK_LAG_NANOS } else { u64::MAX };
         let keys = self.judged_responses().map(response_key);
-        keys.map(move |key| CallTie { key: key ^ 1, sought_key: key, start_unix_nano: 0, end_unix_nano })
+        keys.map(move |key| CorrelationKey {
+            key: key ^ 1,
+            sought_key: key,
+            start_unix_nano: 0,
+            end_unix_nano,
+        })
     }
 
-    fn tie_by_id(&self) -> Option<CallTie> {
+    fn tie_by_id(&self) -> Option<CorrelationKey> {
         let facts = &self.facts;
         let is_call = facts.is(Kind::Model) || (facts.kind.is_none() && facts.usage.has_tokens());
         let id = facts.stream_id.or(facts.response_id).filter(|_| is_call)?;
@@ -75,7 +85,7 @@ impl Observation {
             _ => 0,
         };
         let key = xxh3_64_with_seed(&id.0.to_le_bytes(), self.sender.service_hash);
-        Some(CallTie {
+        Some(CorrelationKey {
             key,
             sought_key: key,
             start_unix_nano: self.start.saturating_sub(lag),
@@ -85,7 +95,7 @@ impl Observation {
 
     /// Between a span that is never current and the root that its client's span therefore becomes. Counts
     /// repeat far more than ids do, so each of the two seeks only the other kind.
-    fn tie_by_counts(&self) -> Option<CallTie> {
+    fn tie_by_counts(&self) -> Option<CorrelationKey> {
         let (facts, span) = (&self.facts, self.span.as_ref()?);
         // Anthropic's SDK has a span of its own, which has a stream's counts where the root around it has none.
         let may_be_client = span.parent == Parent::None || span.name.starts_with("anthropic.messages.");
@@ -98,7 +108,7 @@ impl Observation {
         // The two end together. Tying their whole lengths would chain far more calls into one group.
         let lag = if facts.is_never_current { LOG_LAG_NANOS } else { 0 };
         let start_unix_nano = self.last().saturating_sub(lag).max(self.start);
-        Some(CallTie { key, sought_key: key ^ 1, start_unix_nano, end_unix_nano: self.last() })
+        Some(CorrelationKey { key, sought_key: key ^ 1, start_unix_nano, end_unix_nano: self.last() })
     }
 }
 

@@ -7,7 +7,7 @@ use spanbook_otlp::redact::Redactor;
 use spanbook_schema::{Error, ErrorCode, time::Timestamp};
 
 use super::{
-    Decision, Draft, Entry, EntryKind, Event, EventType, GateOutcome, Receipt, RecordedRelease, Release,
+    AuditEntry, Decision, Draft, EntryKind, Event, EventType, GateOutcome, Receipt, RecordedRelease, Release,
     Review, Submission, SubmissionKind, Writer, event::Author, fields::invalid,
 };
 
@@ -16,12 +16,12 @@ pub trait Lookup {
     type Error;
 
     /// The entries of that kind with any of these keys, oldest first.
-    fn entries(&self, kind: EntryKind, keys: &[String]) -> Result<Vec<Entry>, Self::Error>;
+    fn entries(&self, kind: EntryKind, keys: &[String]) -> Result<Vec<AuditEntry>, Self::Error>;
 
     /// Those of the decisions that exist.
     fn decisions(&self, ids: &[String]) -> Result<Vec<Decision>, Self::Error>;
 
-    fn last_release(&self) -> Result<Option<Entry>, Self::Error>;
+    fn last_release(&self) -> Result<Option<AuditEntry>, Self::Error>;
 }
 
 /// The drafts are to be committed whatever the answer, since a conflict is remembered too.
@@ -72,7 +72,7 @@ impl Admission {
 }
 
 /// The latest for each key.
-fn known<T: DeserializeOwned>(entries: Vec<Entry>) -> HashMap<String, T> {
+fn known<T: DeserializeOwned>(entries: Vec<AuditEntry>) -> HashMap<String, T> {
     entries.into_iter().filter_map(|entry| entry.read().map(|item| (entry.key, item))).collect()
 }
 

@@ -49,8 +49,8 @@ impl Draft {
     }
 
     /// `previous` is the stub of the last entry, if there is one.
-    pub fn seal(self, previous: Option<&Stub>, written_by: Option<&str>, now: Timestamp) -> Entry {
-        let mut entry = Entry {
+    pub fn seal(self, previous: Option<&Stub>, written_by: Option<&str>, now: Timestamp) -> AuditEntry {
+        let mut entry = AuditEntry {
             seq: previous.map_or(1, |stub| stub.seq.saturating_add(1)),
             kind: self.kind.name().to_owned(),
             key: self.key,
@@ -68,7 +68,7 @@ impl Draft {
 
 /// A row of the log. Its fields are loosely typed, since an edited row must still be readable.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Entry {
+pub struct AuditEntry {
     pub seq: u64,
     pub kind: String,
     /// What a repeated write is recognised by.
@@ -83,7 +83,7 @@ pub struct Entry {
     pub hash: String,
 }
 
-impl Entry {
+impl AuditEntry {
     pub fn stub(&self) -> Stub {
         Stub {
             seq: self.seq,
@@ -182,7 +182,7 @@ impl ChainChecker {
         Ok(Self { stubs: stubs.into(), pinned_head, last_seq: 0, check })
     }
 
-    pub fn push(&mut self, entry: &Entry) {
+    pub fn push(&mut self, entry: &AuditEntry) {
         self.note_removed_before(Some(entry.seq));
         let stub = self.stubs.pop_front_if(|stub| stub.seq == entry.seq);
         let is_next = self.last_seq.checked_add(1) == Some(entry.seq);

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use spanbook_otlp::TraceId;
 
 use super::{
-    DecisionRow, Entry, EntryKind, EventType, Question, RecordedEvent, Report, Stub, history::History, rules,
-    warnings,
+    AuditEntry, DecisionRow, EntryKind, EventType, Question, RecordedEvent, Report, Stub, history::History,
+    rules, warnings,
 };
 
 #[derive(Debug, Clone)]
@@ -25,8 +25,8 @@ pub struct Decision {
 impl Decision {
     /// Sorts entries and stubs, each in the order of their `seq`, into decisions, the newest first.
     /// A decision of which only stubs are left is there too, as a broken one.
-    pub fn assemble(entries: Vec<Entry>, stubs: Vec<Stub>) -> Vec<Self> {
-        let mut parts: BTreeMap<String, (Vec<Entry>, Vec<Stub>)> = BTreeMap::new();
+    pub fn assemble(entries: Vec<AuditEntry>, stubs: Vec<Stub>) -> Vec<Self> {
+        let mut parts: BTreeMap<String, (Vec<AuditEntry>, Vec<Stub>)> = BTreeMap::new();
         for entry in entries {
             if let Some(id) = entry.decision_id.clone() {
                 parts.entry(id).or_default().0.push(entry);
@@ -43,15 +43,15 @@ impl Decision {
         decisions
     }
 
-    fn read(id: String, entries: &[Entry], stubs: &[Stub]) -> Option<Self> {
+    fn read(id: String, entries: &[AuditEntry], stubs: &[Stub]) -> Option<Self> {
         let of_kind = |kind| entries.iter().filter(move |entry| entry.is(kind));
         let stubbed = stubs.iter().filter(|stub| stub.kind == EntryKind::Event.name()).map(|stub| stub.seq);
         let first_seq = of_kind(EntryKind::Event).map(|entry| entry.seq).chain(stubbed).min()?;
         let mut events: Vec<_> = of_kind(EntryKind::Event).filter_map(RecordedEvent::read).collect();
         let conflicts: Vec<_> = of_kind(EntryKind::RefusedEvent).filter_map(RecordedEvent::read).collect();
         let is_intact = events.len() + conflicts.len() == entries.len()
-            && entries.iter().all(Entry::matches_its_hash)
-            && entries.iter().map(Entry::stub).eq(stubs.iter().cloned());
+            && entries.iter().all(AuditEntry::matches_its_hash)
+            && entries.iter().map(AuditEntry::stub).eq(stubs.iter().cloned());
 
         if are_numbered(&events) {
             events.sort_by_key(|event| event.sender_seq);

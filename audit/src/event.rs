@@ -7,7 +7,7 @@ use spanbook_otlp::{TraceId, redact::Redactor};
 use spanbook_schema::{Error, named_enum, time::Timestamp};
 
 use super::{
-    CheckResult, Entry, Role, Verdict, detail,
+    AuditEntry, CheckResult, Role, Verdict, detail,
     fields::{self, check_name, invalid},
 };
 
@@ -178,7 +178,7 @@ pub struct RecordedEvent {
 
 impl RecordedEvent {
     /// `None` if the entry was edited into something else.
-    pub(super) fn read(entry: &Entry) -> Option<Self> {
+    pub(super) fn read(entry: &AuditEntry) -> Option<Self> {
         let event: Event = entry.read()?;
         Some(Self {
             seq: entry.seq,

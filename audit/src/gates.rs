@@ -12,7 +12,7 @@ use spanbook_otlp::redact::Redactor;
 use spanbook_schema::Error;
 
 use super::{
-    Condition, DecisionRow, Entry, EntryKind, RoundReport, Thresholds,
+    AuditEntry, Condition, DecisionRow, EntryKind, RoundReport, Thresholds,
     fields::{self, check_name},
     release::prepare_reason,
     retirement,
@@ -191,7 +191,7 @@ pub struct GateReport {
 
 /// `entries` are the log's gate outcomes and reviews, in its order.
 pub fn gate_reports(
-    entries: &[Entry],
+    entries: &[AuditEntry],
     decisions: &[DecisionRow],
     thresholds: Thresholds,
     is_chain_intact: bool,

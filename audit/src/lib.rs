@@ -28,7 +28,7 @@ pub use spanbook_schema::rows::{DecisionRow, Obstacle, Verdict};
 
 pub use self::{
     admission::{Admission, Lookup},
-    chain::{ChainCheck, ChainChecker, ChainFault, Draft, Entry, EntryKind, FaultKind, Stub},
+    chain::{AuditEntry, ChainCheck, ChainChecker, ChainFault, Draft, EntryKind, FaultKind, Stub},
     decision::{Decision, DecisionFilter, DecisionPage},
     detail::{CheckResult, Disposition},
     event::{Event, EventType, RecordedEvent},

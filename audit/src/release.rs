@@ -6,7 +6,7 @@ use spanbook_otlp::redact::Redactor;
 use spanbook_schema::{Error, time::Timestamp};
 
 use super::{
-    Decision, Entry, Question, detail,
+    AuditEntry, Decision, Question, detail,
     fields::{self, check_name, invalid},
 };
 
@@ -58,7 +58,7 @@ pub struct RecordedRelease {
 
 impl RecordedRelease {
     /// An entry that was edited cannot vouch for a release.
-    pub fn read(entry: &Entry) -> Option<Self> {
+    pub fn read(entry: &AuditEntry) -> Option<Self> {
         let mut release: Self = entry.read()?;
         if !entry.matches_its_hash() {
             release.audited = false;

@@ -36,12 +36,12 @@ pub use crate::{
     listener::{Listener, Reach, Tls},
     retention::RetentionConfig,
 };
-use crate::{fleet::Fleet, ingest::Ingest};
+use crate::{fleet::QueryRouter, ingest::Ingest};
 
 /// What every route shares.
 pub struct Collector {
     store: Arc<Store>,
-    fleet: Arc<Fleet>,
+    fleet: Arc<QueryRouter>,
     query: Arc<dyn Query>,
     audit: Arc<dyn AuditLog>,
     ingest: Arc<Ingest>,
@@ -62,7 +62,7 @@ impl Collector {
         role: Role,
     ) -> Arc<Self> {
         let own_audit = Arc::new(AuditStore::new(Arc::clone(&store), redactor.clone(), thresholds));
-        let fleet = Fleet::new(role, Arc::clone(&store), own_audit);
+        let fleet = QueryRouter::new(role, Arc::clone(&store), own_audit);
         let audit = fleet.audit();
         Arc::new(Self {
             ingest: Arc::new(Ingest::new(Arc::clone(&store), Arc::clone(&audit), redactor, limits)),

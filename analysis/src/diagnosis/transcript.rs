@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 use spanbook_otlp::{SpanId, TraceId};
 use spanbook_schema::{
-    query::{Said, Turn},
+    query::{TranscriptMessage, Turn},
     rows::{Direction, LlmCall, MessageList, ToolCall},
     time::Timestamp,
 };
@@ -24,7 +24,7 @@ use crate::{CueKind, TurnCue};
 #[derive(Debug, Clone, PartialEq)]
 pub struct Transcript {
     /// In order of time.
-    pub messages: Vec<Said>,
+    pub messages: Vec<TranscriptMessage>,
     /// In order of their start.
     pub turns: Vec<Turn>,
 }

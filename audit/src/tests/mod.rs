@@ -15,14 +15,14 @@ use super::*;
 
 #[derive(Default, Clone)]
 struct Log {
-    entries: Vec<Entry>,
+    entries: Vec<AuditEntry>,
     stubs: Vec<Stub>,
 }
 
 impl Lookup for Log {
     type Error = Infallible;
 
-    fn entries(&self, kind: EntryKind, keys: &[String]) -> Result<Vec<Entry>, Infallible> {
+    fn entries(&self, kind: EntryKind, keys: &[String]) -> Result<Vec<AuditEntry>, Infallible> {
         Ok(self.entries.iter().filter(|entry| entry.is(kind) && keys.contains(&entry.key)).cloned().collect())
     }
 
@@ -34,7 +34,7 @@ impl Lookup for Log {
         ))
     }
 
-    fn last_release(&self) -> Result<Option<Entry>, Infallible> {
+    fn last_release(&self) -> Result<Option<AuditEntry>, Infallible> {
         Ok(self.entries.iter().rfind(|entry| entry.is(EntryKind::Release)).cloned())
     }
 }

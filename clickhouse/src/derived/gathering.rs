@@ -6,7 +6,7 @@ use clickhouse::Row;
 use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 use spanbook_analysis as analysis;
-use spanbook_analysis::{Analysis, Observation, Observer, Prices, Unit};
+use spanbook_analysis::{Analysis, Observation, Observer, Prices, TraceKey};
 use spanbook_otlp::Seq;
 use spanbook_schema::outbox::Stored;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
@@ -22,11 +22,11 @@ use crate::{
 pub(crate) type UnitKey = u128;
 
 /// `None` for a record that stands alone, whose key is its own.
-pub(crate) fn unit_key(unit: &Unit) -> Option<UnitKey> {
+pub(crate) fn unit_key(unit: &TraceKey) -> Option<UnitKey> {
     match unit {
-        Unit::Trace(id) => Some(xxh3_128_with_seed(id.as_bytes(), 1)),
-        Unit::Conversation(id) => Some(xxh3_128_with_seed(id.as_bytes(), 2)),
-        Unit::Alone(_) => None,
+        TraceKey::Trace(id) => Some(xxh3_128_with_seed(id.as_bytes(), 1)),
+        TraceKey::Conversation(id) => Some(xxh3_128_with_seed(id.as_bytes(), 2)),
+        TraceKey::Alone(_) => None,
     }
 }
 
@@ -75,7 +75,9 @@ impl Gathering {
         let mut units = ties::find(connection, &gathering.observations).await?;
         let conversations: HashSet<&str> =
             gathering.observations.iter().filter_map(Observation::conversation_id).collect();
-        units.extend(conversations.into_iter().filter_map(|id| unit_key(&Unit::Conversation(id.to_owned()))));
+        units.extend(
+            conversations.into_iter().filter_map(|id| unit_key(&TraceKey::Conversation(id.to_owned()))),
+        );
         gathering.with_units(connection, units).await
     }
 
@@ -140,7 +142,7 @@ impl Gathering {
 
     /// The groups whose rows must be written. A stored unit with no record left is one, and empty. This blocks.
     pub(crate) fn analyse(&self, prices: &Prices) -> Vec<Group<'_>> {
-        let related = analysis::Group::split(&self.observations);
+        let related = analysis::RelatedRecords::split(&self.observations);
         let mut groups: Vec<Group> = related.iter().map(|group| self.analyse_group(group, prices)).collect();
         groups.retain(Group::needs_rows);
         let emptied = self.units.iter().filter(|(_, members)| members.records.is_empty());
@@ -153,7 +155,7 @@ impl Gathering {
         groups
     }
 
-    fn analyse_group<'g>(&'g self, group: &analysis::Group<'g>, prices: &Prices) -> Group<'g> {
+    fn analyse_group<'g>(&'g self, group: &analysis::RelatedRecords<'g>, prices: &Prices) -> Group<'g> {
         let observations: Vec<_> =
             group.observations().iter().map(|it| (self.places[&it.seq()].0, *it)).collect();
         let units = observations.chunk_by(|a, b| a.0 == b.0).map(|of_unit| of_unit[0].0);
@@ -170,7 +172,8 @@ impl Gathering {
 impl Group<'_> {
     /// Most data points and plain logs give no rows, and nothing will ever look for them.
     fn needs_rows(&self) -> bool {
-        let is_alone = matches!(self.observations[..], [(_, only)] if matches!(only.unit(), Unit::Alone(_)));
+        let is_alone =
+            matches!(self.observations[..], [(_, only)] if matches!(only.unit(), TraceKey::Alone(_)));
         !is_alone || self.units[0].1.stored_arrival.is_some() || self.analysis != Analysis::default()
     }
 

@@ -1,7 +1,7 @@
 //! Analysed groups as rows of the table `units`.
 
 use foldhash::HashMap;
-use spanbook_analysis::{Analysis, Unit};
+use spanbook_analysis::{Analysis, TraceKey};
 use spanbook_schema::{
     query::ThreadKind,
     rows::{IncompleteReason, Message, MessageList, RunShare, RunStatus, Share, Totals},
@@ -72,7 +72,7 @@ impl Row<'_> {
             return Vec::new();
         }
         let units: HashMap<UnitKey, &Members> = self.group.units.iter().copied().collect();
-        let of_trace = |id| Some(units.get(&unit_key(&Unit::Trace(id))?)?.services.as_slice());
+        let of_trace = |id| Some(units.get(&unit_key(&TraceKey::Trace(id))?)?.services.as_slice());
         self.analysis.traces.iter().map(|trace| of_trace(trace.trace_id).unwrap_or_default()).collect()
     }
 }

@@ -4,7 +4,7 @@
 use clickhouse::Row;
 use serde::Deserialize;
 use spanbook_analysis::{
-    Analysis, Prices, Unit,
+    Analysis, Prices, TraceKey,
     diagnosis::{self, Transcript},
 };
 use spanbook_otlp::{Batch, Signal, TraceId};
@@ -35,7 +35,7 @@ async fn resolve(connection: &Connection, id: &TraceRef) -> Result<TraceId> {
 
 pub(super) async fn analysed(connection: &Connection, prices: Prices, reference: &TraceRef) -> Result<Trace> {
     let id = resolve(connection, reference).await?;
-    let key = unit_key(&Unit::Trace(id));
+    let key = unit_key(&TraceKey::Trace(id));
     let gathering = Gathering::default().with_units(connection, Vec::from_iter(key)).await?;
     let members = key.and_then(|key| gathering.units.get(&key)).ok_or_else(|| reference.not_found())?;
     let records = raw::load(connection, members.records.clone()).await?;
@@ -65,7 +65,7 @@ pub(super) async fn records(connection: &Connection, ids: &[TraceId]) -> Result<
     struct Members {
         keys: KeyList,
     }
-    let among = sql::among("key", ids.iter().filter_map(|id| unit_key(&Unit::Trace(*id))));
+    let among = sql::among("key", ids.iter().filter_map(|id| unit_key(&TraceKey::Trace(*id))));
     let sql = format!("SELECT {} FROM units FINAL WHERE {among}", KeyList::COLUMNS);
     let units = connection.fetch::<Members>(&sql).await?;
     raw::load(connection, units.into_iter().flat_map(|unit| unit.keys.into_keys()).collect()).await

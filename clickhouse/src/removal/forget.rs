@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use spanbook_analysis::Unit;
+use spanbook_analysis::TraceKey;
 use spanbook_otlp::Signal;
 use spanbook_schema::removal::{Forget, Forgotten, Names, Removed};
 use tokio::time::{Instant, sleep};
@@ -82,7 +82,7 @@ async fn count(connection: &Connection, choice: &Choice) -> Result<Removed> {
 /// Every version of the rows of their groups goes with the records. What is left of the groups is listed
 /// for analysis first, so that it comes back even if this is cut short.
 async fn delete(connection: &Connection, Choice { traces, records, .. }: Choice) -> Result<()> {
-    let traces = traces.into_iter().filter_map(|id| unit_key(&Unit::Trace(id))).collect();
+    let traces = traces.into_iter().filter_map(|id| unit_key(&TraceKey::Trace(id))).collect();
     let units =
         Gathering::around(connection, records.concat()).await?.with_units(connection, traces).await?.units;
     if !units.is_empty() {

@@ -9,9 +9,9 @@ use spanbook_schema::{
     },
 };
 
-use super::{Fleet, Role};
+use super::{QueryRouter, Role};
 
-impl Fleet {
+impl QueryRouter {
     fn ask<'a, T>(&'a self, ask: impl FnOnce(&'a dyn Query) -> Reply<'a, T> + Send + 'a) -> Reply<'a, T> {
         Box::pin(async {
             let source = self.telemetry().await?;
@@ -20,7 +20,7 @@ impl Fleet {
     }
 }
 
-impl Query for Fleet {
+impl Query for QueryRouter {
     fn sql(&self, request: Sql) -> Reply<'_, SqlResult> {
         Box::pin(async {
             match self.warehouse_for(&request.query).await? {

@@ -11,9 +11,9 @@ use spanbook_audit::{
 };
 use spanbook_schema::Reply;
 
-use super::Fleet;
+use super::QueryRouter;
 
-pub(super) struct AuditElsewhere(pub(super) Arc<Fleet>);
+pub(super) struct AuditElsewhere(pub(super) Arc<QueryRouter>);
 
 impl AuditElsewhere {
     fn refuse<T>(&self) -> Reply<'_, T> {

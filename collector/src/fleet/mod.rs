@@ -34,7 +34,7 @@ pub enum Role {
     ReadingNode(Option<(Arc<dyn Warehouse>, String)>),
 }
 
-pub(crate) struct Fleet {
+pub(crate) struct QueryRouter {
     role: Role,
     store: Arc<Store>,
     audit: Arc<dyn AuditLog>,
@@ -42,7 +42,7 @@ pub(crate) struct Fleet {
     address: Mutex<(Option<Instant>, Option<String>)>,
 }
 
-impl Fleet {
+impl QueryRouter {
     pub(crate) fn new(role: Role, store: Arc<Store>, audit: Arc<dyn AuditLog>) -> Arc<Self> {
         Arc::new(Self { role, store, audit, address: Mutex::default() })
     }

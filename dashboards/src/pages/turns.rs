@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use maud::{Markup, html};
-use spanbook_schema::query::{Said, Turn};
+use spanbook_schema::query::{TranscriptMessage, Turn};
 
 use crate::{
     format::{self, counted, whole},
@@ -12,8 +12,8 @@ use crate::{
 };
 
 /// Log records may name traces of which no span was sent. Unless `has_spans`, nothing links to a trace.
-pub(super) fn render(turns: &[Turn], messages: &[Said], has_spans: bool) -> Markup {
-    let mut by_turn: HashMap<usize, Vec<&Said>> = HashMap::new();
+pub(super) fn render(turns: &[Turn], messages: &[TranscriptMessage], has_spans: bool) -> Markup {
+    let mut by_turn: HashMap<usize, Vec<&TranscriptMessage>> = HashMap::new();
     for said in messages {
         by_turn.entry(said.turn).or_default().push(said);
     }

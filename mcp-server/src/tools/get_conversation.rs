@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 use spanbook_otlp::{SpanId, TraceId};
 use spanbook_schema::{
     Error,
-    query::{Conversation, ConversationRow, Said, Turn},
+    query::{Conversation, ConversationRow, TranscriptMessage, Turn},
     time::Timestamp,
 };
 
@@ -84,7 +84,7 @@ impl Tool for GetConversation {
 enum Item<'a> {
     Turn(&'a Turn),
     /// With its index among the messages.
-    Message(usize, &'a Said),
+    Message(usize, &'a TranscriptMessage),
 }
 
 /// What is paged through: the messages, with each turn before the first of its own.
@@ -172,7 +172,7 @@ fn page(conversation: &Conversation, (first, chars): (usize, usize), input: Inpu
 }
 
 impl Entry {
-    fn of(index: usize, said: &Said, skipped_chars: usize) -> Self {
+    fn of(index: usize, said: &TranscriptMessage, skipped_chars: usize) -> Self {
         fn text_of(part: &Json) -> Option<&str> {
             part["content"].as_str().filter(|_| part["type"] == "text")
         }

@@ -34,7 +34,7 @@ pub struct Conversation {
     #[serde(flatten)]
     pub row: ConversationRow,
     /// Each once, in order of time.
-    pub messages: Vec<Said>,
+    pub messages: Vec<TranscriptMessage>,
     /// One for each question, in order. Their totals add up to the conversation's.
     #[serde(default)]
     pub turns: Vec<Turn>,
@@ -43,7 +43,8 @@ pub struct Conversation {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Said {
+#[schemars(rename = "Said")]
+pub struct TranscriptMessage {
     pub role: Option<String>,
     /// In the conventions' shape, with binary data as type and size. A tool call that no message
     /// mentions is a part of type `tool_execution`.
@@ -75,7 +76,7 @@ pub struct Turn {
     pub errors: Vec<String>,
 }
 
-impl Said {
+impl TranscriptMessage {
     pub fn has_part(&self, kind: &str) -> bool {
         self.parts.iter().any(|part| part["type"] == kind)
     }

@@ -14,7 +14,7 @@ mod status;
 mod text;
 mod trace;
 
-pub use conversation::{Conversation, ConversationRow, Said, Turn};
+pub use conversation::{Conversation, ConversationRow, TranscriptMessage, Turn};
 pub use empty::{Culprit, WhyEmpty, explained_search};
 pub use export::{Export, ExportPage};
 pub use lists::{Arrivals, FindingGroup, Thread, ThreadFilter, ThreadKind, ThreadPage};

@@ -2,7 +2,7 @@
 
 use duckdb::{Connection, Params, params};
 use serde_json::json;
-use spanbook_audit::{ChainCheck, ChainChecker, Decision, DecisionFilter, DecisionPage, Entry, Stub};
+use spanbook_audit::{AuditEntry, ChainCheck, ChainChecker, Decision, DecisionFilter, DecisionPage, Stub};
 use spanbook_schema::{Error, time::Timestamp};
 
 use crate::{
@@ -18,14 +18,14 @@ fn for_each_entry(
     connection: &Connection,
     condition: &str,
     params: impl Params,
-    mut visit: impl FnMut(Entry),
+    mut visit: impl FnMut(AuditEntry),
 ) -> Result<()> {
     let sql = format!(
         "SELECT seq, kind, key, decision_id, written_by, epoch_us(recorded_at), body, previous_hash, hash \
          FROM store.audit_log WHERE {condition} ORDER BY seq"
     );
     select::for_each(connection, &sql, params, |row| {
-        visit(Entry {
+        visit(AuditEntry {
             seq: row.get(0)?,
             kind: row.get(1)?,
             key: row.get(2)?,
@@ -43,7 +43,11 @@ fn for_each_entry(
     })
 }
 
-pub(super) fn entries(connection: &Connection, condition: &str, params: impl Params) -> Result<Vec<Entry>> {
+pub(super) fn entries(
+    connection: &Connection,
+    condition: &str,
+    params: impl Params,
+) -> Result<Vec<AuditEntry>> {
     let mut entries = Vec::new();
     for_each_entry(connection, condition, params, |entry| entries.push(entry))?;
     Ok(entries)

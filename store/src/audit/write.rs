@@ -3,7 +3,7 @@
 use chrono::{SubsecRound, Utc};
 use duckdb::Connection;
 use serde_json::json;
-use spanbook_audit::{Admission, Decision, Entry, EntryKind, Lookup, Receipt, Stub, Submission, Writer};
+use spanbook_audit::{Admission, AuditEntry, Decision, EntryKind, Lookup, Receipt, Stub, Submission, Writer};
 use spanbook_otlp::redact::Redactor;
 use spanbook_schema::Error;
 
@@ -62,7 +62,7 @@ struct Log<'a>(&'a Connection);
 impl Lookup for Log<'_> {
     type Error = StoreError;
 
-    fn entries(&self, kind: EntryKind, keys: &[String]) -> Result<Vec<Entry>> {
+    fn entries(&self, kind: EntryKind, keys: &[String]) -> Result<Vec<AuditEntry>> {
         read::entries(
             self.0,
             &format!("key {IN_LIST} AND kind = $2"),
@@ -74,7 +74,7 @@ impl Lookup for Log<'_> {
         read::decisions(self.0, ids)
     }
 
-    fn last_release(&self) -> Result<Option<Entry>> {
+    fn last_release(&self) -> Result<Option<AuditEntry>> {
         let is_last = "seq = (SELECT max(seq) FROM store.audit_log WHERE kind = 'release')";
         Ok(read::entries(self.0, is_last, [])?.pop())
     }

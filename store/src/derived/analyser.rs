@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use duckdb::Connection;
 use foldhash::HashSet;
-use spanbook_analysis::{Analysis, Observer, Unit};
+use spanbook_analysis::{Analysis, Observer, TraceKey};
 use spanbook_otlp::{Seq, Signal};
 
 use super::{
@@ -122,11 +122,11 @@ impl Analyser {
     /// Writes the units that look whole, have waited long, or hold a record up to `wanted`.
     fn write_due(&mut self, core: &Core, wanted: Seq) -> Result<u64> {
         let now = Instant::now();
-        let is_due = |unit: &Unit, members: &mut Members| {
+        let is_due = |unit: &TraceKey, members: &mut Members| {
             let looks_whole = members.has_root && members.last_seq + OVERTAKING_RECORDS <= self.observed;
             looks_whole
                 || members.first_seq <= wanted
-                || matches!(unit, Unit::Alone(_))
+                || matches!(unit, TraceKey::Alone(_))
                 || now - members.since > LONGEST_WAIT
         };
         let due = Units(self.waiting.0.extract_if(is_due).collect());
@@ -199,7 +199,7 @@ impl Analyser {
         let mut groups = Vec::new();
         for (members, analysis) in units.analyse(&core.prices) {
             // Most data points and plain logs give no rows, and nothing will ever look for them.
-            if !matches!(members[0].unit, Unit::Alone(_)) || analysis != Analysis::default() {
+            if !matches!(members[0].unit, TraceKey::Alone(_)) || analysis != Analysis::default() {
                 self.last_group += 1;
                 groups.push(Group { number: self.last_group, members, analysis });
             }

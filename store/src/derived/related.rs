@@ -2,7 +2,7 @@
 
 use duckdb::Connection;
 use foldhash::HashSet;
-use spanbook_analysis::{CallTie, Observation, Observer, Unit};
+use spanbook_analysis::{CorrelationKey, Observation, Observer, TraceKey};
 use spanbook_otlp::Seq;
 
 use super::units::{self, Units};
@@ -20,8 +20,8 @@ pub(super) struct Tie {
     pub(super) seconds: Option<(i64, i64)>,
 }
 
-impl From<CallTie> for Tie {
-    fn from(CallTie { key, start_unix_nano: start, end_unix_nano: end, .. }: CallTie) -> Self {
+impl From<CorrelationKey> for Tie {
+    fn from(CorrelationKey { key, start_unix_nano: start, end_unix_nano: end, .. }: CorrelationKey) -> Self {
         let second = |nanos: u64| (nanos / 1_000_000_000).cast_signed();
         Self { key, seconds: Some((second(start.min(end)), second(start.max(end)))) }
     }
@@ -29,10 +29,10 @@ impl From<CallTie> for Tie {
 
 /// The keys of the conversations that a trace's observations name.
 fn conversation_keys<'a>(
-    unit: &Unit,
+    unit: &TraceKey,
     observations: impl Iterator<Item = &'a Observation>,
 ) -> impl Iterator<Item = u64> {
-    let (is_trace, mut previous) = (matches!(unit, Unit::Trace(_)), None);
+    let (is_trace, mut previous) = (matches!(unit, TraceKey::Trace(_)), None);
     let ids = observations.filter(move |_| is_trace).filter_map(Observation::conversation_id);
     ids.filter(move |id| previous.replace(*id) != Some(id)).map(units::conversation_key)
 }
@@ -71,8 +71,10 @@ fn stored_relatives(
     let (mut unit_keys, mut conversations, mut responses) = (Vec::new(), Vec::new(), Vec::new());
     for (unit, members) in &units.0 {
         let keys = conversation_keys(unit, members.observations.iter()).chain([units::key(unit)]);
-        unit_keys.extend(keys.filter(|key| searched.insert(Search::Unit(*key))));
-        if matches!(unit, Unit::Conversation(_)) && searched.insert(Search::Conversation(units::key(unit))) {
+        unit_keys.extend(keys.filter(|key| searched.insert(Search::TraceKey(*key))));
+        if matches!(unit, TraceKey::Conversation(_))
+            && searched.insert(Search::Conversation(units::key(unit)))
+        {
             conversations.push(units::key(unit));
         }
         let ties =
@@ -91,7 +93,7 @@ fn stored_relatives(
 
 #[derive(PartialEq, Eq, Hash)]
 enum Search {
-    Unit(u64),
+    TraceKey(u64),
     Conversation(u64),
     Response(u64, Option<(i64, i64)>),
 }
@@ -123,7 +125,7 @@ fn groups_with_responses(connection: &Connection, mut wanted: Vec<Tie>) -> Resul
 
 /// A unit, ready to be stored.
 pub(super) struct StoredUnit {
-    pub(super) unit: Unit,
+    pub(super) unit: TraceKey,
     pub(super) seqs: Seqs,
     pub(super) ties: Vec<Tie>,
     /// Those of its spans.

@@ -3,7 +3,7 @@
 use duckdb::Connection;
 use foldhash::HashSet;
 use parking_lot::MutexGuard;
-use spanbook_analysis::Unit;
+use spanbook_analysis::TraceKey;
 use spanbook_otlp::TraceId;
 
 use super::{Derived, analyser::Analyser, units};
@@ -11,7 +11,7 @@ use crate::{Core, error::Result, raw::Seqs, select::sorted_distinct};
 
 /// The records that were analysed with any of `traces`.
 pub(crate) fn records_of_traces(connection: &Connection, traces: &HashSet<TraceId>) -> Result<Seqs> {
-    let keys: Vec<u64> = traces.iter().map(|id| units::key(&Unit::Trace(*id))).collect();
+    let keys: Vec<u64> = traces.iter().map(|id| units::key(&TraceKey::Trace(*id))).collect();
     units::members_of(connection, &units::groups_with(connection, &keys)?)
 }
 
@@ -19,7 +19,7 @@ pub(crate) fn records_of_traces(connection: &Connection, traces: &HashSet<TraceI
 /// what is left of their groups.
 pub(crate) fn without(
     core: &Core,
-    units: &[Unit],
+    units: &[TraceKey],
     gone: &Seqs,
     delete: impl FnOnce(&Connection) -> Result<()>,
 ) -> Result<()> {

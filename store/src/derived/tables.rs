@@ -1,7 +1,7 @@
 //! Analyses as rows of the derived tables.
 
 use duckdb::Connection;
-use spanbook_analysis::{Analysis, Unit};
+use spanbook_analysis::{Analysis, TraceKey};
 use spanbook_otlp::Signal;
 use spanbook_schema::rows::{MessageList, Share, ToolCall, Totals, TraceRow};
 
@@ -113,7 +113,7 @@ fn append_index(connection: &Connection, groups: &[Group]) -> Result<()> {
 
 fn append_traces(connection: &Connection, groups: &[Group]) -> Result<()> {
     fn other_services<'g>(group: &'g Group, trace: &'g TraceRow) -> impl Iterator<Item = &'g str> {
-        let member = group.members.iter().find(|member| member.unit == Unit::Trace(trace.trace_id));
+        let member = group.members.iter().find(|member| member.unit == TraceKey::Trace(trace.trace_id));
         let services = member.into_iter().flat_map(|member| &member.services);
         services.map(String::as_str).filter(|name| Some(*name) != trace.service_name.as_deref())
     }

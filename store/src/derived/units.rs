@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use duckdb::{Connection, Row, types::Value};
 use foldhash::HashMap;
-use spanbook_analysis::{Analysis, Group, Observation, Observer, Prices, Unit};
+use spanbook_analysis::{Analysis, Observation, Observer, Prices, RelatedRecords, TraceKey};
 use spanbook_otlp::{Seq, Signal, TraceId};
 use spanbook_schema::outbox::Stored;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -17,11 +17,11 @@ use crate::{
 };
 
 /// The key under which a unit is stored. Units that collide are merely analysed together.
-pub(super) fn key(unit: &Unit) -> u64 {
+pub(super) fn key(unit: &TraceKey) -> u64 {
     match unit {
-        Unit::Trace(id) => xxh3_64_with_seed(id.as_bytes(), 1),
-        Unit::Conversation(id) => conversation_key(id),
-        Unit::Alone(seq) => xxh3_64_with_seed(&seq.to_le_bytes(), 3),
+        TraceKey::Trace(id) => xxh3_64_with_seed(id.as_bytes(), 1),
+        TraceKey::Conversation(id) => conversation_key(id),
+        TraceKey::Alone(seq) => xxh3_64_with_seed(&seq.to_le_bytes(), 3),
     }
 }
 
@@ -40,7 +40,7 @@ pub(super) struct Members {
 }
 
 #[derive(Default)]
-pub(super) struct Units(pub(super) HashMap<Unit, Members>);
+pub(super) struct Units(pub(super) HashMap<TraceKey, Members>);
 
 impl Units {
     pub(super) fn add(&mut self, observer: &mut Observer, stored: &Stored) {
@@ -73,13 +73,13 @@ impl Units {
     pub(super) fn analyse(mut self, prices: &Prices) -> Vec<(Vec<StoredUnit>, Analysis)> {
         let mut observations = Vec::with_capacity(self.len());
         self.0.values_mut().for_each(|members| observations.append(&mut members.observations));
-        let mut groups = Group::split(&observations);
+        let mut groups = RelatedRecords::split(&observations);
         groups.sort_by_cached_key(|group| group.observations().iter().map(|it| it.seq()).min());
         let mut member = |of_unit: &[&Observation]| {
             let seqs = self.0.remove(of_unit[0].unit()).map(|members| members.seqs);
             StoredUnit::new(of_unit, seqs.unwrap_or_default())
         };
-        let analysed = |group: &Group| {
+        let analysed = |group: &RelatedRecords| {
             let members: Vec<_> =
                 group.observations().chunk_by(|a, b| a.unit() == b.unit()).map(&mut member).collect();
             (members, group.analyse(prices))
@@ -149,5 +149,5 @@ pub(super) fn members_of(connection: &Connection, groups: &[u64]) -> Result<Seqs
 
 /// The records of a trace, and of all that is analysed with it.
 pub(crate) fn group_of_trace(connection: &Connection, id: TraceId) -> Result<Seqs> {
-    members_of(connection, &groups_with(connection, &[key(&Unit::Trace(id))])?)
+    members_of(connection, &groups_with(connection, &[key(&TraceKey::Trace(id))])?)
 }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Entry {
+pub(super) struct StoredRecord {
     pub(super) seq: Seq,
     pub(super) signal: Signal,
     pub(super) trace_id: Option<TraceId>,
@@ -23,17 +23,17 @@ pub(super) struct Entry {
 }
 
 /// All records of a trace, or one record that belongs to none. In commit order, and never empty.
-pub(super) type Whole = Vec<Entry>;
+pub(super) type DeletionSet = Vec<StoredRecord>;
 
 /// `rest` follows the `WHERE` of a query on the signal's table.
-pub(super) fn entries(connection: &Connection, signal: Signal, rest: &str) -> Result<Vec<Entry>> {
+pub(super) fn entries(connection: &Connection, signal: Signal, rest: &str) -> Result<Vec<StoredRecord>> {
     let trace_id = if signal == Signal::Metrics { "NULL::VARCHAR" } else { "trace_id" };
     let sql = format!("SELECT seq, {trace_id}, bytes FROM {} WHERE {rest}", raw::table(signal).0);
     let mut entries = Vec::new();
     select::for_each(connection, &sql, [], |row| {
         let trace_id = row.get::<_, Option<String>>(1)?.map(|id| id.parse()).transpose();
         let trace_id = trace_id.map_err(StoreError::damaged)?;
-        entries.push(Entry { seq: row.get(0)?, signal, trace_id, bytes: row.get(2)? });
+        entries.push(StoredRecord { seq: row.get(0)?, signal, trace_id, bytes: row.get(2)? });
         Ok(())
     })?;
     Ok(entries)
@@ -47,7 +47,7 @@ pub(super) fn in_traces<'a>(traces: impl IntoIterator<Item = &'a TraceId>) -> St
 
 /// Adds the other records of the traces of `entries`, without a scan of the tables: the analysis lists
 /// those that it has seen, and the others lie at the end.
-pub(super) fn complete(connection: &Connection, entries: &mut Vec<Entry>) -> Result<()> {
+pub(super) fn complete(connection: &Connection, entries: &mut Vec<StoredRecord>) -> Result<()> {
     const FAR_APART: u64 = 16_384;
     let traces: HashSet<TraceId> = entries.iter().filter_map(|entry| entry.trace_id).collect();
     if traces.is_empty() {
@@ -70,10 +70,10 @@ pub(super) fn complete(connection: &Connection, entries: &mut Vec<Entry>) -> Res
 }
 
 /// In the order in which their last records arrived.
-pub(super) fn into_wholes(mut entries: Vec<Entry>) -> Vec<Whole> {
+pub(super) fn into_wholes(mut entries: Vec<StoredRecord>) -> Vec<DeletionSet> {
     entries.sort_unstable_by_key(|entry| entry.seq);
     entries.dedup_by_key(|entry| entry.seq);
-    let (mut wholes, mut traces) = (Vec::new(), HashMap::<TraceId, Whole>::default());
+    let (mut wholes, mut traces) = (Vec::new(), HashMap::<TraceId, DeletionSet>::default());
     for entry in entries {
         match entry.trace_id {
             Some(id) => traces.entry(id).or_default().push(entry),
@@ -85,7 +85,7 @@ pub(super) fn into_wholes(mut entries: Vec<Entry>) -> Vec<Whole> {
     wholes
 }
 
-pub(super) fn last_seq(whole: &Whole) -> Seq {
+pub(super) fn last_seq(whole: &DeletionSet) -> Seq {
     whole[whole.len() - 1].seq
 }
 
@@ -124,12 +124,12 @@ impl Needs {
     }
 
     /// The upstreams that wait for a record, or refused it and can be offered it again.
-    pub(super) fn upstreams(&self, entry: &Entry) -> impl Iterator<Item = &str> {
+    pub(super) fn upstreams(&self, entry: &StoredRecord) -> impl Iterator<Item = &str> {
         let needs = |lane: &&Lane| entry.seq > lane.cursor || lane.set_aside.contains(&entry.seq);
         self.lanes_of(entry.signal).filter(needs).map(|lane| lane.upstream.as_str())
     }
 
-    pub(super) fn is_needed(&self, entry: &Entry) -> bool {
+    pub(super) fn is_needed(&self, entry: &StoredRecord) -> bool {
         self.upstreams(entry).next().is_some()
     }
 
@@ -140,7 +140,7 @@ impl Needs {
         lanes.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1)))
     }
 
-    pub(super) fn count(&self, wholes: &[Whole]) -> Removed {
+    pub(super) fn count(&self, wholes: &[DeletionSet]) -> Removed {
         let traces = wholes.iter().filter(|whole| whole[0].trace_id.is_some()).count() as u64;
         let mut removed = Removed { traces, ..Removed::default() };
         for entry in wholes.iter().flatten() {

@@ -14,7 +14,7 @@ use spanbook_schema::{
 
 use super::{
     accesses, audit_references,
-    choice::{self, Needs, Whole},
+    choice::{self, DeletionSet, Needs},
     naming::{candidates, for_each_record, naming},
     step, sweep,
 };
@@ -103,7 +103,7 @@ fn forget(core: &Core, request: &Forget, elsewhere: &Names) -> Result<Forgotten>
 
 /// The records that go, and the conversations that go whole. What names a user comes last, so that a forget
 /// that is cut short finds the rest when it is repeated.
-fn choose(connection: &Connection, request: &Forget) -> Result<(Vec<Whole>, Vec<String>)> {
+fn choose(connection: &Connection, request: &Forget) -> Result<(Vec<DeletionSet>, Vec<String>)> {
     let of_users = naming(connection, Subject::User, &request.user_ids)?;
     let mut traces = traces_shown_with(connection, "user_id", &request.user_ids)?;
     traces.extend(of_users.iter().filter_map(|entry| entry.trace_id));

@@ -7,7 +7,7 @@ use serde_json::json;
 use spanbook_analysis::Subject;
 use spanbook_otlp::{Batch, Origin, Seq, Signal};
 
-use super::choice::{self, Entry};
+use super::choice::{self, StoredRecord};
 use crate::{
     error::{Result, StoreError},
     raw::{self, Seqs, pieces},
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The records that carry one of `ids`, themselves or on their resource.
-pub(super) fn naming(connection: &Connection, subject: Subject, ids: &[String]) -> Result<Vec<Entry>> {
+pub(super) fn naming(connection: &Connection, subject: Subject, ids: &[String]) -> Result<Vec<StoredRecord>> {
     let wanted: HashSet<&str> = ids.iter().map(String::as_str).collect();
     let mut seqs = Seqs::default();
     for_each_record(connection, &candidates(connection, subject, ids)?, |seq, batch, index| {

@@ -13,7 +13,7 @@ use spanbook_schema::{
 
 use super::{
     accesses, buffer,
-    choice::{self, Entry, Needs, Whole},
+    choice::{self, DeletionSet, Needs, StoredRecord},
     step, sweep,
 };
 use crate::{Core, Store, error::Result, raw, select};
@@ -73,7 +73,7 @@ impl Reach {
         }
     }
 
-    fn covers(self, needs: &Needs, entry: &Entry) -> bool {
+    fn covers(self, needs: &Needs, entry: &StoredRecord) -> bool {
         let (after, through) = self.range(needs, entry.signal);
         self == Self::Any || (after < entry.seq && entry.seq <= through && !needs.is_needed(entry))
     }
@@ -123,7 +123,7 @@ fn next_wholes(
     needs: &Needs,
     reach: Reach,
     (after, through): (Seq, Seq),
-) -> Result<(Vec<Whole>, Seq)> {
+) -> Result<(Vec<DeletionSet>, Seq)> {
     let mut entries = Vec::new();
     for signal in Signal::ALL {
         let (from, to) = reach.range(needs, signal);

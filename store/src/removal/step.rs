@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use duckdb::Connection;
-use spanbook_analysis::{Observer, Unit};
+use spanbook_analysis::{Observer, TraceKey};
 use spanbook_otlp::{Seq, Signal};
 
-use super::{choice::Whole, sweep};
+use super::{choice::DeletionSet, sweep};
 use crate::{
     Core, derived,
     error::{Result, StoreError},
@@ -18,10 +18,10 @@ use crate::{
 pub(super) const RECORDS: usize = 8192;
 
 /// `wholes`, cut into steps.
-pub(super) fn steps(mut wholes: &[Whole]) -> impl Iterator<Item = &[Whole]> {
+pub(super) fn steps(mut wholes: &[DeletionSet]) -> impl Iterator<Item = &[DeletionSet]> {
     std::iter::from_fn(move || {
         let mut records = 0;
-        let is_full = |whole: &Whole| {
+        let is_full = |whole: &DeletionSet| {
             records += whole.len();
             records >= RECORDS
         };
@@ -31,7 +31,11 @@ pub(super) fn steps(mut wholes: &[Whole]) -> impl Iterator<Item = &[Whole]> {
 }
 
 /// `also` runs in the same transaction. A sweep must follow the last step.
-pub(super) fn delete(core: &Core, wholes: &[Whole], also: impl Fn(&Connection) -> Result<()>) -> Result<()> {
+pub(super) fn delete(
+    core: &Core,
+    wholes: &[DeletionSet],
+    also: impl Fn(&Connection) -> Result<()>,
+) -> Result<()> {
     const ATTEMPTS: usize = 4;
     let mut seqs = Seqs::default();
     wholes.iter().flatten().for_each(|entry| seqs.extend(entry.signal, [entry.seq]));
@@ -82,13 +86,13 @@ pub(super) fn note_deletion(connection: &Connection, newest_piece: u64) -> Resul
 }
 
 /// The units in which the records were analysed. That of a log record with no trace depends on its content.
-fn units_of(connection: &Connection, wholes: &[Whole]) -> Result<Vec<Unit>> {
+fn units_of(connection: &Connection, wholes: &[DeletionSet]) -> Result<Vec<TraceKey>> {
     let (mut units, mut untraced_logs) = (Vec::new(), Seqs::default());
     for entry in wholes.iter().map(|whole| whole[0]) {
         match (entry.trace_id, entry.signal) {
-            (Some(id), _) => units.push(Unit::Trace(id)),
+            (Some(id), _) => units.push(TraceKey::Trace(id)),
             (None, Signal::Logs) => untraced_logs.extend(Signal::Logs, [entry.seq]),
-            (None, _) => units.push(Unit::Alone(entry.seq)),
+            (None, _) => units.push(TraceKey::Alone(entry.seq)),
         }
     }
     let mut observer = Observer::default();

@@ -1,11 +1,11 @@
 //! A conversation gives each message once.
 
-use spanbook_schema::{display::hide_binary, query::Said};
+use spanbook_schema::{display::hide_binary, query::TranscriptMessage};
 
 use super::*;
 use crate::diagnosis::transcript;
 
-fn of(analysis: &Analysis) -> Vec<Said> {
+fn of(analysis: &Analysis) -> Vec<TranscriptMessage> {
     transcript(&analysis.messages, &analysis.llm_calls, &analysis.tool_calls, &analysis.turn_cues).messages
 }
 

@@ -17,7 +17,7 @@ use spanbook_schema::{
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Said, Step, end_of, prompts::ECHO};
+use super::{Step, TranscriptMessage, end_of, prompts::ECHO};
 
 /// Model clients retry sooner than this by default. After a longer pause, the question was asked again.
 const LONGEST_RETRY_PAUSE: TimeDelta = TimeDelta::seconds(10);
@@ -79,7 +79,12 @@ pub(super) struct History<'a> {
 
 impl<'a> History<'a> {
     /// Returns the step's new messages, which have no turn yet.
-    pub(super) fn add(&mut self, step: &Step<'a>, prompt: Option<usize>, is_last_attempt: bool) -> Vec<Said> {
+    pub(super) fn add(
+        &mut self,
+        step: &Step<'a>,
+        prompt: Option<usize>,
+        is_last_attempt: bool,
+    ) -> Vec<TranscriptMessage> {
         let scope = prompt.map_or_else(|| self.trace_scope(step, is_last_attempt), Scope::Prompt);
         let mut said = Vec::new();
         for list in &step.lists {
@@ -102,7 +107,13 @@ impl<'a> History<'a> {
         Scope::Trace { id: step.trace_id(), times_given_up: attempts.times_given_up }
     }
 
-    fn add_list(&mut self, step: &Step, scope: Scope, list: &'a MessageList, said: &mut Vec<Said>) {
+    fn add_list(
+        &mut self,
+        step: &Step,
+        scope: Scope,
+        list: &'a MessageList,
+        said: &mut Vec<TranscriptMessage>,
+    ) {
         let messages: Vec<Parts> = list.messages.iter().map(|message| self.parts(message)).collect();
         let is_output = list.direction == Direction::Output;
         let ending = messages.last().and_then(|parts| parts.last()).map(|(key, _)| *key);
@@ -140,7 +151,7 @@ impl<'a> History<'a> {
             }
             if !new_parts.is_empty() {
                 let MessageList { time, trace_id, span_id, .. } = *list;
-                said.push(Said {
+                said.push(TranscriptMessage {
                     role: message.role.clone(),
                     parts: new_parts,
                     time,

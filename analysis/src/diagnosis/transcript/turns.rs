@@ -9,14 +9,14 @@ use spanbook_schema::{
     time::Timestamp,
 };
 
-use super::{Rank, Said, Step, Transcript, Turn, end_of, prompts::Prompts};
+use super::{Rank, Step, Transcript, TranscriptMessage, Turn, end_of, prompts::Prompts};
 
 const MOST_ERRORS: usize = 5;
 
 /// Until [`Turns::finish`], a turn is known by its index in `turns`, which begin with those of the prompts.
 pub(super) struct Turns<'a> {
     turns: Vec<Turn>,
-    messages: Vec<Said>,
+    messages: Vec<TranscriptMessage>,
     tool_calls: Vec<(usize, &'a ToolCall)>,
     last_call_starts: HashMap<usize, Option<Timestamp>>,
     by_trace: HashMap<Option<TraceId>, Progress>,
@@ -53,7 +53,7 @@ impl<'a> Turns<'a> {
         }
     }
 
-    pub(super) fn add(&mut self, step: &Step<'a>, prompt: Option<usize>, said: Vec<Said>) {
+    pub(super) fn add(&mut self, step: &Step<'a>, prompt: Option<usize>, said: Vec<TranscriptMessage>) {
         let is_set_up = step.rank() == Rank::AgentQuestion && step.has_only_instructions();
         let index = match (prompt.or_else(|| self.continued_by(step, &said)), self.unused) {
             (Some(index), _) => index,
@@ -72,17 +72,18 @@ impl<'a> Turns<'a> {
         self.advance(step, index, &said);
         self.count(step, index);
         // Where answers are not recorded, one first shows in the history before the next question.
-        let question = said.iter().position(Said::is_question);
+        let question = said.iter().position(TranscriptMessage::is_question);
         self.turns[index].has_prompt |= question.is_some();
         for (position, said) in said.into_iter().enumerate() {
             let is_late = Some(position) < question && !said.is_instruction();
-            self.messages.push(Said { turn: previous.filter(|_| is_late).unwrap_or(index), ..said });
+            self.messages
+                .push(TranscriptMessage { turn: previous.filter(|_| is_late).unwrap_or(index), ..said });
         }
     }
 
     /// `None` if the step begins a turn.
-    fn continued_by(&self, step: &Step, said: &[Said]) -> Option<usize> {
-        let question = said.iter().position(Said::is_question);
+    fn continued_by(&self, step: &Step, said: &[TranscriptMessage]) -> Option<usize> {
+        let question = said.iter().position(TranscriptMessage::is_question);
         let ending = step.input().and_then(|input| input.messages.last());
         let Some(progress) = self.by_trace.get(&step.trace_id()) else {
             // A tool's result, or a question that was handed on, carries a turn into another trace.
@@ -113,7 +114,7 @@ impl<'a> Turns<'a> {
         (!begins_turn).then_some(progress.turn)
     }
 
-    fn advance(&mut self, step: &Step, turn: usize, said: &[Said]) {
+    fn advance(&mut self, step: &Step, turn: usize, said: &[TranscriptMessage]) {
         self.latest = Some(turn);
         let progress = self.by_trace.entry(step.trace_id()).or_default();
         if progress.turn != turn {
@@ -165,7 +166,7 @@ impl<'a> Turns<'a> {
     }
 
     /// The tool calls that no message mentions, and the failed ones whose result no model call followed.
-    fn unreported_executions(&self) -> Vec<Said> {
+    fn unreported_executions(&self) -> Vec<TranscriptMessage> {
         let parts = self.messages.iter().flat_map(|said| &said.parts);
         let requests = parts.filter(|part| part["type"] == "tool_call");
         let mentioned: HashSet<&str> = requests.filter_map(|part| part["name"].as_str()).collect();
@@ -178,7 +179,7 @@ impl<'a> Turns<'a> {
     }
 }
 
-fn execution(call: &ToolCall, turn: usize) -> Said {
+fn execution(call: &ToolCall, turn: usize) -> TranscriptMessage {
     let mut part = json!({
         "type": "tool_execution",
         "name": call.tool_name,
@@ -188,5 +189,5 @@ fn execution(call: &ToolCall, turn: usize) -> Said {
     });
     hide_binary(&mut part);
     let ToolCall { trace_id, span_id, start_time: time, .. } = *call;
-    Said { role: Some("tool".to_owned()), parts: vec![part], time, trace_id, span_id, turn }
+    TranscriptMessage { role: Some("tool".to_owned()), parts: vec![part], time, trace_id, span_id, turn }
 }
