@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use spanbook_otlp::TraceId;
 
 use super::{
-    AuditEntry, DecisionRow, EntryKind, EventType, Question, RecordedEvent, Report, Stub, history::History,
-    rules, warnings,
+    AuditEntry, DecisionReport, DecisionRow, EntryKind, EventType, Question, RecordedEvent, Stub,
+    history::History, rules, warnings,
 };
 
 #[derive(Debug, Clone)]
@@ -79,11 +79,11 @@ impl Decision {
         self.history().plan()?.source_revision.clone()
     }
 
-    pub fn report(&self, question: &Question) -> Report {
+    pub fn report(&self, question: &Question) -> DecisionReport {
         let history = self.history();
         let judgement = rules::judge(history, question);
         let incomplete_reasons = judgement.incomplete_reasons();
-        Report {
+        DecisionReport {
             decision_id: self.id.clone(),
             history_complete: incomplete_reasons.is_empty(),
             incomplete_reasons,

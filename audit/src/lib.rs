@@ -35,7 +35,7 @@ pub use self::{
     gates::{Attempt, Cause, GateOutcome, GateReport, Quadrants, Review, Round, gate_reports},
     log_record::{EVENT_NAME, event_of_log_record},
     release::{RecordedRelease, Release},
-    report::{CheckRow, Question, RULES_ACTOR, Refusal, Report, Rules},
+    report::{CheckRow, DecisionReport, Question, RULES_ACTOR, Refusal, Rules},
     retirement::{Condition, ConditionKind, RoundReport, Thresholds},
     submission::{Receipt, Submission, SubmissionKind},
     writer::{Role, Writer},
@@ -48,7 +48,7 @@ pub trait AuditLog: Send + Sync {
     fn append(&self, submission: Submission, writer: Writer) -> Reply<'_, Receipt>;
 
     /// Fails with `not_found` for a decision of which no event was ever written.
-    fn report(&self, question: Question) -> Reply<'_, Report>;
+    fn report(&self, question: Question) -> Reply<'_, DecisionReport>;
 
     /// The newest first.
     fn decisions(&self, filter: DecisionFilter) -> Reply<'_, DecisionPage>;

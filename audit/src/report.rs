@@ -41,8 +41,7 @@ impl Question {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "DecisionReport")]
-pub struct Report {
+pub struct DecisionReport {
     pub decision_id: String,
     /// The record is whole. That alone authorises no release.
     pub history_complete: bool,
@@ -104,7 +103,7 @@ pub struct CheckRow {
     pub evidence_sha256: Option<String>,
 }
 
-impl Report {
+impl DecisionReport {
     /// The rules' own verdict, given that this report answers `question`.
     pub fn rules_verdict(&self, question: &Question, key_suffix: String) -> Event {
         let mut fired: Vec<&str> = (self.refusals.iter())

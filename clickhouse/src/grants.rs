@@ -1,6 +1,6 @@
 //! The grants that docs/scaling.md lists, checked for `spanbook doctor`. A test trace needs only some of them.
 
-use spanbook_exporters::probe::{Check, Outcome};
+use spanbook_exporters::probe::{Check, CheckOutcome};
 
 use crate::{Result, connection::Connection};
 
@@ -19,17 +19,23 @@ impl Connection {
     pub(crate) async fn check_grants(&self) -> Check {
         match self.missing_grants().await {
             Ok((_, missing)) if missing.is_empty() => {
-                Check::new(CHECK_NAME, Outcome::Passed, "the user has all that spanbook needs")
+                Check::new(CHECK_NAME, CheckOutcome::Passed, "the user has all that spanbook needs")
             }
             Ok((user, missing)) => {
                 let statements: Vec<String> =
                     missing.iter().map(|grant| format!("GRANT {grant} TO {user};")).collect();
-                Check::new(CHECK_NAME, Outcome::Warning, format!("{user} lacks {}", missing.join(", and ")))
-                    .with_fix(format!("as an administrator of ClickHouse, run: {}", statements.join(" ")))
+                Check::new(
+                    CHECK_NAME,
+                    CheckOutcome::Warning,
+                    format!("{user} lacks {}", missing.join(", and ")),
+                )
+                .with_fix(format!("as an administrator of ClickHouse, run: {}", statements.join(" ")))
             }
-            Err(error) => {
-                Check::new(CHECK_NAME, Outcome::Skipped, format!("they cannot be checked: {}", error.message))
-            }
+            Err(error) => Check::new(
+                CHECK_NAME,
+                CheckOutcome::Skipped,
+                format!("they cannot be checked: {}", error.message),
+            ),
         }
     }
 

@@ -31,14 +31,14 @@ pub(crate) enum Reason {
 }
 
 #[derive(Row, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct InboxEntry {
     pub(crate) id: u128,
     pub(crate) count: u64,
     pub(crate) bytes: u64,
     pub(crate) age_ms: i64,
 }
 
-impl Entry {
+impl InboxEntry {
     pub(crate) fn size(&self) -> (u64, u64) {
         (self.count, self.bytes)
     }
@@ -69,7 +69,7 @@ pub(crate) async fn add(connection: &Connection, listing: &Listing, reason: Reas
 }
 
 /// The oldest first.
-pub(crate) async fn open(connection: &Connection, reason: Reason) -> Result<Vec<Entry>> {
+pub(crate) async fn open(connection: &Connection, reason: Reason) -> Result<Vec<InboxEntry>> {
     let sql = format!(
         "SELECT id, count, bytes, dateDiff('millisecond', written_at, now64(3)) AS age_ms
          FROM inbox FINAL WHERE NOT is_done AND is_rebuild = {} ORDER BY id",
@@ -78,7 +78,7 @@ pub(crate) async fn open(connection: &Connection, reason: Reason) -> Result<Vec<
     connection.fetch(&sql).await
 }
 
-pub(crate) async fn keys(connection: &Connection, entries: &[Entry]) -> Result<Vec<RecordKey>> {
+pub(crate) async fn keys(connection: &Connection, entries: &[InboxEntry]) -> Result<Vec<RecordKey>> {
     #[derive(Row, Deserialize)]
     struct Listed {
         keys: KeyList,
@@ -89,12 +89,12 @@ pub(crate) async fn keys(connection: &Connection, entries: &[Entry]) -> Result<V
     Ok(rows.into_iter().flat_map(|row| row.keys.into_keys()).collect())
 }
 
-pub(crate) async fn close(connection: &Connection, entries: &[Entry]) -> Result<()> {
+pub(crate) async fn close(connection: &Connection, entries: &[InboxEntry]) -> Result<()> {
     let mut block = Block::new(entries.len());
     block.columns(entries).add("id", |entry| entry.id).add("is_done", |_| true);
     connection.insert("inbox", block).await
 }
 
-pub(crate) fn records(entries: &[Entry]) -> u64 {
+pub(crate) fn records(entries: &[InboxEntry]) -> u64 {
     entries.iter().map(|entry| entry.count).sum()
 }

@@ -20,7 +20,7 @@ use std::{
 use axum::{Extension, Router};
 use parking_lot::Mutex;
 use spanbook_audit::{AuditLog, Thresholds};
-use spanbook_exporters::{LoopDetector, Secret, Supply, UpstreamConfig};
+use spanbook_exporters::{ExporterFactory, LoopDetector, Secret, UpstreamConfig};
 use spanbook_otlp::redact::Redactor;
 use spanbook_schema::{
     outbox::Outbox,
@@ -50,7 +50,7 @@ pub struct Collector {
     /// Taken out of the access log whatever `[redact]` says.
     own_secrets: OnceLock<Vec<Secret>>,
     pending: api::PendingCount,
-    upstreams: OnceLock<(Vec<UpstreamConfig>, Supply)>,
+    upstreams: OnceLock<(Vec<UpstreamConfig>, ExporterFactory)>,
 }
 
 impl Collector {
@@ -95,7 +95,7 @@ impl Collector {
     }
 
     /// Names the upstreams that this server forwards to, so that the API can probe them. Call it once.
-    pub fn set_upstreams(&self, upstreams: &[UpstreamConfig], supply: Supply) {
+    pub fn set_upstreams(&self, upstreams: &[UpstreamConfig], supply: ExporterFactory) {
         self.upstreams.get_or_init(|| (upstreams.to_vec(), supply));
     }
 

@@ -32,7 +32,7 @@ pub trait Exporter: Send + Sync {
 }
 
 /// How a protocol from another crate joins in: it makes an upstream's exporter, or leaves that to this crate.
-pub type Supply = fn(&UpstreamConfig) -> Result<Option<Arc<dyn Exporter>>, Error>;
+pub type ExporterFactory = fn(&UpstreamConfig) -> Result<Option<Arc<dyn Exporter>>, Error>;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Accepted {

@@ -27,7 +27,7 @@ pub struct Forwarder {
 
 impl Forwarder {
     /// Once this returns, every lane is open: whatever is committed from now on will be forwarded.
-    /// `supply` is asked first for each upstream's exporter, like a [`Supply`](crate::Supply).
+    /// `supply` is asked first for each upstream's exporter, like a [`ExporterFactory`](crate::ExporterFactory).
     pub async fn start(
         upstreams: &[UpstreamConfig],
         outbox: Arc<dyn Outbox>,

@@ -17,7 +17,7 @@ mod secret;
 mod tests;
 
 pub use config::{Compression, Content, Protocol, UpstreamConfig, validate};
-pub use exporter::{Accepted, Checks, Export, ExportError, Exporter, Fault, Supply};
+pub use exporter::{Accepted, Checks, Export, ExportError, Exporter, ExporterFactory, Fault};
 pub use forwarder::Forwarder;
 pub use loops::LoopDetector;
 pub use records::Records;

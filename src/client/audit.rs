@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 use spanbook_audit::{
-    AuditLog, ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease,
-    Report, Submission, Thresholds, Writer,
+    AuditLog, ChainCheck, DecisionFilter, DecisionPage, DecisionReport, GateReport, Question, Receipt,
+    RecordedRelease, Submission, Thresholds, Writer,
 };
 use spanbook_schema::Reply;
 
@@ -14,7 +14,7 @@ impl AuditLog for Client {
         self.post(format!("/api/v1/audit/{}", submission.kind().name()), submission)
     }
 
-    fn report(&self, question: Question) -> Reply<'_, Report> {
+    fn report(&self, question: Question) -> Reply<'_, DecisionReport> {
         let Question { decision_id, revision, require, policy_version } = &question;
         // No decision has such an id, and as a path it would name another route.
         if matches!(decision_id.as_str(), "" | "." | "..") {

@@ -62,12 +62,12 @@ impl Log {
         self.write_as(&Writer::unrestricted(), items)
     }
 
-    fn ask(&self, question: &Question) -> Option<Report> {
+    fn ask(&self, question: &Question) -> Option<DecisionReport> {
         let Ok(found) = self.decisions(std::slice::from_ref(&question.decision_id));
         Some(found.first()?.report(question))
     }
 
-    fn report(&self) -> Report {
+    fn report(&self) -> DecisionReport {
         self.ask(&question()).unwrap()
     }
 

@@ -15,7 +15,7 @@ use crate::{
     Result, blocking,
     claim::Claim,
     connection::Connection,
-    inbox::{self, Entry, Listing, Reason},
+    inbox::{self, InboxEntry, Listing, Reason},
     notes, raw,
 };
 
@@ -53,10 +53,10 @@ impl Analyser {
             None => self.start().await?,
         };
         let mut entries = inbox::open(&self.connection, Reason::Change).await?;
-        if within_a_round(entries.iter().map(Entry::size)) == entries.len() {
+        if within_a_round(entries.iter().map(InboxEntry::size)) == entries.len() {
             entries.extend(inbox::open(&self.connection, Reason::Rebuild).await?);
         }
-        let (taken, left) = entries.split_at(within_a_round(entries.iter().map(Entry::size)));
+        let (taken, left) = entries.split_at(within_a_round(entries.iter().map(InboxEntry::size)));
         // By the clock too, so that an insert which outlived a killed predecessor replaces nothing newer.
         let first_version = (last_version + 1).max(Utc::now().timestamp_micros().unsigned_abs());
         let groups = if taken.is_empty() { 0 } else { self.analyse(taken, first_version).await? };
@@ -64,7 +64,7 @@ impl Analyser {
         Ok(Round { groups, has_more: !left.is_empty() })
     }
 
-    async fn analyse(&mut self, entries: &[Entry], first_version: u64) -> Result<u64> {
+    async fn analyse(&mut self, entries: &[InboxEntry], first_version: u64) -> Result<u64> {
         let connection = &self.connection;
         let gathering = Gathering::around(connection, inbox::keys(connection, entries).await?).await?;
         let prices = self.prices.clone();

@@ -5,7 +5,7 @@ use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use spanbook_audit::{
-    ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease, Report,
+    ChainCheck, DecisionFilter, DecisionPage, DecisionReport, GateReport, Question, Receipt, RecordedRelease,
     SubmissionKind, Thresholds,
 };
 use spanbook_schema::Error;
@@ -39,7 +39,7 @@ pub(super) async fn report(
     collector: Shared,
     Path(id): Path<String>,
     Parameters(parameters): Parameters<Vec<(String, String)>>,
-) -> Reply<Report> {
+) -> Reply<DecisionReport> {
     let mut asked = Asked::default();
     for (name, value) in parameters {
         let earlier = match name.as_str() {

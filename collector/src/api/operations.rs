@@ -4,7 +4,7 @@ use axum::{Extension, Json, body::Body, extract::Path};
 use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use spanbook_exporters::probe::{self, Diagnosis};
+use spanbook_exporters::probe::{self, UpstreamDiagnosis};
 use spanbook_schema::{
     Error,
     access::{Access, Action},
@@ -33,7 +33,7 @@ pub(super) async fn export(collector: Shared, JsonBody(request): JsonBody<Export
     Ok(Json(collector.query.export(request).await?))
 }
 
-pub(super) async fn probe_upstream(collector: Shared, Path(name): Path<String>) -> Reply<Diagnosis> {
+pub(super) async fn probe_upstream(collector: Shared, Path(name): Path<String>) -> Reply<UpstreamDiagnosis> {
     let found = collector.upstreams.get().and_then(|(upstreams, supply)| {
         Some((upstreams.iter().find(|upstream| upstream.name() == name)?, *supply))
     });

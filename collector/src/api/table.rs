@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use axum::{extract::DefaultBodyLimit, handler::Handler};
 use http::Method;
 use spanbook_audit::{
-    self as log, ChainCheck, DecisionFilter, DecisionPage, GateOutcome, GateReport, RecordedRelease, Release,
-    Report, Review, SubmissionKind, Thresholds,
+    self as log, ChainCheck, DecisionFilter, DecisionPage, DecisionReport, GateOutcome, GateReport,
+    RecordedRelease, Release, Review, SubmissionKind, Thresholds,
 };
 use spanbook_schema::{
     Listed,
@@ -140,7 +140,7 @@ fn decisions() -> Vec<Route> {
             .to(audit::decisions),
         get("/api/v1/audit/decisions/{*id}", Need::READ, "Judge a decision by the rules")
             .asks::<audit::Asked>()
-            .gives::<Report>()
+            .gives::<DecisionReport>()
             .to(audit::report),
         get("/api/v1/audit/gates", Need::READ, "Compare each gate with the audit")
             .asks::<Thresholds>()

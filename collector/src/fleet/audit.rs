@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use spanbook_audit::{
-    AuditLog, ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease,
-    Report, Submission, Thresholds, Writer,
+    AuditLog, ChainCheck, DecisionFilter, DecisionPage, DecisionReport, GateReport, Question, Receipt,
+    RecordedRelease, Submission, Thresholds, Writer,
 };
 use spanbook_schema::Reply;
 
@@ -26,7 +26,7 @@ impl AuditLog for AuditElsewhere {
         self.refuse()
     }
 
-    fn report(&self, _: Question) -> Reply<'_, Report> {
+    fn report(&self, _: Question) -> Reply<'_, DecisionReport> {
         self.refuse()
     }
 

@@ -68,7 +68,7 @@ pub enum Protocol {
     HttpJson,
     Grpc,
     File,
-    /// Its exporter lives elsewhere: see [`Supply`](crate::Supply).
+    /// Its exporter lives elsewhere: see [`ExporterFactory`](crate::ExporterFactory).
     ClickHouse,
 }
 

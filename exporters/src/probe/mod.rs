@@ -16,8 +16,8 @@ use spanbook_otlp::{
 use spanbook_schema::outbox::Stored;
 
 use crate::{
-    Accepted, Compression, ExportError, Exporter, Fault, Protocol, Records, Scrubber, Supply, UpstreamConfig,
-    file::FileExporter, otlp::OtlpExporter,
+    Accepted, Compression, ExportError, Exporter, ExporterFactory, Fault, Protocol, Records, Scrubber,
+    UpstreamConfig, file::FileExporter, otlp::OtlpExporter,
 };
 
 /// The `service.name` of test traces.
@@ -29,7 +29,7 @@ const GARBAGE: &[u8] = b"\xff\xff\xff\xff spanbook doctor: this is not OTLP and 
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum CheckOutcome {
     Passed,
     Skipped,
     Warning,
@@ -39,14 +39,14 @@ pub enum Outcome {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Check {
     pub name: String,
-    pub outcome: Outcome,
+    pub outcome: CheckOutcome,
     pub detail: String,
     /// What to do about it.
     pub fix: Option<String>,
 }
 
 impl Check {
-    pub fn new(name: &str, outcome: Outcome, detail: impl Into<String>) -> Self {
+    pub fn new(name: &str, outcome: CheckOutcome, detail: impl Into<String>) -> Self {
         Self { name: name.to_owned(), outcome, detail: detail.into(), fix: None }
     }
 
@@ -59,7 +59,7 @@ impl Check {
 
 /// What was found about one upstream. It holds no secret.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Diagnosis {
+pub struct UpstreamDiagnosis {
     pub name: String,
     pub protocol: String,
     pub endpoint: String,
@@ -69,7 +69,7 @@ pub struct Diagnosis {
 }
 
 /// Sends only to the configured hosts and ports, and nothing that is stored.
-pub async fn diagnose(config: &UpstreamConfig, supply: Supply) -> Diagnosis {
+pub async fn diagnose(config: &UpstreamConfig, supply: ExporterFactory) -> UpstreamDiagnosis {
     let config = UpstreamConfig { timeout: config.timeout.or(Some(DEFAULT_TIMEOUT)), ..config.clone() };
     let signal = config.signals().first().copied().unwrap_or(Signal::Traces);
     let probe = Probe { scrubber: Scrubber::new(&config), config, signal };
@@ -87,7 +87,7 @@ pub async fn diagnose(config: &UpstreamConfig, supply: Supply) -> Diagnosis {
     let Probe { config, .. } = probe;
     let (name, protocol, endpoint) =
         (config.name(), config.protocol().name().to_owned(), config.shown_endpoint());
-    Diagnosis { name, protocol, endpoint, trace_id, checks }
+    UpstreamDiagnosis { name, protocol, endpoint, trace_id, checks }
 }
 
 type Answer = Result<Accepted, ExportError>;
@@ -116,14 +116,14 @@ impl Probe {
         }
         checks.push(self.proxy(&answer).await);
         // A check that found the cause knows the fix better than the failed request does.
-        if checks.iter().any(|check| check.outcome == Outcome::Failed && check.name != "test_trace") {
+        if checks.iter().any(|check| check.outcome == CheckOutcome::Failed && check.name != "test_trace") {
             checks.iter_mut().filter(|check| check.name == "test_trace").for_each(|check| check.fix = None);
         }
         checks
     }
 
     fn path(&self, was_taken: bool) -> Option<Check> {
-        let outcome = if was_taken { Outcome::Warning } else { Outcome::Failed };
+        let outcome = if was_taken { CheckOutcome::Warning } else { CheckOutcome::Failed };
         if let Some(signal) = self.config.doubled_path() {
             let detail =
                 format!("the path is doubled: `endpoint` ends in /{signal}, and /v1/{signal} is added");
@@ -148,19 +148,27 @@ impl Probe {
         };
         match answer {
             Ok(Accepted { rejected: 0, warning: None, .. }) => {
-                Check::new(name, Outcome::Passed, format!("{what} was accepted"))
+                Check::new(name, CheckOutcome::Passed, format!("{what} was accepted"))
             }
             Ok(Accepted { rejected, warning, .. }) => {
                 let words = self.scrubber.scrub(warning.as_deref().unwrap_or("no reason was given"));
                 if *rejected == 0 {
-                    return Check::new(name, Outcome::Warning, format!("{what} was accepted, but: {words}"));
+                    return Check::new(
+                        name,
+                        CheckOutcome::Warning,
+                        format!("{what} was accepted, but: {words}"),
+                    );
                 }
-                Check::new(name, Outcome::Failed, format!("{what} got a success that rejects it: {words}"))
-                    .with_fix("see to the reason that the upstream gives; it drops such spans for good")
+                Check::new(
+                    name,
+                    CheckOutcome::Failed,
+                    format!("{what} got a success that rejects it: {words}"),
+                )
+                .with_fix("see to the reason that the upstream gives; it drops such spans for good")
             }
             Err(error) => {
                 let detail = format!("{what} did not get through: {}", self.scrubber.scrub(&error.message));
-                Check::new(name, Outcome::Failed, detail).with_fix(fix(error))
+                Check::new(name, CheckOutcome::Failed, detail).with_fix(fix(error))
             }
         }
     }
@@ -179,7 +187,7 @@ impl Probe {
 
     async fn wrong_key(&self) -> Check {
         let Some(config) = wrong_key::substitute(&self.config) else {
-            return Check::new("wrong_key", Outcome::Skipped, "no key is configured");
+            return Check::new("wrong_key", CheckOutcome::Skipped, "no key is configured");
         };
         let answer = send(&config, test_records(self.signal, random_trace_id())).await;
         self.must_be_refused("wrong_key", "a wrong key", answer, "check the key, and the header it goes in")
@@ -188,19 +196,21 @@ impl Probe {
     fn must_be_refused(&self, name: &'static str, what: &str, answer: Answer, fix: &str) -> Check {
         match answer {
             Ok(accepted) if accepted.rejected > 0 => {
-                Check::new(name, Outcome::Passed, format!("{what} was rejected in a partial success"))
+                Check::new(name, CheckOutcome::Passed, format!("{what} was rejected in a partial success"))
             }
-            Ok(_) => {
-                Check::new(name, Outcome::Failed, format!("{what} was accepted, so a success proves nothing"))
-                    .with_fix(format!("look for the test trace in the backend; if it is not there, {fix}"))
-            }
+            Ok(_) => Check::new(
+                name,
+                CheckOutcome::Failed,
+                format!("{what} was accepted, so a success proves nothing"),
+            )
+            .with_fix(format!("look for the test trace in the backend; if it is not there, {fix}")),
             Err(error) if error.fault == Fault::Unreachable || error.retry_after.is_some() => {
                 let words = self.scrubber.scrub(&error.message);
-                Check::new(name, Outcome::Warning, format!("{what} got no clear answer: {words}"))
+                Check::new(name, CheckOutcome::Warning, format!("{what} got no clear answer: {words}"))
             }
             Err(error) => {
                 let words = self.scrubber.scrub(&error.message);
-                Check::new(name, Outcome::Passed, format!("{what} was refused: {words}"))
+                Check::new(name, CheckOutcome::Passed, format!("{what} was refused: {words}"))
             }
         }
     }
@@ -210,12 +220,12 @@ impl Probe {
         let mut checks = Vec::new();
         for signal in self.config.signals().into_iter().filter(|signal| *signal != self.signal) {
             checks.push(match send(&self.config, Records::new(signal, Vec::new())).await {
-                Ok(_) => Check::new(signal.name(), Outcome::Passed, "an empty request was accepted"),
+                Ok(_) => Check::new(signal.name(), CheckOutcome::Passed, "an empty request was accepted"),
                 Err(error) if error.fault == Fault::Invalid => {
-                    Check::new(signal.name(), Outcome::Skipped, "the endpoint takes no empty request")
+                    Check::new(signal.name(), CheckOutcome::Skipped, "the endpoint takes no empty request")
                 }
                 Err(error) => {
-                    Check::new(signal.name(), Outcome::Warning, self.scrubber.scrub(&error.message))
+                    Check::new(signal.name(), CheckOutcome::Warning, self.scrubber.scrub(&error.message))
                         .with_fix(format!("if this backend takes no {signal}, leave them out of `signals`"))
                 }
             });
@@ -226,7 +236,7 @@ impl Probe {
     async fn proxy(&self, proxied: &Answer) -> Check {
         let Some(proxy) = self.config.url(self.signal).ok().and_then(|url| self.config.proxy_for(&url))
         else {
-            return Check::new("proxy", Outcome::Skipped, "no proxy applies");
+            return Check::new("proxy", CheckOutcome::Skipped, "no proxy applies");
         };
         let without = UpstreamConfig { proxy: Some("none".into()), ..self.config.clone() };
         let direct_id = random_trace_id();
@@ -237,23 +247,23 @@ impl Probe {
         let bypass = r#"set proxy = "none" for this upstream, or add its host to NO_PROXY"#;
         match (proxied, &direct) {
             (Ok(_), Ok(_)) if self.signal == Signal::Traces => check(
-                Outcome::Passed,
+                CheckOutcome::Passed,
                 &format!("accepted with and without it; trace {direct_id} went without it"),
             ),
-            (Ok(_), Ok(_)) => check(Outcome::Passed, "accepted with and without it"),
+            (Ok(_), Ok(_)) => check(CheckOutcome::Passed, "accepted with and without it"),
             (Ok(_), Err(error)) if error.fault == Fault::Unreachable => {
-                check(Outcome::Passed, "the upstream can be reached only through it")
+                check(CheckOutcome::Passed, "the upstream can be reached only through it")
             }
             (Ok(_), Err(error)) => {
                 let detail =
                     format!("it may be answering for the upstream, which itself says {}", words(error));
-                check(Outcome::Failed, &detail).with_fix(bypass)
+                check(CheckOutcome::Failed, &detail).with_fix(bypass)
             }
             (Err(_), Ok(_)) => {
-                check(Outcome::Failed, "requests fail through it, and work without it").with_fix(bypass)
+                check(CheckOutcome::Failed, "requests fail through it, and work without it").with_fix(bypass)
             }
             (Err(_), Err(error)) => {
-                check(Outcome::Warning, &format!("fails without it too: {}", words(error)))
+                check(CheckOutcome::Warning, &format!("fails without it too: {}", words(error)))
             }
         }
     }

@@ -3,7 +3,7 @@
 
 use spanbook_otlp::Signal;
 
-use super::{Check, Outcome, send};
+use super::{Check, CheckOutcome, send};
 use crate::{ExportError, Fault, Protocol, Records, UpstreamConfig, config::host_and_port};
 
 pub(super) async fn check(config: &UpstreamConfig, signal: Signal, error: &ExportError) -> Option<Check> {
@@ -31,13 +31,13 @@ pub(super) async fn check(config: &UpstreamConfig, signal: Signal, error: &Expor
             protocol.name(),
             name(is_grpc, has_tls)
         );
-        return Some(Check::new("protocol", Outcome::Failed, detail).with_fix(fix));
+        return Some(Check::new("protocol", CheckOutcome::Failed, detail).with_fix(fix));
     }
     let (usual_port, other_port) = if is_grpc { (4317, 4318) } else { (4318, 4317) };
     (url.port() == Some(other_port)).then(|| {
         Check::new(
             "protocol",
-            Outcome::Warning,
+            CheckOutcome::Warning,
             format!("port {other_port} is usually for {}", name(!is_grpc, false)),
         )
         .with_fix(format!("try port {usual_port}, or the other `protocol`"))

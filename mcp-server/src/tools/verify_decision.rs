@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use spanbook_audit::{Question, Report};
+use spanbook_audit::{DecisionReport, Question};
 use spanbook_schema::Error;
 
 use super::{Sources, Tool};
@@ -29,9 +29,9 @@ impl Tool for VerifyDecision {
         really ran, the verdict, and in refusals each thing that stands against it. Only release: true is a yes; a \
         complete history or a supporting verdict alone is not. It records nothing.";
     type Input = Input;
-    type Output = Report;
+    type Output = DecisionReport;
 
-    async fn call(Sources { audit, .. }: Sources<'_>, input: Input) -> Result<Answer<Report>, Error> {
+    async fn call(Sources { audit, .. }: Sources<'_>, input: Input) -> Result<Answer<DecisionReport>, Error> {
         let Input { decision_id, revision, require, policy_version } = input;
         let mut report = audit.report(Question { decision_id, revision, require, policy_version }).await?;
         // The events give way first, so that the refusals are whole for as long as they can be.

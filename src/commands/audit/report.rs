@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use chrono::SecondsFormat;
 use serde_json::json;
-use spanbook_audit::{AuditLog, CheckRow, Question, RecordedEvent, Report, Submission, Writer};
+use spanbook_audit::{AuditLog, CheckRow, DecisionReport, Question, RecordedEvent, Submission, Writer};
 use spanbook_schema::{Error, rows::Verdict};
 
 use super::{Outcome, fresh_key_suffix, name, present, yes_or_no};
@@ -75,7 +75,7 @@ pub(super) async fn verify(global: &Global, args: VerifyArgs) -> Outcome {
     Ok(yes_or_no(report.release))
 }
 
-fn summary(report: &Report, output: &mut Output) -> Result<(), Error> {
+fn summary(report: &DecisionReport, output: &mut Output) -> Result<(), Error> {
     let (style, answer) = if report.release { (BOLD, "releasable") } else { (RED, "not releasable") };
     let id = plain(&report.decision_id);
     match &report.revision {

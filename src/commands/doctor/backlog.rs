@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use spanbook_exporters::probe::{Check, Outcome};
+use spanbook_exporters::probe::{Check, CheckOutcome};
 use spanbook_schema::{
     outbox::says_records_wait,
     query::{Delivery, Query, Status},
@@ -23,7 +23,7 @@ pub(super) async fn checks(global: &Global, status: &Status) -> Vec<Check> {
         |upstream: &&Delivery| failing(later.as_ref().unwrap_or(status)).any(|it| it.name == upstream.name);
     let check = |Delivery { name, pending, last_error, .. }: &Delivery| {
         let error = last_error.as_deref().unwrap_or_default();
-        Check::new("backlog", Outcome::Failed, format!("{pending} records are stuck for {name}: {error}")).with_fix(
+        Check::new("backlog", CheckOutcome::Failed, format!("{pending} records are stuck for {name}: {error}")).with_fix(
             format!("see to what {name} answers; if it takes none of a signal's records, leave that one out of `signals`"),
         )
     };

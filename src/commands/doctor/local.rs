@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use bytesize::ByteSize;
 use spanbook_collector::{Listener, Tls};
-use spanbook_exporters::probe::{Check, Outcome};
+use spanbook_exporters::probe::{Check, CheckOutcome};
 use spanbook_schema::{
     Error, ErrorCode,
     query::{Query, Status},
@@ -26,7 +26,7 @@ const FULL_DISK: ByteSize = ByteSize::mib(64);
 
 pub(super) fn config(folder: &DataFolder) -> (Check, Option<Config>) {
     match folder.config(ReadBy::Server) {
-        Ok(config) => (Check::new("config", Outcome::Passed, "nothing is wrong with it"), Some(config)),
+        Ok(config) => (Check::new("config", CheckOutcome::Passed, "nothing is wrong with it"), Some(config)),
         Err(error) => (failure("config", "", &error), None),
     }
 }
@@ -35,12 +35,14 @@ pub(super) fn config(folder: &DataFolder) -> (Check, Option<Config>) {
 pub(super) async fn ports(folder: &DataFolder, config: Option<&Config>) -> Vec<Check> {
     let mut checks = Vec::new();
     if let Some(server) = folder.running_server() {
-        checks.push(Check::new("server", Outcome::Passed, format!("running as process {}", server.pid)));
+        checks.push(Check::new("server", CheckOutcome::Passed, format!("running as process {}", server.pid)));
         for (name, address) in [("http_port", server.http), ("grpc_port", server.grpc)] {
             checks.push(
                 match timeout(Duration::from_secs(5), TcpStream::connect(reachable(address))).await {
-                    Ok(Ok(_)) => Check::new(name, Outcome::Passed, format!("{address} takes connections")),
-                    _ => Check::new(name, Outcome::Failed, format!("{address} takes no connections"))
+                    Ok(Ok(_)) => {
+                        Check::new(name, CheckOutcome::Passed, format!("{address} takes connections"))
+                    }
+                    _ => Check::new(name, CheckOutcome::Failed, format!("{address} takes no connections"))
                         .with_fix("read the server's log, and restart it"),
                 },
             );
@@ -48,7 +50,7 @@ pub(super) async fn ports(folder: &DataFolder, config: Option<&Config>) -> Vec<C
         return checks;
     }
     let check =
-        Check::new("server", Outcome::Warning, "none is running, so nothing is received or forwarded");
+        Check::new("server", CheckOutcome::Warning, "none is running, so nothing is received or forwarded");
     checks.push(check.with_fix("start it with `spanbook serve`"));
     let Some(config @ Config { server, .. }) = config else { return checks };
     checks.extend(Tls::load(server).err().map(|error| failure("tls", "", &error)));
@@ -56,7 +58,7 @@ pub(super) async fn ports(folder: &DataFolder, config: Option<&Config>) -> Vec<C
         [("http_port", &server.http, "--http"), ("grpc_port", &server.grpc, "--grpc")]
     {
         checks.push(match Listener::bind(address, flag, ports::reach(config), None).await {
-            Ok(_) => Check::new(name, Outcome::Passed, format!("{address} is free")),
+            Ok(_) => Check::new(name, CheckOutcome::Passed, format!("{address} is free")),
             Err(error) => failure(name, "", &error),
         });
     }
@@ -82,7 +84,7 @@ pub(super) fn disk(folder: &Path) -> Check {
         Err(error) => {
             return Check::new(
                 "disk",
-                Outcome::Failed,
+                CheckOutcome::Failed,
                 format!("cannot write in {}: {error}", existing.display()),
             )
             .with_fix("check the folder's permissions and free space, or choose another with --data-dir");
@@ -90,8 +92,8 @@ pub(super) fn disk(folder: &Path) -> Check {
     };
     let detail = format!("{free} free for {}", folder.display());
     if free >= LOW_DISK {
-        return Check::new("disk", Outcome::Passed, detail);
+        return Check::new("disk", CheckOutcome::Passed, detail);
     }
-    Check::new("disk", if free < FULL_DISK { Outcome::Failed } else { Outcome::Warning }, detail)
+    Check::new("disk", if free < FULL_DISK { CheckOutcome::Failed } else { CheckOutcome::Warning }, detail)
         .with_fix("free some space; on a full disk senders are refused")
 }

@@ -6,7 +6,7 @@ mod local;
 use serde::Serialize;
 use spanbook_exporters::{
     UpstreamConfig,
-    probe::{self, Check, Diagnosis, Outcome, TEST_SERVICE},
+    probe::{self, Check, CheckOutcome, TEST_SERVICE, UpstreamDiagnosis},
 };
 use spanbook_schema::{Error, query::Status};
 
@@ -32,7 +32,7 @@ struct Report {
     /// No check failed.
     ok: bool,
     checks: Vec<Check>,
-    upstreams: Vec<Diagnosis>,
+    upstreams: Vec<UpstreamDiagnosis>,
     next_steps: Vec<String>,
 }
 
@@ -73,7 +73,11 @@ pub(super) async fn run(global: &Global, args: Args) -> super::Outcome {
         }
     }
     if diagnoses.is_empty() {
-        checks.push(Check::new("upstreams", Outcome::Skipped, "none to probe; name one with --upstream"));
+        checks.push(Check::new(
+            "upstreams",
+            CheckOutcome::Skipped,
+            "none to probe; name one with --upstream",
+        ));
     }
 
     let report = Report::new(checks, diagnoses);
@@ -83,32 +87,35 @@ pub(super) async fn run(global: &Global, args: Args) -> super::Outcome {
 
 fn store(status: Option<&Result<Status, Error>>) -> Vec<Check> {
     let status = match status {
-        None => return vec![Check::new("store", Outcome::Skipped, "there is none yet; `serve` makes it")],
+        None => {
+            return vec![Check::new("store", CheckOutcome::Skipped, "there is none yet; `serve` makes it")];
+        }
         Some(Err(error)) => return vec![failure("store", "", error)],
         Some(Ok(status)) => status,
     };
     let counts = status.signals.iter().map(|it| format!("{} {}", it.stored, it.signal.records()));
     let check = if status.damage.is_some() {
-        Check::new("store", Outcome::Failed, "it is damaged").with_fix(Status::REPAIR_HINT)
+        Check::new("store", CheckOutcome::Failed, "it is damaged").with_fix(Status::REPAIR_HINT)
     } else if status.signals.iter().all(|signal| signal.stored == 0) {
-        Check::new("store", Outcome::Warning, "it opens, but nothing has arrived")
+        Check::new("store", CheckOutcome::Warning, "it opens, but nothing has arrived")
             .with_fix("point an agent's OTEL_EXPORTER_OTLP_ENDPOINT at the HTTP port")
     } else {
-        Check::new("store", Outcome::Passed, counts.collect::<Vec<_>>().join(", "))
+        Check::new("store", CheckOutcome::Passed, counts.collect::<Vec<_>>().join(", "))
     };
-    let warnings = status.warnings().into_iter().map(|text| Check::new("status", Outcome::Warning, text));
+    let warnings =
+        status.warnings().into_iter().map(|text| Check::new("status", CheckOutcome::Warning, text));
     [check].into_iter().chain(warnings).collect()
 }
 
 /// Those given to `serve` as flags, and all of a remote server's. Their keys never leave that process.
-fn known_only_to_the_server(status: &Status, probed: &[Diagnosis]) -> Vec<String> {
+fn known_only_to_the_server(status: &Status, probed: &[UpstreamDiagnosis]) -> Vec<String> {
     let running =
         status.upstreams.iter().filter(|upstream| upstream.is_configured && status.server.is_some());
     let names = running.map(|upstream| upstream.name.clone());
     names.filter(|name| probed.iter().all(|diagnosis| diagnosis.name != *name)).collect()
 }
 
-async fn probe_from_the_server(global: &Global, name: &str) -> Result<Diagnosis, Error> {
+async fn probe_from_the_server(global: &Global, name: &str) -> Result<UpstreamDiagnosis, Error> {
     let session = Client::new(global)?.connect().await?;
     session.post(&format!("/api/v1/upstreams/{}/probe", path_segment(name)), &()).await
 }
@@ -116,22 +123,23 @@ async fn probe_from_the_server(global: &Global, name: &str) -> Result<Diagnosis,
 fn failure(name: &str, context: &str, error: &Error) -> Check {
     let lines: Vec<&str> = error.message.lines().map(str::trim).collect();
     let detail = format!("{context}{}", lines.join("; ").replace(":;", ":"));
-    Check { fix: error.hint.clone(), ..Check::new(name, Outcome::Failed, detail) }
+    Check { fix: error.hint.clone(), ..Check::new(name, CheckOutcome::Failed, detail) }
 }
 
 impl Report {
-    fn new(checks: Vec<Check>, upstreams: Vec<Diagnosis>) -> Self {
+    fn new(checks: Vec<Check>, upstreams: Vec<UpstreamDiagnosis>) -> Self {
         let own = checks.iter().map(|check| (check.name.as_str(), check));
         let of_upstreams = upstreams
             .iter()
             .flat_map(|upstream| upstream.checks.iter().map(|check| (upstream.name.as_str(), check)));
         let mut all: Vec<(&str, &Check)> = own.chain(of_upstreams).collect();
-        all.sort_by_key(|(_, check)| check.outcome != Outcome::Failed);
-        let ok = all.iter().all(|(_, check)| check.outcome != Outcome::Failed);
+        all.sort_by_key(|(_, check)| check.outcome != CheckOutcome::Failed);
+        let ok = all.iter().all(|(_, check)| check.outcome != CheckOutcome::Failed);
         let step = |(subject, check): &(&str, &Check)| Some(format!("{subject}: {}", check.fix.as_ref()?));
         let mut next_steps: Vec<String> = all.iter().filter_map(step).collect();
         for upstream in &upstreams {
-            let is_taken = |check: &Check| check.name == "test_trace" && check.outcome != Outcome::Failed;
+            let is_taken =
+                |check: &Check| check.name == "test_trace" && check.outcome != CheckOutcome::Failed;
             if let Some(id) = upstream.trace_id.filter(|_| upstream.checks.iter().any(is_taken)) {
                 next_steps.push(format!(
                     "{}: look there for trace {id}, of the service {TEST_SERVICE}",
@@ -145,7 +153,7 @@ impl Report {
     fn write(&self, output: &mut Output) -> Result<(), Error> {
         output.line(format_args!("{BOLD}This collector{BOLD:#}"))?;
         write_checks(&self.checks, output)?;
-        for Diagnosis { name, protocol, endpoint, checks, .. } in &self.upstreams {
+        for UpstreamDiagnosis { name, protocol, endpoint, checks, .. } in &self.upstreams {
             let (name, endpoint) = (terminal::plain(name), terminal::plain(endpoint));
             output.line(format_args!("\n{BOLD}Upstream {name}{BOLD:#}: {protocol} to {endpoint}"))?;
             write_checks(checks, output)?;
@@ -168,10 +176,10 @@ impl Report {
 fn write_checks(checks: &[Check], output: &mut Output) -> Result<(), Error> {
     for check in checks {
         let (word, style) = match check.outcome {
-            Outcome::Passed => ("ok", anstyle::Style::new()),
-            Outcome::Skipped => ("skip", DIM),
-            Outcome::Warning => ("warn", YELLOW),
-            Outcome::Failed => ("FAIL", RED),
+            CheckOutcome::Passed => ("ok", anstyle::Style::new()),
+            CheckOutcome::Skipped => ("skip", DIM),
+            CheckOutcome::Warning => ("warn", YELLOW),
+            CheckOutcome::Failed => ("FAIL", RED),
         };
         let name = terminal::plain(&check.name).replace('_', " ");
         output.line(format_args!(

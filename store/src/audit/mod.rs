@@ -9,8 +9,8 @@ mod write;
 use std::sync::Arc;
 
 use spanbook_audit::{
-    AuditLog, ChainCheck, DecisionFilter, DecisionPage, GateReport, Question, Receipt, RecordedRelease,
-    Report, Submission, Thresholds, Writer, gate_reports,
+    AuditLog, ChainCheck, DecisionFilter, DecisionPage, DecisionReport, GateReport, Question, Receipt,
+    RecordedRelease, Submission, Thresholds, Writer, gate_reports,
 };
 use spanbook_otlp::redact::Redactor;
 use spanbook_schema::Reply;
@@ -45,7 +45,7 @@ impl AuditLog for AuditStore {
         })
     }
 
-    fn report(&self, question: Question) -> Reply<'_, Report> {
+    fn report(&self, question: Question) -> Reply<'_, DecisionReport> {
         Box::pin(async move {
             let report = self.store.read(move |connection| {
                 let found = read::decisions(connection, std::slice::from_ref(&question.decision_id))?;

@@ -1,7 +1,9 @@
 //! One decision: whether it allows a release and why not, then its plan, evidence and verdicts.
 
 use maud::{Markup, html};
-use spanbook_audit::{CheckResult, CheckRow, Disposition, EventType, Question, RecordedEvent, Report};
+use spanbook_audit::{
+    CheckResult, CheckRow, DecisionReport, Disposition, EventType, Question, RecordedEvent,
+};
 
 use super::summary;
 use crate::{
@@ -51,7 +53,7 @@ pub(crate) async fn page(ui: Shared, Id(id): Id, parameters: Parameters) -> Outc
     Ok(Page::new(&id, content))
 }
 
-fn answer(report: &Report) -> Markup {
+fn answer(report: &DecisionReport) -> Markup {
     html! {
         .notice.verdict.(Tone::good_if(report.release)) {
             h2 {
@@ -67,7 +69,7 @@ fn answer(report: &Report) -> Markup {
     }
 }
 
-fn of_type(report: &Report, event_type: EventType) -> impl Iterator<Item = &RecordedEvent> {
+fn of_type(report: &DecisionReport, event_type: EventType) -> impl Iterator<Item = &RecordedEvent> {
     report.events.iter().filter(move |event| event.event_type == event_type)
 }
 
@@ -75,7 +77,7 @@ fn author(event: &RecordedEvent) -> Markup {
     html! { "by " (event.actor) @if let Some(token) = &event.written_by { ", with the token " (token) } }
 }
 
-fn plan(report: &Report) -> Markup {
+fn plan(report: &DecisionReport) -> Markup {
     let plan = of_type(report, EventType::PlanCreated).next();
     html! {
         section.card {
@@ -94,7 +96,7 @@ fn plan(report: &Report) -> Markup {
     }
 }
 
-fn evidence(report: &Report) -> Markup {
+fn evidence(report: &DecisionReport) -> Markup {
     let is_expected = |check: &&CheckRow| {
         check.runs > 0 || check.required || check.disposition != Some(Disposition::Skipped)
     };
@@ -125,7 +127,7 @@ fn evidence(report: &Report) -> Markup {
     }
 }
 
-fn verdicts(report: &Report) -> Markup {
+fn verdicts(report: &DecisionReport) -> Markup {
     let is_judgement = |event: &&RecordedEvent| {
         matches!(event.event_type, EventType::VerdictIssued | EventType::DecisionInvalidated)
     };

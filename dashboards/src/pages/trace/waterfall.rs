@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use maud::{Markup, html};
 use spanbook_analysis::diagnosis::{Link, Node, SpanTree};
-use spanbook_audit::{RecordedEvent, Report};
+use spanbook_audit::{DecisionReport, RecordedEvent};
 use spanbook_schema::display::{excerpt, format_duration};
 
 use crate::{
@@ -23,7 +23,7 @@ const DEEPEST_INDENT: usize = 12;
 pub(super) struct Waterfall<'a> {
     pub(super) tree: &'a SpanTree<'a>,
     pub(super) chosen: usize,
-    pub(super) decisions: &'a [Report],
+    pub(super) decisions: &'a [DecisionReport],
 }
 
 /// What a span is, which gives it its colour.
@@ -114,7 +114,7 @@ impl Waterfall<'_> {
         }
     }
 
-    fn decision(&self, report: &Report) -> Markup {
+    fn decision(&self, report: &DecisionReport) -> Markup {
         let link = links::decision(&report.decision_id);
         html! {
             p.lane { "Decision " a href=(link) { (report.decision_id) } " " (audit::release_badge(report.release)) }
