@@ -1,15 +1,21 @@
 //! The front door: OTLP receivers, the ingest pipeline and the HTTP API.
 
+#[path = "../../api/src/access/mod.rs"]
 mod access;
+#[path = "../../api/src/answers.rs"]
 mod answers;
+#[path = "../../api/src/routes/mod.rs"]
 pub mod api;
 mod config;
 mod counters;
+#[path = "../../api/src/fleet/mod.rs"]
 mod fleet;
+#[path = "../../api/src/forget.rs"]
 mod forget;
 mod ingest;
 mod listener;
 mod otlp;
+#[path = "../../api/src/retention.rs"]
 mod retention;
 
 use std::{

@@ -4,6 +4,7 @@
 //! forbid inline script and style. Scripts only add comfort: every page can be read without them.
 
 mod assets;
+#[path = "../../api/src/routes/live_tail.rs"]
 mod events;
 mod format;
 mod links;
