@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::http::request::Parts;
-use spanbook_collector::{Caller, Collector};
+use spanbook_api::{AccessLog, Caller};
 use spanbook_mcp_server::CallLog;
 use spanbook_schema::{
     Reply,
@@ -12,12 +12,12 @@ use spanbook_schema::{
 
 use crate::client::Client;
 
-pub(crate) struct ServerLog(pub(crate) Arc<Collector>);
+pub(crate) struct ServerLog(pub(crate) Arc<AccessLog>);
 
 impl CallLog for ServerLog {
     fn record(&self, request: Option<&Parts>, call: Access) -> Reply<'_, ()> {
         let caller = request.and_then(|request| request.extensions.get::<Caller>());
-        self.0.log_access(caller.unwrap_or(&Caller::Anonymous), Action::Mcp, call);
+        self.0.record(caller.unwrap_or(&Caller::Anonymous), Action::Mcp, call);
         Box::pin(async { Ok(()) })
     }
 }

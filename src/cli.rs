@@ -1,21 +1,8 @@
-//! The command line.
+//! Parsing the command line, and the flags that every command takes.
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Args, CommandFactory, Parser, Subcommand, error::ErrorKind};
-
-use crate::commands;
-
-/// An OpenTelemetry collector for AI agents: OTLP in; DuckDB, SQL, MCP and a web UI out.
-#[derive(Parser)]
-#[command(name = "spanbook", version, max_term_width = 100)]
-#[command(after_help = "Exit status: 0 yes, 1 the check said no, 2 an error.")]
-pub(crate) struct Cli {
-    #[command(subcommand)]
-    pub(crate) command: Command,
-    #[command(flatten)]
-    pub(crate) global: Global,
-}
+use clap::{Args, Command, Parser, error::ErrorKind};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Where the data is")]
@@ -31,55 +18,19 @@ pub(crate) struct Global {
     pub(crate) url: Option<String>,
 }
 
-#[derive(Subcommand)]
-pub(crate) enum Command {
-    /// Run the collector
-    Serve(commands::serve::Args),
-    /// Find traces
-    Search(Box<commands::search::Args>),
-    /// Explain one trace, and draw its waterfall
-    Trace(commands::trace::Args),
-    /// Run one read-only SQL statement
-    Sql(commands::sql::Args),
-    /// Check OTLP files against the GenAI conventions, with no server and no store
-    Validate(commands::validate::Args),
-    /// Store OTLP files: protobuf, JSON or JSON Lines, also gzip or zstd
-    Import(commands::import::Args),
-    /// Write stored records as OTLP JSON Lines or Parquet
-    Export(Box<commands::export::Args>),
-    /// Record what was planned, run and judged, and gate a release on it
-    Audit(commands::audit::Args),
-    /// Run the MCP server on standard input and output
-    Mcp(commands::mcp::Args),
-    /// Show what arrived, and what each upstream has taken
-    Status(commands::status::Args),
-    /// Find out why data does not arrive, here or at an upstream
-    Doctor(commands::doctor::Args),
-    /// Copy the store and its evidence files into a new folder, and verify the copy
-    Backup(commands::backup::Args),
-    /// Copy all that is readable from a damaged store into a new one, and keep the old files
-    Repair(commands::repair::Args),
-    /// Remove a trace, a conversation or a user from everything but the audit log
-    Forget(commands::forget::Args),
-    /// Send again what an upstream refused, or drop a removed upstream's backlog
-    Upstream(commands::upstream::Args),
-    /// Print a shell's completion script
-    Completions(commands::completions::Args),
-}
-
-pub(crate) fn parse() -> Result<Cli, ExitCode> {
-    Cli::try_parse().map_err(|error| {
+/// On failure, and for `--help`, this prints the message and returns the status to exit with.
+pub(crate) fn parse<T: Parser>() -> Result<T, ExitCode> {
+    T::try_parse().map_err(|error| {
         let _ = error.print();
         if matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand) {
-            eprintln!("\nValid here: {}", valid_words().join(", "));
+            eprintln!("\nValid here: {}", valid_words(T::command()).join(", "));
         }
         ExitCode::from(if error.use_stderr() { crate::FAILED } else { 0 })
     })
 }
 
 /// The subcommands and flags of the innermost command that was named.
-fn valid_words() -> Vec<String> {
-    let mut root = Cli::command();
+fn valid_words(mut root: Command) -> Vec<String> {
     root.build();
     let command = std::env::args_os()
         .skip(1)

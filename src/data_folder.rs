@@ -11,7 +11,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use spanbook_collector::{Collector, Role};
+use spanbook_api::{Api, Role};
 use spanbook_otlp::redact::Redactor;
 use spanbook_schema::Error;
 use spanbook_store::{Options, Store, StoreError};
@@ -164,7 +164,7 @@ impl DataFolder {
     }
 }
 
-/// The collector over an open store, for the server and for commands that find none running.
-pub(crate) fn collector(store: Store, config: &Config, role: Role) -> Result<Arc<Collector>, Error> {
-    Ok(Collector::new(Arc::new(store), Redactor::new(&config.redact)?, &config.limits, config.audit, role))
+/// The API over an open store, for the server and for commands that find none running.
+pub(crate) fn api(store: Store, config: &Config, role: Role) -> Result<Arc<Api>, Error> {
+    Ok(Api::new(Arc::new(store), Redactor::new(&config.redact)?, &config.limits, config.audit, role))
 }

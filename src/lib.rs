@@ -23,11 +23,15 @@ const FAILED: u8 = 2;
 
 #[doc(hidden)]
 pub fn run() -> ExitCode {
-    let cli = match cli::parse() {
+    let cli: commands::Cli = match cli::parse() {
         Ok(cli) => cli,
         Err(status) => return status,
     };
-    start_logging(if matches!(cli.command, cli::Command::Serve(_)) { "warn,spanbook=info" } else { "warn" });
+    start_logging(if matches!(cli.command, commands::Command::Serve(_)) {
+        "warn,spanbook=info"
+    } else {
+        "warn"
+    });
     let runtime =
         tokio::runtime::Runtime::new().map_err(|error| Error::unavailable(format!("cannot start: {error}")));
     let outcome = runtime.and_then(|runtime| {

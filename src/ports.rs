@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use axum::Router;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use spanbook_collector::{Collector, Gate, Listener, Reach, Tls};
+use spanbook_api::{Api, Gate};
+use spanbook_collector::{Listener, Reach};
 use spanbook_schema::Error;
 use tokio_util::sync::CancellationToken;
 
@@ -25,7 +26,7 @@ impl Ports {
     pub(crate) async fn bind(config: &Config) -> Result<Self, Error> {
         let (server, has_tokens) = (&config.server, !config.tokens.is_empty());
         let reach = reach(config);
-        let tls = Tls::load(server)?;
+        let tls = server.load_tls()?;
         let has_tls = tls.is_some();
         let http = Listener::bind(&server.http, "--http", reach, tls.clone()).await?;
         let grpc = Listener::bind(&server.grpc, "--grpc", reach, tls).await?;
@@ -63,22 +64,22 @@ impl Ports {
     /// Serves until `stop`. `others` are the routes of MCP and the web UI.
     pub(crate) async fn serve(
         self,
-        collector: &Arc<Collector>,
+        api: &Arc<Api>,
         others: Router,
         config: &Config,
         stop: &CancellationToken,
     ) {
-        collector.set_tokens(&config.tokens);
+        api.access_log().hide_tokens(&config.tokens);
         let serve = |port: Listener, routes| port.serve(routes, &config.limits, stop.clone());
         let (http_gate, grpc_gate) = Gate::pair(&config.server, &config.tokens, self.http.address());
         let local = async {
             if let Some((port, key)) = self.local {
-                serve(port, collector.http(Router::new(), Gate::local(&key))).await;
+                serve(port, api.http_routes(Router::new(), Gate::local(&key), stop.clone())).await;
             }
         };
         tokio::join!(
-            serve(self.http, collector.http(others, http_gate)),
-            serve(self.grpc, collector.grpc(grpc_gate)),
+            serve(self.http, api.http_routes(others, http_gate, stop.clone())),
+            serve(self.grpc, api.grpc_routes(grpc_gate)),
             local
         );
     }

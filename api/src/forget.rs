@@ -7,18 +7,20 @@ use spanbook_schema::{
     removal::{Forget, Forgotten, Names},
 };
 
-use crate::{Caller, Collector};
+use crate::{Api, Caller};
 
-impl Collector {
+impl Api {
     pub(crate) async fn forget(&self, caller: &Caller, request: Forget) -> Result<Forgotten, Error> {
-        let is_redacted = |id: &String| self.ingest.redactor.redact_text(id) != **id;
+        let is_redacted = |id: &String| self.redactor.redact_text(id) != **id;
         let has_redacted_id = request.conversation_ids.iter().chain(&request.user_ids).any(is_redacted);
         let mut forgotten = if request.dry_run {
             self.forget_everywhere(request).await?
         } else {
             let what = describe(&request);
-            let forgotten =
-                self.logged(caller, Action::Delete, &what, self.forget_everywhere(request)).await?;
+            let forgotten = self
+                .access_log
+                .run_and_record(caller, Action::Delete, &what, self.forget_everywhere(request))
+                .await?;
             // Without the ids, which a log would keep.
             tracing::info!("forgot {} records on request", forgotten.removed.records());
             forgotten
@@ -33,13 +35,15 @@ impl Collector {
 
     async fn forget_everywhere(&self, request: Forget) -> Result<Forgotten, Error> {
         request.validate()?;
-        let Some(warehouse) = self.fleet.warehouse().await? else {
+        let Some(warehouse) = self.query_router.warehouse().await? else {
             return self.store.forget(request, Names::default()).await;
         };
         // The own store comes first: only while the warehouse has the records can a repeat learn their names.
         let (counted, names) = warehouse.forget(&Forget { dry_run: true, ..request.clone() }).await?;
-        let own =
-            self.store.forget(request.clone(), Names { upstream: self.fleet.upstream(), ..names }).await?;
+        let own = self
+            .store
+            .forget(request.clone(), Names { upstream: self.query_router.upstream(), ..names })
+            .await?;
         // What the own store held is counted in the warehouse.
         let mut forgotten = if request.dry_run { counted } else { warehouse.forget(&request).await?.0 };
         forgotten.is_erased &= own.is_erased;

@@ -12,7 +12,7 @@ use spanbook_schema::{
 };
 use tokio::time::{Instant, sleep};
 
-use crate::{Caller, Collector};
+use crate::{Api, Caller};
 
 /// How often the size of the store is looked at.
 const TICK: Duration = Duration::from_secs(1);
@@ -60,11 +60,11 @@ impl RetentionConfig {
     }
 }
 
-impl Collector {
+impl Api {
     async fn expire_in_the_warehouse(&self, max_age: Option<Duration>) -> Result<Removed, Error> {
         let cutoff = max_age.and_then(|age| Utc::now().checked_sub_signed(TimeDelta::from_std(age).ok()?));
         let Some(cutoff) = cutoff else { return Ok(Removed::default()) };
-        let Some(warehouse) = self.fleet.warehouse().await? else { return Ok(Removed::default()) };
+        let Some(warehouse) = self.query_router.warehouse().await? else { return Ok(Removed::default()) };
         warehouse.expire(cutoff).await
     }
 
@@ -73,7 +73,7 @@ impl Collector {
             let what =
                 format!("retention.{key}: {} records, with {} traces", removed.records(), removed.traces);
             let duration_ms = started.elapsed().as_secs_f64() * 1e3;
-            self.log_access(&Caller::Local, Action::Delete, Access { what, duration_ms, error: None });
+            self.access_log.record(&Caller::Local, Action::Delete, Access { what, duration_ms, error: None });
         }
     }
 

@@ -1,67 +1,10 @@
-//! The `[server]` and `[limits]` tables.
+//! The `[limits]` table.
 
-use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
+use std::{ops::RangeInclusive, time::Duration};
 
 use bytesize::ByteSize;
 use serde::Deserialize;
 use spanbook_otlp::Bounds;
-
-use crate::access::site;
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ServerConfig {
-    /// Where OTLP/HTTP, the API, MCP and the web UI listen.
-    pub http: String,
-    /// Where OTLP/gRPC listens.
-    pub grpc: String,
-    /// Host names besides loopback, or `*`.
-    pub allowed_hosts: Vec<String>,
-    /// Browser origins that may send OTLP, or `*`.
-    pub allowed_origins: Vec<String>,
-    /// Listen beyond loopback although there are no tokens.
-    pub allow_unauthenticated: bool,
-    /// PEM files for both ports.
-    pub tls_cert: Option<PathBuf>,
-    pub tls_key: Option<PathBuf>,
-}
-
-impl Default for ServerConfig {
-    fn default() -> Self {
-        Self {
-            http: "127.0.0.1:4318".to_owned(),
-            grpc: "127.0.0.1:4317".to_owned(),
-            allowed_hosts: Vec::new(),
-            allowed_origins: Vec::new(),
-            allow_unauthenticated: false,
-            tls_cert: None,
-            tls_key: None,
-        }
-    }
-}
-
-impl ServerConfig {
-    pub fn problems(&self) -> Vec<String> {
-        let mut problems = Vec::new();
-        for (index, host) in self.allowed_hosts.iter().enumerate() {
-            if site::host_name(host).is_none_or(|name| name.is_empty() || (name.contains('*') && name != "*"))
-            {
-                problems.push(format!(
-                    "server.allowed_hosts[{index}]: write one name, such as traces.example.com, or *"
-                ));
-            }
-        }
-        for (index, origin) in self.allowed_origins.iter().enumerate() {
-            if site::origin_name(origin).is_none() {
-                problems.push(format!("server.allowed_origins[{index}]: write a scheme and a host with no path, such as https://app.example.com, or *"));
-            }
-        }
-        if self.tls_cert.is_some() != self.tls_key.is_some() {
-            problems.push("server: set both tls_cert and tls_key, or neither".to_owned());
-        }
-        problems
-    }
-}
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]

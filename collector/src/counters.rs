@@ -5,7 +5,6 @@ use parking_lot::Mutex;
 use spanbook_otlp::Signal;
 use spanbook_schema::{
     query::{IngestCounts, ServerStatus},
-    removal::RetentionStatus,
     time::Timestamp,
 };
 
@@ -23,12 +22,12 @@ impl Counters {
         change(&mut self.by_signal.lock()[signal as usize])
     }
 
-    pub(crate) fn status(&self, loop_detected: bool, retention: Option<RetentionStatus>) -> ServerStatus {
+    pub(crate) fn status(&self, loop_detected: bool) -> ServerStatus {
         ServerStatus {
             started: self.started,
             ingest: self.by_signal.lock().to_vec(),
             loop_detected,
-            retention,
+            retention: None,
         }
     }
 }

@@ -1,11 +1,9 @@
-//! The web UI: pages rendered on the server from [`Query`] and [`AuditLog`], and the live tail.
+//! The web UI: pages rendered on the server from [`Query`] and [`AuditLog`].
 //!
 //! Telemetry is only ever text. Templates escape it, no link or image comes from it, and the pages
 //! forbid inline script and style. Scripts only add comfort: every page can be read without them.
 
 mod assets;
-#[path = "../../api/src/routes/live_tail.rs"]
-mod events;
 mod format;
 mod links;
 mod page;
@@ -23,15 +21,12 @@ use axum::{
 };
 use spanbook_audit::AuditLog;
 use spanbook_schema::query::Query;
-use tokio_util::sync::CancellationToken;
 
 pub struct Dashboards {
     pub query: Arc<dyn Query>,
     pub audit: Arc<dyn AuditLog>,
     /// Labels every page as showing made-up data.
     pub is_demo: bool,
-    /// Ends the live tails, which would otherwise hold up a shutdown.
-    pub stop: CancellationToken,
 }
 
 type Shared = State<Arc<Dashboards>>;
@@ -64,7 +59,6 @@ impl Dashboards {
             .route("/login", get(login::page).post(login::sign_in))
             .route("/logout", post(login::sign_out))
             .route("/assets/{version}/{name}", get(assets::serve))
-            .route("/api/v1/events", get(events::stream))
             .route_layer(middleware::from_fn_with_state(Arc::clone(&shared), page::frame))
             .with_state(shared)
     }

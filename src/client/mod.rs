@@ -21,7 +21,7 @@ use tokio::sync::Mutex;
 use self::transport::Transport;
 pub(crate) use self::{
     query::search_path,
-    session::{JSON, Session, path_segment},
+    session::{Session, path_segment},
 };
 use crate::{
     cli::Global,
@@ -29,6 +29,7 @@ use crate::{
     data_folder::{self, DataFolder, LOCK_WAIT},
 };
 
+pub(crate) const JSON: &str = "application/json";
 pub(crate) const TOKEN_VARIABLE: &str = "SPANBOOK_TOKEN";
 
 /// How long a server that does not answer gets to let go of the data folder, as one does that is dying.
@@ -100,8 +101,8 @@ impl Client {
                 tokio::task::spawn_blocking(move || (place.open_store(&settings, Duration::ZERO), turn));
             match opening.await.map_err(|error| Error::unavailable(error.to_string()))? {
                 (Ok(store), turn) => {
-                    let collector = data_folder::collector(store, config, config.role.without_a_server())?;
-                    return Ok(Transport::in_process(collector, turn).await);
+                    let api = data_folder::api(store, config, config.role.without_a_server())?;
+                    return Ok(Transport::in_process(api, turn).await);
                 }
                 (Err(StoreError::Locked { .. }), _) if Instant::now() < deadline => {}
                 (Err(error), _) => return Err(error.into()),

@@ -11,8 +11,8 @@ use spanbook_schema::{
 };
 
 use super::{
-    Client, path_segment,
-    session::{JSON, whole, with_parameters},
+    Client, JSON, path_segment,
+    session::{whole, with_parameters},
 };
 
 impl Client {

@@ -5,11 +5,11 @@ use axum::{
     http::{Method, Response},
 };
 use serde::{Serialize, de::DeserializeOwned};
-use spanbook_collector::api::ErrorBody;
+use spanbook_api::ErrorBody;
 use spanbook_schema::Error;
 use tokio::sync::OnceCell;
 
-use super::{Client, transport::Transport};
+use super::{Client, JSON, transport::Transport};
 
 pub(crate) struct Session {
     first: Transport,
@@ -98,8 +98,6 @@ impl Session {
         }))
     }
 }
-
-pub(crate) const JSON: &str = "application/json";
 
 pub(super) async fn whole(body: Body) -> Result<Bytes, Error> {
     let read = axum::body::to_bytes(body, usize::MAX).await;

@@ -7,7 +7,7 @@ use axum::{
     http::{Method, Request, Response, header},
 };
 use reqwest::Url;
-use spanbook_collector::Collector;
+use spanbook_api::Api;
 use spanbook_schema::{Error, root_cause};
 use tokio::sync::OwnedMutexGuard;
 use tower::ServiceExt;
@@ -16,7 +16,7 @@ use super::JSON;
 
 pub(super) enum Transport {
     Network { http: reqwest::Client, base: Url, token: Option<String> },
-    InProcess { collector: Arc<Collector>, _turn: OwnedMutexGuard<()> },
+    InProcess { api: Arc<Api>, _turn: OwnedMutexGuard<()> },
 }
 
 /// Why a request got no reply at all.
@@ -28,8 +28,8 @@ pub(super) struct NoReply {
 
 impl Drop for Transport {
     fn drop(&mut self) {
-        if let Self::InProcess { collector, .. } = self {
-            collector.store().close();
+        if let Self::InProcess { api, .. } = self {
+            api.store().close();
         }
     }
 }
@@ -54,9 +54,9 @@ impl Transport {
         Ok(Self::Network { http, base, token })
     }
 
-    pub(super) async fn in_process(collector: Arc<Collector>, turn: OwnedMutexGuard<()>) -> Self {
-        let store = Arc::clone(collector.store());
-        let transport = Self::InProcess { collector, _turn: turn };
+    pub(super) async fn in_process(api: Arc<Api>, turn: OwnedMutexGuard<()>) -> Self {
+        let store = Arc::clone(api.store());
+        let transport = Self::InProcess { api, _turn: turn };
         store.finish_analysis().await;
         transport
     }
@@ -76,14 +76,14 @@ impl Transport {
         body: Bytes,
     ) -> Result<Response<Body>, NoReply> {
         match self {
-            Self::InProcess { collector, .. } => {
+            Self::InProcess { api, .. } => {
                 let request =
                     Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, media_type);
                 let request = request.body(Body::from(body)).map_err(|error| NoReply {
                     error: Error::bad_request(error.to_string()),
                     is_connect_failure: false,
                 })?;
-                Ok(collector.api().oneshot(request).await.unwrap_or_else(|never| match never {}))
+                Ok(api.in_process_routes().oneshot(request).await.unwrap_or_else(|never| match never {}))
             }
             Self::Network { http, base, token } => {
                 let url = format!("{}{path}", base.as_str().trim_end_matches('/'));

@@ -12,7 +12,7 @@ use axum::{body::Bytes, http::Method};
 use bytesize::ByteSize;
 use futures_util::StreamExt;
 use serde::Serialize;
-use spanbook_collector::api::ROW_COUNTS_HEADER;
+use spanbook_api::ROW_COUNTS_HEADER;
 use spanbook_schema::{Error, ErrorCode};
 use spanbook_store::{FILE_NAME, RowCounts};
 

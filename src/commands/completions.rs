@@ -2,19 +2,17 @@
 
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-
 use super::Outcome;
-use crate::{cli::Cli, terminal};
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     shell: clap_complete::Shell,
 }
 
-pub(super) fn run(args: &Args) -> Outcome {
+pub(super) fn run(mut root: clap::Command, args: &Args) -> Outcome {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "spanbook", &mut script);
+    clap_complete::generate(args.shell, &mut root, "spanbook", &mut script);
     terminal::print(String::from_utf8_lossy(&script))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -4,7 +4,7 @@ use std::{ops::Range, path::PathBuf, process::ExitCode, time::Duration};
 
 use axum::{body::Bytes, http::Method};
 use serde::Serialize;
-use spanbook_collector::api::Receipt;
+use spanbook_collector::Receipt;
 use spanbook_otlp::{Batch, Encoding, Signal};
 use spanbook_schema::{Error, ErrorCode, display::counted};
 

@@ -1,34 +1,82 @@
-//! One module for each command, and how they all report.
+//! The list of commands, and how they all report. Each command has a module of its own.
 
-pub(crate) mod audit;
-pub(crate) mod backup;
-pub(crate) mod completions;
-pub(crate) mod doctor;
-pub(crate) mod export;
+mod audit;
+mod backup;
+mod completions;
+mod doctor;
+mod export;
 mod filters;
-pub(crate) mod forget;
-pub(crate) mod import;
-pub(crate) mod mcp;
-pub(crate) mod repair;
-pub(crate) mod search;
-pub(crate) mod serve;
-pub(crate) mod sql;
-pub(crate) mod status;
-pub(crate) mod trace;
-pub(crate) mod upstream;
-pub(crate) mod validate;
+mod forget;
+mod import;
+mod mcp;
+mod repair;
+mod search;
+mod serve;
+mod sql;
+mod status;
+mod trace;
+mod upstream;
+mod validate;
 
 use std::process::ExitCode;
 
+use clap::{CommandFactory, Parser, Subcommand};
 use serde::Serialize;
 use spanbook_schema::Error;
 
 use crate::{
-    cli::{Cli, Command},
+    cli::Global,
     terminal::{self, Output},
 };
 
 type Outcome = Result<ExitCode, Error>;
+
+/// An OpenTelemetry collector for AI agents: OTLP in; DuckDB, SQL, MCP and a web UI out.
+#[derive(Parser)]
+#[command(name = "spanbook", version, max_term_width = 100)]
+#[command(after_help = "Exit status: 0 yes, 1 the check said no, 2 an error.")]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run the collector
+    Serve(serve::Args),
+    /// Find traces
+    Search(Box<search::Args>),
+    /// Explain one trace, and draw its waterfall
+    Trace(trace::Args),
+    /// Run one read-only SQL statement
+    Sql(sql::Args),
+    /// Check OTLP files against the GenAI conventions, with no server and no store
+    Validate(validate::Args),
+    /// Store OTLP files: protobuf, JSON or JSON Lines, also gzip or zstd
+    Import(import::Args),
+    /// Write stored records as OTLP JSON Lines or Parquet
+    Export(Box<export::Args>),
+    /// Record what was planned, run and judged, and gate a release on it
+    Audit(audit::Args),
+    /// Run the MCP server on standard input and output
+    Mcp(mcp::Args),
+    /// Show what arrived, and what each upstream has taken
+    Status(status::Args),
+    /// Find out why data does not arrive, here or at an upstream
+    Doctor(doctor::Args),
+    /// Copy the store and its evidence files into a new folder, and verify the copy
+    Backup(backup::Args),
+    /// Copy all that is readable from a damaged store into a new one, and keep the old files
+    Repair(repair::Args),
+    /// Remove a trace, a conversation or a user from everything but the audit log
+    Forget(forget::Args),
+    /// Send again what an upstream refused, or drop a removed upstream's backlog
+    Upstream(upstream::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
 
 pub(crate) async fn run(Cli { command, global }: Cli) -> Outcome {
     match command {
@@ -47,7 +95,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Outcome {
         Command::Repair(args) => repair::run(&global, &args).await,
         Command::Forget(args) => forget::run(&global, args).await,
         Command::Upstream(args) => upstream::run(&global, args).await,
-        Command::Completions(args) => completions::run(&args),
+        Command::Completions(args) => completions::run(Cli::command(), &args),
     }
 }
 

@@ -17,10 +17,10 @@ use crate::{
     call_log::ServerLog,
     cli::Global,
     client::reachable,
-    config::{Config, ReadBy},
+    config::{Config, ConfiguredRole, ReadBy},
     data_folder::{self, DataFolder, LOCK_WAIT, ServerNote},
     demo::Demo,
-    fleet::{self, ConfiguredRole},
+    fleet,
     ports::Ports,
     terminal::{self, BOLD},
 };
@@ -65,21 +65,25 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     };
     let store = store?;
     let (role, reader) = fleet::role(&config, store.store_id(), &ports.note())?;
-    let collector = data_folder::collector(store, &config, role)?;
-    let store = Arc::clone(collector.store());
+    let api = data_folder::api(store, &config, role)?;
+    let store = Arc::clone(api.store());
     store.release_lanes().await?;
-    let supply = spanbook_clickhouse::exporter;
-    let mut forwarder =
-        Forwarder::start(&config.upstreams, Arc::clone(&store) as _, collector.loop_detector(), supply)
-            .await?;
-    collector.set_upstreams(&config.upstreams, supply);
+    let make_exporter = spanbook_clickhouse::exporter;
+    let mut forwarder = Forwarder::start(
+        &config.upstreams,
+        Arc::clone(&store) as _,
+        api.collector().loop_detector(),
+        make_exporter,
+    )
+    .await?;
+    api.set_upstreams(&config.upstreams, make_exporter);
     let mut analysis: JoinSet<()> = reader.map(|reader| reader.keep_analysing()).into_iter().collect();
-    let call_log = Arc::new(ServerLog(Arc::clone(&collector)));
-    let mcp = spanbook_mcp_server::Server::new(collector.query(), collector.audit(), call_log, &config.mcp);
+    let call_log = Arc::new(ServerLog(Arc::clone(api.access_log())));
+    let mcp = spanbook_mcp_server::Server::new(Arc::clone(&api) as _, api.audit(), call_log, &config.mcp);
     let is_demo = demo.is_some();
-    let ui = Dashboards { query: collector.query(), audit: collector.audit(), is_demo, stop: stop.clone() };
+    let ui = Dashboards { query: Arc::clone(&api) as _, audit: api.audit(), is_demo };
     if is_demo {
-        Demo::fill(&collector).await?;
+        Demo::fill(&api).await?;
     }
 
     let note = ServerNote { demo: is_demo, ..ports.note() };
@@ -89,7 +93,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         stop.cancelled().await;
         drop(announcement);
     };
-    let retention = stop.run_until_cancelled(collector.enforce_retention(&config.retention));
+    let retention = stop.run_until_cancelled(api.enforce_retention(&config.retention));
     let others = mcp.router().merge(ui.router());
     // A server that went on without either would look healthy and do half its job.
     let crash = stop.run_until_cancelled(async {
@@ -100,8 +104,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         stop.cancel();
         work
     });
-    let (crashed, ..) =
-        tokio::join!(crash, ports.serve(&collector, others, &config, &stop), retention, withdraw);
+    let (crashed, ..) = tokio::join!(crash, ports.serve(&api, others, &config, &stop), retention, withdraw);
 
     analysis.abort_all();
     forwarder.drain(UPSTREAM_DRAIN).await;

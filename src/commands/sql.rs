@@ -8,7 +8,7 @@ use std::{
 use axum::http::Method;
 use http_body_util::BodyExt;
 use serde_json::{Map, Value as Json, json};
-use spanbook_collector::api::ParquetRequest;
+use spanbook_api::ParquetRequest;
 use spanbook_schema::{
     Error,
     query::{Query, Sql, SqlResult},

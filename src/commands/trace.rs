@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use spanbook_analysis::diagnosis::{Diagnosis, Outline, Severity, SpanTree};
-use spanbook_collector::api::DiagnosedTrace;
+use spanbook_api::DiagnosedTrace;
 use spanbook_schema::{
     Error,
     display::{counted, format_duration},

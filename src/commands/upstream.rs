@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use axum::{body::Bytes, http::Method};
-use spanbook_collector::api::RecordCount;
+use spanbook_api::RecordCount;
 
 use super::Outcome;
 use crate::{

@@ -1,22 +1,22 @@
 //! The configuration file. All of it is checked before anything starts, and all faults are told at once.
 
+mod query;
 mod tables;
 
 use std::path::Path;
 
 use spanbook_analysis::{Price, Prices};
+use spanbook_api::{RetentionConfig, ServerConfig, TokenConfig};
 use spanbook_audit::Thresholds;
-use spanbook_collector::{LimitsConfig, RetentionConfig, ServerConfig, TokenConfig};
+use spanbook_collector::LimitsConfig;
 use spanbook_exporters::{Protocol, UpstreamConfig};
 use spanbook_otlp::redact::{RedactConfig, Redactor};
 use spanbook_schema::{Error, removal::Keep};
 use toml::Table;
 
-use self::tables::Tables;
-use crate::{
-    files,
-    fleet::{ConfiguredRole, QueryConfig},
-};
+pub(crate) use self::query::ConfiguredRole;
+use self::{query::QueryConfig, tables::Tables};
+use crate::files;
 
 #[derive(Default)]
 pub(crate) struct Config {

@@ -2,16 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::agent::{Agent, Exchange, Tool, text};
-
-#[derive(Clone, Copy)]
-pub(super) enum Dialect {
-    GenAi,
-    OpenInference,
-    VercelAi,
-    /// Written by hand against old conventions, with the usual mistakes.
-    Careless,
-}
+use super::agent::{Agent, Dialect, Exchange, Tool, text};
 
 impl Dialect {
     pub(super) fn agent(self, Agent { name, provider, .. }: &Agent) -> (String, Json) {

@@ -4,6 +4,7 @@
 //! analysed like any other: no number that the pages show was written here.
 
 mod agent;
+mod chat;
 mod day;
 mod dialects;
 mod recorder;
@@ -17,8 +18,8 @@ use axum::{
     http::{Request, header},
 };
 use chrono::Utc;
+use spanbook_api::Api;
 use spanbook_audit::Writer;
-use spanbook_collector::Collector;
 use spanbook_otlp::Encoding;
 use spanbook_schema::Error;
 use tempfile::TempDir;
@@ -70,7 +71,7 @@ impl Demo {
         config
     }
 
-    pub(crate) async fn fill(collector: &Arc<Collector>) -> Result<(), Error> {
+    pub(crate) async fn fill(api: &Arc<Api>) -> Result<(), Error> {
         let mut recorder = Recorder::ending_at(Utc::now());
         day::record(&mut recorder);
         let submissions = releases::record(&mut recorder);
@@ -78,7 +79,8 @@ impl Demo {
             let request = Request::post(format!("/api/v1/import/{}", batch.signal()))
                 .header(header::CONTENT_TYPE, Encoding::Protobuf.media_type())
                 .body(Body::from(batch.encode(Encoding::Protobuf)));
-            let Ok(reply) = collector.api().oneshot(request.expect("the request is well formed")).await;
+            let Ok(reply) =
+                api.in_process_routes().oneshot(request.expect("the request is well formed")).await;
             if !reply.status().is_success() {
                 return Err(Error::unavailable(format!(
                     "the demo's data was refused with {}",
@@ -87,7 +89,7 @@ impl Demo {
             }
         }
         for submission in submissions {
-            collector.audit().append(submission, Writer::unrestricted()).await?;
+            api.audit().append(submission, Writer::unrestricted()).await?;
         }
         Ok(())
     }

@@ -4,8 +4,8 @@ use serde_json::{Value as Json, json};
 use spanbook_audit::{Cause, Event, EventType, GateOutcome, Release, Review, Round, Submission};
 
 use super::{
-    agent::{Agent, Chat, text},
-    dialects::Dialect,
+    agent::{Agent, Dialect, text},
+    chat::Chat,
     recorder::Recorder,
     stories::tool,
 };

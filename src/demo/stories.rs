@@ -3,8 +3,8 @@
 use serde_json::{Value as Json, json};
 
 use super::{
-    agent::{Agent, Chat, Tool, text},
-    dialects::Dialect,
+    agent::{Agent, Dialect, Tool, text},
+    chat::Chat,
     recorder::Recorder,
 };
 

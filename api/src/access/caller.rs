@@ -5,6 +5,9 @@ use std::{fmt, sync::Arc};
 use serde::Deserialize;
 use spanbook_audit::{Role, Writer};
 
+/// The fewest characters that a token's secret may have.
+pub(super) const MIN_SECRET_CHARS: usize = 16;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Scope {
@@ -40,7 +43,7 @@ impl TryFrom<String> for Scope {
     fn try_from(name: String) -> Result<Self, String> {
         Self::all().find(|scope| scope.name() == name).ok_or_else(|| {
             // What is too long for a misspelt scope may be a misplaced secret.
-            let shown = if name.len() < super::token::MIN_SECRET_CHARS { &name } else { "***" };
+            let shown = if name.len() < MIN_SECRET_CHARS { &name } else { "***" };
             let names: Vec<&str> = Self::all().map(Self::name).collect();
             format!("unknown scope `{shown}`, expected one of {}", names.join(", "))
         })

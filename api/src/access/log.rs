@@ -1,23 +1,34 @@
 //! Writing the access log: who asked for what, when, and how it ended.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
 
 use chrono::Utc;
 use serde_json::json;
+use spanbook_exporters::Secret;
+use spanbook_otlp::redact::Redactor;
 use spanbook_schema::{
     Error,
     access::{Access, Action},
 };
-use spanbook_store::AccessRow;
+use spanbook_store::{AccessRow, Store};
 
-use super::Caller;
-use crate::Collector;
+use super::{caller::Caller, token::TokenConfig};
 
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
-/// Work that is under way. It is logged when dropped, so a caller who hangs up is logged too.
-struct Visit<'a> {
-    collector: &'a Collector,
+pub struct AccessLog {
+    store: Arc<Store>,
+    redactor: Redactor,
+    /// The secrets of the server's tokens, which are taken out of every entry whatever `[redact]` says.
+    token_secrets: OnceLock<Vec<Secret>>,
+}
+
+/// The entry for work that is under way. It is written when dropped, so a caller who hangs up is logged too.
+struct OpenEntry<'a> {
+    log: &'a AccessLog,
     caller: &'a Caller,
     action: Action,
     what: &'a str,
@@ -25,27 +36,35 @@ struct Visit<'a> {
     outcome: Option<Result<(), Error>>,
 }
 
-impl Drop for Visit<'_> {
+impl Drop for OpenEntry<'_> {
     fn drop(&mut self) {
-        let Self { collector, caller, action, what, started, outcome } = self;
-        collector.log(caller, *action, what, started.elapsed(), outcome.take());
+        let Self { log, caller, action, what, started, outcome } = self;
+        log.write(caller, *action, what, started.elapsed(), outcome.take());
     }
 }
 
-impl Collector {
+impl AccessLog {
+    pub(crate) fn new(store: Arc<Store>, redactor: Redactor) -> Self {
+        Self { store, redactor, token_secrets: OnceLock::new() }
+    }
+
+    /// Names the tokens, so that a query that quotes one does not put it in the log. Call it once.
+    pub fn hide_tokens(&self, tokens: &[TokenConfig]) {
+        self.token_secrets.get_or_init(|| tokens.iter().map(|token| token.secret.clone()).collect());
+    }
+
     /// Does `work` and logs it. A deletion's entry is committed before its caller hears of it.
-    pub(crate) async fn logged<T>(
+    pub(crate) async fn run_and_record<T>(
         &self,
         caller: &Caller,
         action: Action,
         what: &str,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let mut visit =
-            Visit { collector: self, caller, action, what, started: Instant::now(), outcome: None };
+        let mut entry = OpenEntry { log: self, caller, action, what, started: Instant::now(), outcome: None };
         let result = work.await;
-        visit.outcome = Some(result.as_ref().map(drop).map_err(Error::clone));
-        drop(visit);
+        entry.outcome = Some(result.as_ref().map(drop).map_err(Error::clone));
+        drop(entry);
         if action == Action::Delete {
             // The deletion stands either way, and the entry waits for the next commit.
             let _ = self.store.commit_access_log().await;
@@ -54,12 +73,12 @@ impl Collector {
     }
 
     /// Logs what has just ended elsewhere.
-    pub fn log_access(&self, caller: &Caller, action: Action, access: Access) {
+    pub fn record(&self, caller: &Caller, action: Action, access: Access) {
         let duration = Duration::try_from_secs_f64(access.duration_ms / 1e3).unwrap_or_default();
-        self.log(caller, action, &access.what, duration, Some(access.error.map_or(Ok(()), Err)));
+        self.write(caller, action, &access.what, duration, Some(access.error.map_or(Ok(()), Err)));
     }
 
-    fn log(
+    fn write(
         &self,
         caller: &Caller,
         action: Action,
@@ -71,24 +90,24 @@ impl Collector {
             None => ("abandoned".to_owned(), None),
             Some(Ok(())) => ("ok".to_owned(), None),
             Some(Err(Error { code, message, .. })) => {
-                (json!(code).as_str().unwrap_or_default().to_owned(), Some(self.fit_to_keep(&message)))
+                (json!(code).as_str().unwrap_or_default().to_owned(), Some(self.redact_and_shorten(&message)))
             }
         };
         self.store.log_access(AccessRow {
             time: Utc::now(),
             who: caller.to_string(),
             action: action.name(),
-            what: self.fit_to_keep(what),
+            what: self.redact_and_shorten(what),
             outcome,
             error,
             duration_ms: Some(duration.as_secs_f64() * 1e3),
         });
     }
 
-    /// Redacted before it is cut, since half a secret is no longer recognised.
-    fn fit_to_keep(&self, text: &str) -> String {
-        let mut text = self.ingest.redactor.redact_text(text).into_owned();
-        for secret in self.own_secrets.get().into_iter().flatten() {
+    /// The text is redacted before it is cut, since half a secret is no longer recognised.
+    fn redact_and_shorten(&self, text: &str) -> String {
+        let mut text = self.redactor.redact_text(text).into_owned();
+        for secret in self.token_secrets.get().into_iter().flatten() {
             text = text.replace(secret.expose(), "[REDACTED:token]");
         }
         let kept = text.floor_char_boundary(MAX_TEXT_BYTES);

@@ -4,33 +4,35 @@
 
 mod caller;
 mod log;
-mod need;
 mod refusal;
-pub(crate) mod site;
+mod requirement;
+mod site;
 mod token;
 
 use std::{borrow::Cow, net::SocketAddr, sync::Arc, time::Instant};
 
 use axum::{
     Router,
-    extract::{Request, State},
+    extract::{MatchedPath, Request, State},
     middleware::{self, Next},
     response::{IntoResponse, Response},
 };
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts};
+use spanbook_collector::{Collector, OverCapacity, discard_body};
 use spanbook_otlp::Signal;
 use spanbook_schema::{
     Error, ErrorCode,
     access::{Access, Action, TOKEN_COOKIE},
 };
 
-pub(crate) use self::need::Need;
+pub(crate) use self::requirement::Requirement;
 pub use self::{
     caller::{Caller, Scope},
+    log::AccessLog,
     token::TokenConfig,
 };
 use self::{site::Sites, token::Token};
-use crate::{Collector, ServerConfig, ingest, listener::OverCapacity};
+use crate::config::ServerConfig;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Port {
@@ -62,10 +64,6 @@ impl Gate {
     pub fn local(key: &str) -> Self {
         let sites = Arc::new(Sites::new(&ServerConfig::default(), false, true));
         Self { port: Port::Local, sites, tokens: Arc::new([Token::new(key, Caller::Local)]) }
-    }
-
-    pub(crate) fn before(self, routes: Router, collector: &Arc<Collector>) -> Router {
-        routes.layer(middleware::from_fn_with_state((self, Arc::clone(collector)), guard))
     }
 
     /// Returns the origin of a foreign page that may send OTLP.
@@ -104,31 +102,73 @@ impl Gate {
         Err(forbidden(message, "those in server.allowed_origins may send OTLP, and nothing else"))
     }
 
+    fn identify(&self, headers: &HeaderMap, requirement: Requirement) -> Result<&Token, Error> {
+        let unauthenticated = |message| {
+            Error::new(ErrorCode::Unauthenticated, message)
+                .with_hint("send it as `Authorization: Bearer SECRET`; commands read it from SPANBOOK_TOKEN")
+        };
+        if let Some(secret) = bearer(headers) {
+            return Token::find(&self.tokens, secret)
+                .ok_or_else(|| unauthenticated("the token is not one of this server's"));
+        }
+        // A browser sends cookies unasked, so they never authorise a write.
+        let from_cookie = cookies(headers).filter(|_| requirement == Requirement::READ).find_map(|secret| {
+            let decoded: Cow<[u8]> = percent_encoding::percent_decode_str(secret).into();
+            Token::find(&self.tokens, &decoded).or_else(|| Token::find(&self.tokens, secret.as_bytes()))
+        });
+        // One that cannot read is as good as none, which leads back to the login page.
+        from_cookie
+            .filter(|token| requirement.is_met_by(&token.caller))
+            .ok_or_else(|| unauthenticated("this server needs a token"))
+    }
+}
+
+/// The middleware that applies a [`Gate`] to each request, and counts and logs the refusals.
+pub(crate) struct Guard {
+    pub(crate) gate: Gate,
+    /// Looks up a method and a route's pattern in the API's table.
+    pub(crate) listed_requirement: fn(&Method, &str) -> Option<Requirement>,
+    pub(crate) collector: Arc<Collector>,
+    pub(crate) access_log: Arc<AccessLog>,
+}
+
+impl Guard {
+    /// Puts the guard before each of the routes, and before their fallback.
+    pub(crate) fn protect(self, routes: Router) -> Router {
+        routes.layer(middleware::from_fn_with_state(Arc::new(self), check_request))
+    }
+
+    fn requirement(&self, request: &Parts) -> Requirement {
+        let route = request.extensions.get::<MatchedPath>().map(MatchedPath::as_str);
+        if self.gate.port == Port::Grpc {
+            return Requirement::on_grpc_port(route);
+        }
+        let listed = route.and_then(|route| (self.listed_requirement)(&request.method, route));
+        listed.unwrap_or_else(|| Requirement::of_unlisted(&request.method, request.uri.path()))
+    }
+
     /// Returns no caller for a route that is open to all.
-    fn admit(&self, collector: &Collector, request: &Parts) -> Result<Option<Caller>, Error> {
+    fn admit(&self, request: &Parts) -> Result<Option<Caller>, Error> {
         if let Some(OverCapacity(limit)) = request.extensions.get() {
             return Err(Error::unavailable(format!("the port has its {limit} connections already"))
                 .with_hint("try again shortly, or raise limits.connections"));
         }
-        if self.tokens.is_empty() {
+        if self.gate.tokens.is_empty() {
             return Ok(Some(Caller::Anonymous));
         }
-        let need = if self.port == Port::Grpc {
-            Need::INGEST
-        } else {
-            Need::of(&request.method, request.uri.path())
-        };
-        if need == Need::Nothing {
+        let requirement = self.requirement(request);
+        if requirement == Requirement::NoToken {
             return Ok(None);
         }
-        let Token { caller, rate, .. } = self.identify(&request.headers, need)?;
-        if !need.is_met_by(caller) {
-            let message = format!("the token \"{caller}\" lacks the scope {}", need.scopes().join(" or "));
+        let Token { caller, rate, .. } = self.gate.identify(&request.headers, requirement)?;
+        if !requirement.is_met_by(caller) {
+            let message =
+                format!("the token \"{caller}\" lacks the scope {}", requirement.scopes().join(" or "));
             let error = Error::new(ErrorCode::Forbidden, message).with_hint("use a token that has it");
             // Senders of OTLP never stop trying, and are counted instead.
-            if need != Need::INGEST {
+            if requirement != Requirement::INGEST {
                 let what = format!("{} {}", request.method, clip(request.uri.path()));
-                collector.log_access(
+                self.access_log.record(
                     caller,
                     Action::Denied,
                     Access { what, duration_ms: 0.0, error: Some(error.clone()) },
@@ -143,52 +183,30 @@ impl Gate {
         }
         Ok(Some(caller.clone()))
     }
-
-    fn identify(&self, headers: &HeaderMap, need: Need) -> Result<&Token, Error> {
-        let unauthenticated = |message| {
-            Error::new(ErrorCode::Unauthenticated, message)
-                .with_hint("send it as `Authorization: Bearer SECRET`; commands read it from SPANBOOK_TOKEN")
-        };
-        if let Some(secret) = bearer(headers) {
-            return Token::find(&self.tokens, secret)
-                .ok_or_else(|| unauthenticated("the token is not one of this server's"));
-        }
-        // A browser sends cookies unasked, so they never authorise a write.
-        let from_cookie = cookies(headers).filter(|_| need == Need::READ).find_map(|secret| {
-            let decoded: Cow<[u8]> = percent_encoding::percent_decode_str(secret).into();
-            Token::find(&self.tokens, &decoded).or_else(|| Token::find(&self.tokens, secret.as_bytes()))
-        });
-        // One that cannot read is as good as none, which leads back to the login page.
-        from_cookie
-            .filter(|token| need.is_met_by(&token.caller))
-            .ok_or_else(|| unauthenticated("this server needs a token"))
-    }
 }
 
-async fn guard(
-    State((gate, collector)): State<(Gate, Arc<Collector>)>,
-    request: Request,
-    next: Next,
-) -> Response {
+async fn check_request(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
     let (mut head, body) = request.into_parts();
-    let (foreign_origin, admitted) = match gate.check_site(&head) {
+    let (foreign_origin, admitted) = match guard.gate.check_site(&head) {
         Ok(Some(origin)) if head.method == Method::OPTIONS => {
             return shared_with(origin, preflight(&head.headers));
         }
-        Ok(origin) => (origin, gate.admit(&collector, &head)),
+        Ok(origin) => (origin, guard.admit(&head)),
         Err(error) => (None, Err(error)),
     };
     let response = match admitted {
         Ok(None) => next.run(Request::from_parts(head, body)).await,
         Ok(Some(caller)) => {
             head.extensions.insert(caller.clone());
+            // The collector knows a caller only as a writer to the audit log.
+            head.extensions.insert(caller.writer());
             caller.during(next.run(Request::from_parts(head, body))).await
         }
         Err(error) => {
             if !head.headers.contains_key(header::EXPECT) {
-                tokio::spawn(ingest::discard(body));
+                tokio::spawn(discard_body(body));
             }
-            refusal::refuse(&collector, gate.port, &head, error)
+            refusal::refuse(&guard.collector, guard.gate.port, &head, error)
         }
     };
     match foreign_origin {

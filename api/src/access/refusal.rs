@@ -6,17 +6,13 @@ use axum::{
 };
 use http::{HeaderValue, Method, StatusCode, header, request::Parts};
 use serde_json::json;
+use spanbook_collector::{Collector, RETRY_AFTER, grpc_error_status, otlp_http_error_reply};
 use spanbook_otlp::Signal;
 use spanbook_schema::{Error, ErrorCode};
 use tonic::Code;
 
 use super::{Port, otlp_signal};
-use crate::{
-    Collector,
-    api::{ErrorBody, status_of},
-    ingest::RETRY_AFTER,
-    otlp,
-};
+use crate::error::{ErrorBody, status_of};
 
 /// JSON-RPC leaves this code to servers.
 const SERVER_ERROR: i32 = -32000;
@@ -36,11 +32,11 @@ pub(super) fn refuse(collector: &Collector, port: Port, request: &Parts, error: 
         Port::Http | Port::Local => otlp_signal(path),
     };
     if let Some(signal) = signal.filter(|_| request.method == Method::POST) {
-        collector.ingest.note_refusal(signal, &message);
+        collector.note_refusal(signal, &message);
     }
 
     if port == Port::Grpc && says(request, header::CONTENT_TYPE, "application/grpc") {
-        return otlp::grpc::status(code, message, is_retryable).into_http();
+        return grpc_error_status(code, message, is_retryable).into_http();
     }
     if status == StatusCode::UNAUTHORIZED && port == Port::Http && asks_for_a_page(request) {
         let next = request.uri.path_and_query().map_or("/", |target| target.as_str());
@@ -48,7 +44,7 @@ pub(super) fn refuse(collector: &Collector, port: Port, request: &Parts, error: 
         return Redirect::to(&format!("/login?next={next}")).into_response();
     }
     let mut response = if signal.is_some() {
-        otlp::http::failure(otlp::http::reply_encoding(&request.headers), status, code, message)
+        otlp_http_error_reply(&request.headers, status, code, message)
     } else if path == "/mcp" {
         let error = json!({ "code": SERVER_ERROR, "message": message, "data": error });
         (status, Json(json!({ "jsonrpc": "2.0", "id": null, "error": error }))).into_response()

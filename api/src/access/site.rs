@@ -5,10 +5,9 @@
 
 use std::net::IpAddr;
 
-use http::uri::Authority;
 use url::Url;
 
-use crate::ServerConfig;
+use crate::config::{ServerConfig, host_name, origin_name};
 
 pub(super) struct Sites {
     hosts: Vec<String>,
@@ -53,23 +52,6 @@ pub(super) fn is_own_origin(origin: &str, host: &str) -> bool {
     place(origin).zip(place(&format!("{scheme}://{host}"))).is_some_and(|(page, server)| {
         page == server || (page.1 == server.1 && is_loopback(&page.0) && is_loopback(&server.0))
     })
-}
-
-/// In lower case, and without port, brackets or final dot.
-pub(crate) fn host_name(host: &str) -> Option<String> {
-    let authority: Authority = host.parse().ok().filter(|_| !host.contains('@'))?;
-    Some(authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase())
-}
-
-/// As a browser would send it. `None` for anything but `*` or a scheme, a host and perhaps a port.
-pub(crate) fn origin_name(origin: &str) -> Option<String> {
-    if origin == "*" {
-        return Some(origin.to_owned());
-    }
-    let url =
-        Url::parse(origin).ok().filter(|url| matches!(url.path(), "" | "/") && url.query().is_none())?;
-    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-    Some(format!("{}://{}{port}", url.scheme(), url.host_str().filter(|host| !host.contains('*'))?))
 }
 
 fn is_loopback(name: &str) -> bool {

@@ -11,9 +11,7 @@ use sha2::{Digest, Sha256};
 use spanbook_exporters::Secret;
 use subtle::ConstantTimeEq;
 
-use super::{Caller, Scope};
-
-pub(super) const MIN_SECRET_CHARS: usize = 16;
+use super::caller::{Caller, MIN_SECRET_CHARS, Scope};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]

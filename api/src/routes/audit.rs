@@ -10,18 +10,17 @@ use spanbook_audit::{
 };
 use spanbook_schema::Error;
 
-use super::{Parameters, Reply, Shared};
+use super::{JsonReply, Parameters, Shared};
 use crate::Caller;
 
 pub(super) async fn append(
     kind: SubmissionKind,
-    collector: Shared,
+    api: Shared,
     caller: Extension<Caller>,
     headers: HeaderMap,
     body: Body,
-) -> Reply<Receipt> {
-    let payload = collector.ingest.receive(body, &headers).await?;
-    Ok(Json(collector.ingest.accept_audit(kind, payload, caller.writer()).await?))
+) -> JsonReply<Receipt> {
+    Ok(Json(api.collector.append_to_audit(kind, &headers, body, caller.writer()).await?))
 }
 
 /// The parameters of a report.
@@ -36,10 +35,10 @@ pub(super) struct Asked {
 
 /// A misspelt parameter is refused: to skip `require` would be to pass without it.
 pub(super) async fn report(
-    collector: Shared,
+    api: Shared,
     Path(id): Path<String>,
     Parameters(parameters): Parameters<Vec<(String, String)>>,
-) -> Reply<DecisionReport> {
+) -> JsonReply<DecisionReport> {
     let mut asked = Asked::default();
     for (name, value) in parameters {
         let earlier = match name.as_str() {
@@ -60,25 +59,25 @@ pub(super) async fn report(
     }
     let Asked { revision, policy_version, require } = asked;
     let question = Question { revision, policy_version, require, ..Question::new(id) };
-    Ok(Json(collector.audit.report(question).await?))
+    Ok(Json(api.audit.report(question).await?))
 }
 
 pub(super) async fn decisions(
-    collector: Shared,
+    api: Shared,
     Parameters(filter): Parameters<DecisionFilter>,
-) -> Reply<DecisionPage> {
-    Ok(Json(collector.audit.decisions(filter).await?))
+) -> JsonReply<DecisionPage> {
+    Ok(Json(api.audit.decisions(filter).await?))
 }
 
 pub(super) async fn gates(
-    collector: Shared,
+    api: Shared,
     Parameters(thresholds): Parameters<Thresholds>,
-) -> Reply<Vec<GateReport>> {
-    Ok(Json(collector.audit.gates(thresholds).await?))
+) -> JsonReply<Vec<GateReport>> {
+    Ok(Json(api.audit.gates(thresholds).await?))
 }
 
-pub(super) async fn releases(collector: Shared) -> Reply<Vec<RecordedRelease>> {
-    Ok(Json(collector.audit.releases().await?))
+pub(super) async fn releases(api: Shared) -> JsonReply<Vec<RecordedRelease>> {
+    Ok(Json(api.audit.releases().await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -88,6 +87,6 @@ pub(super) struct Pin {
     head: Option<String>,
 }
 
-pub(super) async fn check(collector: Shared, Parameters(pin): Parameters<Pin>) -> Reply<ChainCheck> {
-    Ok(Json(collector.audit.check(pin.head).await?))
+pub(super) async fn check(api: Shared, Parameters(pin): Parameters<Pin>) -> JsonReply<ChainCheck> {
+    Ok(Json(api.audit.check(pin.head).await?))
 }

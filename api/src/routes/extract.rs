@@ -6,10 +6,10 @@ use axum::{
 };
 use http::{StatusCode, request::Parts};
 use serde::de::DeserializeOwned;
+use spanbook_collector::TooSlow;
 use spanbook_schema::{Error, ErrorCode};
 
-use super::ApiError;
-use crate::listener::TooSlow;
+use crate::error::ApiError;
 
 pub(crate) struct Parameters<T>(pub(crate) T);
 

@@ -8,8 +8,8 @@ use serde::Serialize;
 use spanbook_schema::query::{IngestCounts, Query};
 use tokio::sync::Mutex;
 
-use super::{Reply, Shared};
-use crate::Collector;
+use super::{JsonReply, Shared};
+use crate::Api;
 
 /// Totals only, since anyone may ask. The counts are since the server started.
 #[derive(Serialize, JsonSchema)]
@@ -37,7 +37,7 @@ struct Counted {
 }
 
 impl PendingCount {
-    async fn get(&self, collector: &Collector, accepted: u64) -> Option<u64> {
+    async fn get(&self, api: &Api, accepted: u64) -> Option<u64> {
         const FRESH_FOR: Duration = Duration::from_secs(1);
         const PATIENCE: Duration = Duration::from_millis(500);
         let count = async {
@@ -51,22 +51,21 @@ impl PendingCount {
             }
             // Noted first, so that a count that is given up on is not started again at once.
             let last = last.insert(Counted { at: Instant::now(), accepted, pending: None });
-            last.pending = Some(
-                collector.store.status().await.ok()?.upstreams.iter().map(|upstream| upstream.pending).sum(),
-            );
+            last.pending =
+                Some(api.store.status().await.ok()?.upstreams.iter().map(|upstream| upstream.pending).sum());
             last.pending
         };
         tokio::time::timeout(PATIENCE, count).await.ok().flatten()
     }
 }
 
-pub(super) async fn health(collector: Shared) -> Reply<Health> {
-    collector.store.health()?;
-    let ingest = collector.server_status().ingest;
+pub(super) async fn health(api: Shared) -> JsonReply<Health> {
+    api.store.health()?;
+    let ingest = api.server_status().ingest;
     let total = |count: fn(&IngestCounts) -> u64| ingest.iter().map(count).sum();
     let accepted = total(|counts| counts.accepted);
     let (refused, redacted) = (total(|counts| counts.refused_requests), total(|counts| counts.redacted));
-    let forwards = collector.upstreams.get().is_some_and(|(upstreams, _)| !upstreams.is_empty());
-    let pending = if forwards { collector.pending.get(&collector, accepted).await } else { Some(0) };
+    let forwards = api.upstreams.get().is_some_and(|(upstreams, _)| !upstreams.is_empty());
+    let pending = if forwards { api.pending.get(&api, accepted).await } else { Some(0) };
     Ok(Json(Health { status: "ok", accepted, refused, redacted, pending }))
 }

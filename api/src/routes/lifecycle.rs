@@ -9,25 +9,25 @@ use spanbook_schema::{
 };
 use tokio_util::io::ReaderStream;
 
-use super::{ApiError, JsonBody, Reply, Shared};
+use super::{ApiError, JsonBody, JsonReply, Shared};
 use crate::Caller;
 
 /// On a backup: the rows that each table had in the store, as a JSON object, to check the copy against.
 pub const ROW_COUNTS_HEADER: &str = "spanbook-row-counts";
 
 pub(super) async fn forget(
-    collector: Shared,
+    api: Shared,
     caller: Extension<Caller>,
     JsonBody(request): JsonBody<Forget>,
-) -> Reply<Forgotten> {
+) -> JsonReply<Forgotten> {
     // As a task, so that a caller who leaves does not cut it short.
-    let forgotten = tokio::spawn(async move { collector.forget(&caller, request).await }).await;
+    let forgotten = tokio::spawn(async move { api.forget(&caller, request).await }).await;
     Ok(Json(forgotten.map_err(|error| Error::unavailable(format!("a bug stopped the removal: {error}")))??))
 }
 
 /// The copy is sent to the caller, so that no request can make the server write to a path of its choice.
-pub(super) async fn backup(collector: Shared) -> Result<impl IntoResponse, ApiError> {
-    let (file, counts) = collector.store.snapshot().await?;
+pub(super) async fn backup(api: Shared) -> Result<impl IntoResponse, ApiError> {
+    let (file, counts) = api.store.snapshot().await?;
     let body = Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10));
     Ok((
         [(header::CONTENT_TYPE, "application/octet-stream")],

@@ -6,53 +6,70 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::State,
-    http::{HeaderMap, StatusCode},
     response::{
         IntoResponse, Response, Sse,
         sse::{Event, KeepAlive},
     },
 };
 use futures_util::{StreamExt, stream};
+use http::{HeaderMap, StatusCode};
 use serde_json::json;
 use spanbook_schema::{
     Error,
     query::{Arrivals, Query},
 };
+use tokio_util::sync::CancellationToken;
 
-use crate::{Shared, request::Parameters};
+use super::{Parameters, Shared};
+use crate::error::ErrorBody;
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
 /// Well below the 30 to 60 s after which proxies close an idle connection.
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(10);
 
-pub(crate) async fn stream(State(ui): Shared, parameters: Parameters, headers: HeaderMap) -> Response {
-    let resumed = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()));
-    let after = match resumed.as_deref().filter(|id| !id.is_empty()).or(parameters.get("after")) {
-        Some(id) => id.trim().parse().map_err(|_| {
-            let error = Error::bad_request(format!("{id:?} is not the id of an event"));
-            (StatusCode::BAD_REQUEST, error.with_hint("pass one unchanged, or 0 for all traces"))
-        }),
-        None => match ui.query.arrivals(None).await {
-            Ok(now) => Ok(now.position),
-            Err(error) => Err((StatusCode::SERVICE_UNAVAILABLE, error)),
+pub(super) async fn events(
+    State(api): Shared,
+    Extension(stop): Extension<CancellationToken>,
+    Parameters(parameters): Parameters<Vec<(String, String)>>,
+    headers: HeaderMap,
+) -> Response {
+    let after = match requested_position(&headers, parameters) {
+        Ok(Some(position)) => position,
+        Ok(None) => match api.arrivals(None).await {
+            Ok(now) => now.position,
+            Err(error) => return refusal(StatusCode::SERVICE_UNAVAILABLE, error),
         },
+        Err(error) => return refusal(StatusCode::BAD_REQUEST, error),
     };
-    let after: u64 = match after {
-        Ok(after) => after,
-        Err((status, error)) => return (status, Json(json!({ "error": error }))).into_response(),
-    };
-    // It has an id, so that a client that loses the connection before any trace resumes from here.
+    // The first event has an id, so that a client that loses the connection before any trace resumes from here.
     let ready = Event::default().event("ready").id(after.to_string()).retry(POLL_EVERY).data("{}");
-    let follower = Follower { query: Arc::clone(&ui.query), position: after, is_behind: true };
+    let follower = Follower { query: api, position: after, is_behind: true };
     let pages = stream::unfold(follower, |mut follower| async move {
         Some((stream::iter(follower.next().await), follower))
     });
-    let events = stream::iter([ready]).chain(pages.flatten()).take_until(ui.stop.clone().cancelled_owned());
+    let events = stream::iter([ready]).chain(pages.flatten()).take_until(stop.cancelled_owned());
     let events = Sse::new(events.map(Ok::<_, Infallible>));
     let keep_alive = KeepAlive::new().interval(KEEP_ALIVE_EVERY).text("keep-alive");
-    ([("x-accel-buffering", "no")], events.keep_alive(keep_alive)).into_response()
+    let headers = [("x-accel-buffering", "no"), ("x-content-type-options", "nosniff")];
+    (headers, events.keep_alive(keep_alive)).into_response()
+}
+
+/// The position in `Last-Event-ID`, or else in the parameter `after`. An empty value counts as none.
+fn requested_position(headers: &HeaderMap, parameters: Vec<(String, String)>) -> Result<Option<u64>, Error> {
+    let in_header = headers.get("last-event-id").filter(|id| !id.is_empty());
+    let in_header = in_header.map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
+    let in_parameter = parameters.into_iter().rfind(|(name, id)| name == "after" && !id.is_empty());
+    let Some(id) = in_header.or(in_parameter.map(|(_, id)| id)) else { return Ok(None) };
+    id.trim().parse().map(Some).map_err(|_| {
+        Error::bad_request(format!("{id:?} is not the id of an event"))
+            .with_hint("pass one unchanged, or 0 for all traces")
+    })
+}
+
+fn refusal(status: StatusCode, error: Error) -> Response {
+    (status, Json(ErrorBody { error })).into_response()
 }
 
 struct Follower {

@@ -4,20 +4,20 @@ use std::fmt::Write;
 
 use axum::response::IntoResponse;
 use http::header;
-use spanbook_schema::query::{Delivery, IngestCounts, Status};
+use spanbook_schema::query::{Delivery, IngestCounts, Query, Status};
 
 use super::{ApiError, Shared};
 
 pub(super) const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Still answers when the store cannot, which is when the counters matter most.
-pub(super) async fn metrics(collector: Shared) -> Result<impl IntoResponse, ApiError> {
-    let (server, stored) = (collector.server_status(), collector.query.status().await.ok());
+pub(super) async fn metrics(api: Shared) -> Result<impl IntoResponse, ApiError> {
+    let (server, stored) = (api.server_status(), api.query_router.status().await.ok());
     let mut page = Page::default();
     page.one(
         "store_up",
         "Whether the store answers.",
-        u64::from(stored.is_some() && collector.store.health().is_ok()),
+        u64::from(stored.is_some() && api.store.health().is_ok()),
     );
     page.one("start_time_seconds", "When the server started.", server.started.timestamp().unsigned_abs());
     page.one("forwarding_loop", "Whether forwarded records come back.", server.loop_detected.into());

@@ -1,10 +1,10 @@
-//! The HTTP API. Each route only presents an answer of [`spanbook_schema::query::Query`] or the store.
+//! The routes of the HTTP API. [`table`] lists them all.
 
 mod audit;
-mod error;
 mod extract;
 mod health;
 mod lifecycle;
+mod live_tail;
 mod metrics;
 mod operations;
 mod route;
@@ -15,35 +15,44 @@ mod traces;
 
 use std::sync::Arc;
 
-use axum::{Json, Router, extract::State};
+use axum::{Extension, Json, Router, extract::State};
 use http::{Method, Uri};
 use spanbook_schema::Error;
+use tokio_util::sync::CancellationToken;
 
-pub use self::{
-    error::ErrorBody, lifecycle::ROW_COUNTS_HEADER, operations::RecordCount, sql::ParquetRequest,
-    traces::DiagnosedTrace,
-};
-pub(crate) use self::{error::status_of, health::PendingCount};
+pub(crate) use self::health::PendingCount;
 use self::{
-    error::{ApiError, Reply},
     extract::{JsonBody, Parameters},
     table::ROUTES,
 };
-pub use crate::ingest::Receipt;
-use crate::{Collector, access::Need};
+pub use self::{
+    lifecycle::ROW_COUNTS_HEADER, operations::RecordCount, sql::ParquetRequest, traces::DiagnosedTrace,
+};
+use crate::{
+    Api,
+    access::Requirement,
+    error::{ApiError, JsonReply, wrong_method},
+};
 
-type Shared = State<Arc<Collector>>;
+type Shared = State<Arc<Api>>;
 
-pub(crate) fn router() -> Router<Arc<Collector>> {
-    let served = ROUTES.iter().filter_map(|route| Some((route.path, route.handler.clone()?)));
-    let router = served.fold(Router::new(), |router, (path, handler)| router.route(path, handler));
-    router.method_not_allowed_fallback(error::wrong_method)
+/// `stop` ends the live tails.
+pub(crate) fn router(api: Arc<Api>, stop: CancellationToken) -> Router {
+    let mut router = Router::new();
+    for route in ROUTES.iter() {
+        if let Some(handler) = &route.handler {
+            router = router.route(route.path, handler.clone());
+        }
+    }
+    router.method_not_allowed_fallback(wrong_method).layer(Extension(stop)).with_state(api)
 }
 
-/// `None` for a route that is not in the table.
-pub(crate) fn need(method: &Method, path: &str) -> Option<Need> {
+/// What the table requires for a route's pattern, such as `/api/v1/traces/{id}`. Returns `None` if it has no
+/// such row.
+pub(crate) fn requirement(method: &Method, pattern: &str) -> Option<Requirement> {
     let method = if method == Method::HEAD { &Method::GET } else { method };
-    ROUTES.iter().find(|route| route.method == method && route.has_path(path)).map(|route| route.need)
+    let route = ROUTES.iter().find(|route| route.method == method && route.path == pattern)?;
+    Some(route.requirement)
 }
 
 async fn openapi() -> Json<serde_json::Value> {

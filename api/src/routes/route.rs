@@ -10,8 +10,7 @@ use http::Method;
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
 use serde_json::{Value as Json, json};
 
-use super::ErrorBody;
-use crate::{Collector, access::Need};
+use crate::{Api, access::Requirement, error::ErrorBody};
 
 pub(super) const JSON: &str = "application/json";
 
@@ -23,9 +22,9 @@ type Content = Vec<(&'static str, MakeSchema)>;
 pub(super) struct Route {
     pub(super) method: Method,
     pub(super) path: &'static str,
-    pub(super) need: Need,
+    pub(super) requirement: Requirement,
     /// `None` for what another router of the port serves.
-    pub(super) handler: Option<MethodRouter<Arc<Collector>>>,
+    pub(super) handler: Option<MethodRouter<Arc<Api>>>,
     summary: &'static str,
     parameters: Option<MakeSchema>,
     request: Content,
@@ -33,11 +32,16 @@ pub(super) struct Route {
 }
 
 impl Route {
-    pub(super) fn new(method: Method, path: &'static str, need: Need, summary: &'static str) -> Self {
+    pub(super) fn new(
+        method: Method,
+        path: &'static str,
+        requirement: Requirement,
+        summary: &'static str,
+    ) -> Self {
         Self {
             method,
             path,
-            need,
+            requirement,
             handler: None,
             summary,
             parameters: None,
@@ -46,7 +50,7 @@ impl Route {
         }
     }
 
-    pub(super) fn to<T: 'static>(self, handler: impl Handler<T, Arc<Collector>>) -> Self {
+    pub(super) fn to<T: 'static>(self, handler: impl Handler<T, Arc<Api>>) -> Self {
         let method = MethodFilter::try_from(self.method.clone()).expect("the table has only common methods");
         Self { handler: Some(on(method, handler)), ..self }
     }
@@ -77,21 +81,8 @@ impl Route {
         self
     }
 
-    /// Follows the router: `{name}` is one segment, and `{*name}` all that remain.
-    pub(super) fn has_path(&self, path: &str) -> bool {
-        let mut segments = path.split('/');
-        for expected in self.path.split('/') {
-            match segments.next() {
-                Some(_) if expected.starts_with("{*") => return true,
-                Some(segment) if segment == expected || expected.starts_with('{') => {}
-                _ => return false,
-            }
-        }
-        segments.next().is_none()
-    }
-
     fn operation(&self, schemas: &mut SchemaGenerator) -> Json {
-        let scopes = self.need.scopes().into_iter();
+        let scopes = self.requirement.scopes().into_iter();
         let mut operation = json!({
             "summary": self.summary,
             "security": scopes.map(|scope| json!({ "token": [scope] })).collect::<Json>(),

@@ -6,11 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use spanbook_schema::{
     access::Action,
-    query::{Sql, SqlResult},
+    query::{Query, Sql, SqlResult},
 };
 use tokio_util::io::ReaderStream;
 
-use super::{ApiError, JsonBody, Reply, Shared};
+use super::{ApiError, JsonBody, JsonReply, Shared};
 use crate::Caller;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -21,27 +21,28 @@ pub struct ParquetRequest {
 }
 
 pub(super) async fn rows(
-    collector: Shared,
+    api: Shared,
     caller: Extension<Caller>,
     JsonBody(request): JsonBody<Sql>,
-) -> Reply<SqlResult> {
+) -> JsonReply<SqlResult> {
     let sql = request.query.clone();
-    Ok(Json(collector.logged(&caller, Action::Sql, &sql, collector.query.sql(request)).await?))
+    Ok(Json(api.access_log.run_and_record(&caller, Action::Sql, &sql, api.query_router.sql(request)).await?))
 }
 
 pub(super) async fn parquet(
-    collector: Shared,
+    api: Shared,
     caller: Extension<Caller>,
     JsonBody(request): JsonBody<ParquetRequest>,
 ) -> Result<impl IntoResponse, ApiError> {
     let written = async {
-        match collector.fleet.warehouse_for(&request.query).await? {
+        match api.query_router.warehouse_for(&request.query).await? {
             Some(warehouse) => warehouse.sql_to_parquet(request.query.clone()).await,
-            None => collector.store.sql_to_parquet(request.query.clone()).await,
+            None => api.store.sql_to_parquet(request.query.clone()).await,
         }
     };
-    let file =
-        tokio::fs::File::from_std(collector.logged(&caller, Action::Sql, &request.query, written).await?);
+    let file = tokio::fs::File::from_std(
+        api.access_log.run_and_record(&caller, Action::Sql, &request.query, written).await?,
+    );
     let body = Body::from_stream(ReaderStream::with_capacity(file, 256 << 10));
     Ok(([(header::CONTENT_TYPE, "application/vnd.apache.parquet")], body))
 }

@@ -5,24 +5,24 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use spanbook_schema::{
     Listed,
-    query::{Arrivals, FindingGroup, Overview, Period, ThreadFilter, ThreadPage},
+    query::{Arrivals, FindingGroup, Overview, Period, Query, ThreadFilter, ThreadPage},
 };
 
-use super::{Parameters, Reply, Shared};
+use super::{JsonReply, Parameters, Shared};
 
-pub(super) async fn overview(collector: Shared, Parameters(period): Parameters<Period>) -> Reply<Overview> {
-    Ok(Json(collector.query.overview(period).await?))
+pub(super) async fn overview(api: Shared, Parameters(period): Parameters<Period>) -> JsonReply<Overview> {
+    Ok(Json(api.query_router.overview(period).await?))
 }
 
 pub(super) async fn threads(
-    collector: Shared,
+    api: Shared,
     Parameters(filter): Parameters<ThreadFilter>,
-) -> Reply<ThreadPage> {
-    Ok(Json(collector.query.threads(filter).await?))
+) -> JsonReply<ThreadPage> {
+    Ok(Json(api.query_router.threads(filter).await?))
 }
 
-pub(super) async fn findings(collector: Shared) -> Reply<Listed<FindingGroup>> {
-    Ok(Json(collector.query.findings().await?))
+pub(super) async fn findings(api: Shared) -> JsonReply<Listed<FindingGroup>> {
+    Ok(Json(api.query_router.findings().await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -31,6 +31,6 @@ pub(super) struct Since {
     after: Option<u64>,
 }
 
-pub(super) async fn arrivals(collector: Shared, Parameters(since): Parameters<Since>) -> Reply<Arrivals> {
-    Ok(Json(collector.query.arrivals(since.after).await?))
+pub(super) async fn arrivals(api: Shared, Parameters(since): Parameters<Since>) -> JsonReply<Arrivals> {
+    Ok(Json(api.query_router.arrivals(since.after).await?))
 }

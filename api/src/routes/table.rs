@@ -9,6 +9,7 @@ use spanbook_audit::{
     self as log, ChainCheck, DecisionFilter, DecisionPage, DecisionReport, GateOutcome, GateReport,
     RecordedRelease, Release, Review, SubmissionKind, Thresholds,
 };
+use spanbook_collector::Receipt;
 use spanbook_schema::{
     Listed,
     access::Access,
@@ -20,11 +21,11 @@ use spanbook_schema::{
 };
 
 use super::{
-    DiagnosedTrace, ParquetRequest, Receipt, RecordCount, audit, health, lifecycle, metrics, operations,
+    DiagnosedTrace, ParquetRequest, RecordCount, audit, health, lifecycle, live_tail, metrics, operations,
     route::{JSON, Route},
     sql, summaries, traces,
 };
-use crate::access::Need;
+use crate::access::Requirement;
 
 const OTLP: &[&str] = &["application/x-protobuf", JSON];
 const JSON_LINES: &str = "application/jsonl";
@@ -34,21 +35,21 @@ const PARQUET_QUERY_BYTES: usize = 64 << 20;
 pub(super) static ROUTES: LazyLock<Vec<Route>> =
     LazyLock::new(|| [ingest(), queries(), decisions(), administration()].into_iter().flatten().collect());
 
-fn get(path: &'static str, need: Need, summary: &'static str) -> Route {
-    Route::new(Method::GET, path, need, summary)
+fn get(path: &'static str, requirement: Requirement, summary: &'static str) -> Route {
+    Route::new(Method::GET, path, requirement, summary)
 }
 
-fn post(path: &'static str, need: Need, summary: &'static str) -> Route {
-    Route::new(Method::POST, path, need, summary)
+fn post(path: &'static str, requirement: Requirement, summary: &'static str) -> Route {
+    Route::new(Method::POST, path, requirement, summary)
 }
 
 fn ingest() -> Vec<Route> {
-    let otlp = |path, summary| post(path, Need::INGEST, summary).takes_media(OTLP).gives_media(OTLP);
+    let otlp = |path, summary| post(path, Requirement::INGEST, summary).takes_media(OTLP).gives_media(OTLP);
     vec![
         otlp("/v1/traces", "Send spans over OTLP/HTTP"),
         otlp("/v1/logs", "Send log records over OTLP/HTTP"),
         otlp("/v1/metrics", "Send metrics over OTLP/HTTP"),
-        post("/api/v1/import/{signal}", Need::INGEST, "Store an OTLP request, and count what was new")
+        post("/api/v1/import/{signal}", Requirement::INGEST, "Store an OTLP request, and count what was new")
             .takes_media(OTLP)
             .gives::<Receipt>()
             .to(operations::import),
@@ -57,51 +58,55 @@ fn ingest() -> Vec<Route> {
 
 fn queries() -> Vec<Route> {
     vec![
-        post("/api/v1/sql", Need::READ, "Run one statement that only reads")
+        post("/api/v1/sql", Requirement::READ, "Run one statement that only reads")
             .takes::<Sql>()
             .gives::<SqlResult>()
             .to(sql::rows),
-        post("/api/v1/sql/parquet", Need::READ, "Run one statement, and get all its rows as Parquet")
+        post("/api/v1/sql/parquet", Requirement::READ, "Run one statement, and get all its rows as Parquet")
             .takes::<ParquetRequest>()
             .gives_media(&["application/vnd.apache.parquet"])
             .to(sql::parquet.layer(DefaultBodyLimit::max(PARQUET_QUERY_BYTES))),
-        get("/api/v1/traces", Need::READ, "Search traces")
+        get("/api/v1/traces", Requirement::READ, "Search traces")
             .asks::<Search>()
             .gives::<SearchPage>()
             .to(traces::search),
-        get("/api/v1/traces/{id}", Need::READ, "Read a trace, with its spans, findings and decisions")
+        get("/api/v1/traces/{id}", Requirement::READ, "Read a trace, with its spans, findings and decisions")
             .gives::<DiagnosedTrace>()
             .to(traces::trace),
-        get("/api/v1/traces/{id}/otlp", Need::READ, "Read a trace's spans as OTLP/JSON")
+        get("/api/v1/traces/{id}/otlp", Requirement::READ, "Read a trace's spans as OTLP/JSON")
             .gives_media(&[JSON])
             .to(traces::otlp),
-        get("/api/v1/conversations/{id}", Need::READ, "Read a conversation")
+        get("/api/v1/conversations/{id}", Requirement::READ, "Read a conversation")
             .gives::<Conversation>()
             .to(traces::conversation),
-        get("/api/v1/overview", Need::READ, "Sum up a period")
+        get("/api/v1/overview", Requirement::READ, "Sum up a period")
             .asks::<Period>()
             .gives::<Overview>()
             .to(summaries::overview),
-        get("/api/v1/threads", Need::READ, "List conversations or runs")
+        get("/api/v1/threads", Requirement::READ, "List conversations or runs")
             .asks::<ThreadFilter>()
             .gives::<ThreadPage>()
             .to(summaries::threads),
-        get("/api/v1/findings", Need::READ, "List departures from the conventions")
+        get("/api/v1/findings", Requirement::READ, "List departures from the conventions")
             .gives::<Listed<FindingGroup>>()
             .to(summaries::findings),
-        get("/api/v1/arrivals", Need::READ, "See what came after a position")
+        get("/api/v1/arrivals", Requirement::READ, "See what came after a position")
             .asks::<summaries::Since>()
             .gives::<Arrivals>()
             .to(summaries::arrivals),
-        get("/api/v1/events", Need::READ, "Follow arrivals as they come").gives_media(&["text/event-stream"]),
-        post("/api/v1/export", Need::READ, "Read stored records, a page at a time")
+        get("/api/v1/events", Requirement::READ, "Follow arrivals as they come")
+            .gives_media(&["text/event-stream"])
+            .to(live_tail::events),
+        post("/api/v1/export", Requirement::READ, "Read stored records, a page at a time")
             .takes::<Export>()
             .gives::<ExportPage>()
             .to(operations::export),
-        post("/mcp", Need::READ, "Speak MCP over Streamable HTTP").takes_media(&[JSON]).gives_media(&[JSON]),
+        post("/mcp", Requirement::READ, "Speak MCP over Streamable HTTP")
+            .takes_media(&[JSON])
+            .gives_media(&[JSON]),
         post(
             "/api/v1/access-log/mcp",
-            Need::READ,
+            Requirement::READ,
             "Log an MCP call that was served over stdio, in the caller's name",
         )
         .takes::<Access>()
@@ -112,10 +117,10 @@ fn queries() -> Vec<Route> {
 
 fn decisions() -> Vec<Route> {
     let write = |path, kind, summary| {
-        post(path, Need::AnAuditRole, summary)
+        post(path, Requirement::AnyAuditRole, summary)
             .takes_media(&[JSON_LINES])
             .gives::<log::Receipt>()
-            .to(move |collector, caller, headers, body| audit::append(kind, collector, caller, headers, body))
+            .to(move |api, caller, headers, body| audit::append(kind, api, caller, headers, body))
     };
     vec![
         write(
@@ -134,22 +139,22 @@ fn decisions() -> Vec<Route> {
         .takes::<Vec<Review>>(),
         write("/api/v1/audit/releases", SubmissionKind::Releases, "Append releases, as audit:platform")
             .takes::<Vec<Release>>(),
-        get("/api/v1/audit/decisions", Need::READ, "List decisions")
+        get("/api/v1/audit/decisions", Requirement::READ, "List decisions")
             .asks::<DecisionFilter>()
             .gives::<DecisionPage>()
             .to(audit::decisions),
-        get("/api/v1/audit/decisions/{*id}", Need::READ, "Judge a decision by the rules")
+        get("/api/v1/audit/decisions/{*id}", Requirement::READ, "Judge a decision by the rules")
             .asks::<audit::Asked>()
             .gives::<DecisionReport>()
             .to(audit::report),
-        get("/api/v1/audit/gates", Need::READ, "Compare each gate with the audit")
+        get("/api/v1/audit/gates", Requirement::READ, "Compare each gate with the audit")
             .asks::<Thresholds>()
             .gives::<Vec<GateReport>>()
             .to(audit::gates),
-        get("/api/v1/audit/releases", Need::READ, "List releases")
+        get("/api/v1/audit/releases", Requirement::READ, "List releases")
             .gives::<Vec<RecordedRelease>>()
             .to(audit::releases),
-        get("/api/v1/audit/chain", Need::READ, "Check the hash chain")
+        get("/api/v1/audit/chain", Requirement::READ, "Check the hash chain")
             .asks::<audit::Pin>()
             .gives::<ChainCheck>()
             .to(audit::check),
@@ -158,16 +163,16 @@ fn decisions() -> Vec<Route> {
 
 fn administration() -> Vec<Route> {
     vec![
-        post("/api/v1/forget", Need::ADMIN, "Remove traces, conversations or users")
+        post("/api/v1/forget", Requirement::ADMIN, "Remove traces, conversations or users")
             .takes::<Forget>()
             .gives::<Forgotten>()
             .to(lifecycle::forget),
-        post("/api/v1/backup", Need::ADMIN, "Get a copy of the store")
+        post("/api/v1/backup", Requirement::ADMIN, "Get a copy of the store")
             .gives_media(&["application/octet-stream"])
             .to(lifecycle::backup),
         post(
             "/api/v1/scan",
-            Need::ADMIN,
+            Requirement::ADMIN,
             "Read the store's whole file for damage, and get the status after that",
         )
         .gives::<Status>()
@@ -175,27 +180,27 @@ fn administration() -> Vec<Route> {
         Route::new(
             Method::DELETE,
             "/api/v1/upstreams/{name}",
-            Need::ADMIN,
+            Requirement::ADMIN,
             "Give up a removed upstream's backlog",
         )
         .gives::<RecordCount>()
         .to(operations::drop_upstream),
-        post("/api/v1/upstreams/{name}/probe", Need::ADMIN, "Test an upstream")
+        post("/api/v1/upstreams/{name}/probe", Requirement::ADMIN, "Test an upstream")
             .gives_media(&[JSON])
             .to(operations::probe_upstream),
-        post("/api/v1/upstreams/{name}/replay", Need::ADMIN, "Send again what an upstream refused")
+        post("/api/v1/upstreams/{name}/replay", Requirement::ADMIN, "Send again what an upstream refused")
             .gives::<RecordCount>()
             .to(operations::replay_upstream),
-        get("/api/v1/status", Need::READ, "See what arrived, and what each upstream has taken")
+        get("/api/v1/status", Requirement::READ, "See what arrived, and what each upstream has taken")
             .gives::<Status>()
             .to(operations::status),
-        get("/api/v1/openapi.json", Need::READ, "Read this description")
+        get("/api/v1/openapi.json", Requirement::READ, "Read this description")
             .gives_media(&[JSON])
             .to(super::openapi),
-        get("/metrics", Need::READ, "Read the counters in Prometheus's format")
+        get("/metrics", Requirement::READ, "Read the counters in Prometheus's format")
             .gives_media(&[metrics::PROMETHEUS])
             .to(metrics::metrics),
-        get("/healthz", Need::Nothing, "Check that the server works")
+        get("/healthz", Requirement::NoToken, "Check that the server works")
             .gives::<health::Health>()
             .to(health::health),
     ]

@@ -9,9 +9,9 @@ use http::header;
 use schemars::JsonSchema;
 use serde::Serialize;
 use spanbook_analysis::diagnosis::Diagnosis;
-use spanbook_schema::query::{Conversation, Search, SearchPage, Trace, explained_search};
+use spanbook_schema::query::{Conversation, Query as _, Search, SearchPage, Trace, explained_search};
 
-use super::{ApiError, Reply, Shared};
+use super::{ApiError, JsonReply, Shared};
 
 #[derive(Serialize, JsonSchema)]
 pub struct DiagnosedTrace {
@@ -27,20 +27,20 @@ impl From<Trace> for DiagnosedTrace {
 }
 
 pub(super) async fn search(
-    collector: Shared,
+    api: Shared,
     Query(parameters): Query<Vec<(String, String)>>,
-) -> Reply<SearchPage> {
-    Ok(Json(explained_search(&*collector.query, Search::from_parameters(parameters)?).await?))
+) -> JsonReply<SearchPage> {
+    Ok(Json(explained_search(&*api.query_router, Search::from_parameters(parameters)?).await?))
 }
 
-pub(super) async fn trace(collector: Shared, Path(id): Path<String>) -> Reply<DiagnosedTrace> {
-    Ok(Json(collector.query.trace(id.parse()?).await?.into()))
+pub(super) async fn trace(api: Shared, Path(id): Path<String>) -> JsonReply<DiagnosedTrace> {
+    Ok(Json(api.query_router.trace(id.parse()?).await?.into()))
 }
 
-pub(super) async fn conversation(collector: Shared, Path(id): Path<String>) -> Reply<Conversation> {
-    Ok(Json(collector.query.conversation(id).await?))
+pub(super) async fn conversation(api: Shared, Path(id): Path<String>) -> JsonReply<Conversation> {
+    Ok(Json(api.query_router.conversation(id).await?))
 }
 
-pub(super) async fn otlp(collector: Shared, Path(id): Path<String>) -> Result<impl IntoResponse, ApiError> {
-    Ok(([(header::CONTENT_TYPE, "application/json")], collector.query.trace_otlp(id.parse()?).await?))
+pub(super) async fn otlp(api: Shared, Path(id): Path<String>) -> Result<impl IntoResponse, ApiError> {
+    Ok(([(header::CONTENT_TYPE, "application/json")], api.query_router.trace_otlp(id.parse()?).await?))
 }

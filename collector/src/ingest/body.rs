@@ -87,7 +87,7 @@ impl Budget {
     pub(crate) async fn receive(self: &Arc<Self>, mut body: Body) -> Result<Payload, IngestError> {
         let outcome = self.collect(&mut body).await;
         if outcome.is_err() {
-            discard(body).await;
+            discard_body(body).await;
         }
         outcome
     }
@@ -109,7 +109,7 @@ impl Budget {
 }
 
 /// A client that is still sending would see a reset connection in place of the reason for the refusal.
-pub(crate) async fn discard(mut body: Body) {
+pub async fn discard_body(mut body: Body) {
     let to_the_end = async { while let Some(Ok(_)) = body.frame().await {} };
     let _ = tokio::time::timeout(Duration::from_secs(2), to_the_end).await;
 }

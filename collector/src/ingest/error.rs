@@ -10,7 +10,7 @@ use tonic::Code;
 use crate::listener::TooSlow;
 
 /// Short, since an SDK gives a batch ten seconds in all.
-pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
+pub const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum IngestError {

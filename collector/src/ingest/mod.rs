@@ -22,9 +22,10 @@ use spanbook_store::Store;
 use tokio::sync::Semaphore;
 
 use self::{audit_queue::AuditQueue, decisions::Decisions};
+pub use self::{body::discard_body, error::RETRY_AFTER};
 pub(crate) use self::{
-    body::{Budget, Compression, Payload, discard},
-    error::{IngestError, RETRY_AFTER},
+    body::{Budget, Compression, Payload},
+    error::IngestError,
 };
 use crate::{LimitsConfig, counters::Counters};
 
@@ -37,7 +38,7 @@ const SMALL_REQUEST_BYTES: usize = 4 << 10;
 pub(crate) struct Ingest {
     store: Arc<Store>,
     audit: AuditQueue,
-    pub(crate) redactor: Arc<Redactor>,
+    redactor: Arc<Redactor>,
     limits: LimitsConfig,
     budget: Arc<Budget>,
     decoded: Semaphore,

@@ -12,8 +12,7 @@ use tokio::{net::TcpListener, sync::Semaphore};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::connection::Connections;
-pub(crate) use self::pace::TooSlow;
-pub use self::tls::Tls;
+pub use self::{pace::TooSlow, tls::Tls};
 use crate::LimitsConfig;
 
 /// How long requests that are under way get to finish.
@@ -23,7 +22,7 @@ const REFUSALS_AT_ONCE: usize = 64;
 
 /// Marks the requests of a connection past this limit, for the gate to refuse in their protocol.
 #[derive(Clone, Copy)]
-pub(crate) struct OverCapacity(pub(crate) usize);
+pub struct OverCapacity(pub usize);
 
 /// Which addresses may be listened on.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -65,10 +65,10 @@ impl Drop for Working {
 
 #[derive(Debug, Clone, Copy, thiserror::Error)]
 #[error("the body stalled for longer than limits.receive_time, which is {0:?}")]
-pub(crate) struct TooSlow(Duration);
+pub struct TooSlow(Duration);
 
 impl TooSlow {
-    pub(crate) fn behind(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
+    pub fn behind(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
         std::iter::successors(Some(error), |error| error.source())
             .find_map(|error| error.downcast_ref().copied())
     }

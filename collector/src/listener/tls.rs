@@ -12,15 +12,12 @@ use tokio_rustls::{
     },
 };
 
-use crate::ServerConfig;
-
 #[derive(Clone)]
 pub struct Tls(pub(super) TlsAcceptor);
 
 impl Tls {
-    /// `None` unless the configuration names a certificate and its key.
-    pub fn load(config: &ServerConfig) -> Result<Option<Self>, Error> {
-        let (Some(cert_path), Some(key_path)) = (&config.tls_cert, &config.tls_key) else { return Ok(None) };
+    /// Reads a certificate chain and its private key from PEM files.
+    pub fn load(cert_path: &Path, key_path: &Path) -> Result<Self, Error> {
         let bad_cert = |problem: &dyn Display| {
             Error::bad_request(format!("server.tls_cert: {}: {problem}", shown(cert_path)))
                 .with_hint("name a PEM file with the server's certificate first, then its chain")
@@ -46,7 +43,7 @@ impl Tls {
                 _ => bad_key(&error),
             })?;
         tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Some(Self(Arc::new(tls).into())))
+        Ok(Self(Arc::new(tls).into()))
     }
 }
 

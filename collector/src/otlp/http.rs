@@ -18,14 +18,14 @@ use tonic::Code;
 
 use super::{ExportResponse, PartialSuccess};
 use crate::{
-    Caller, Collector,
+    Collector,
     ingest::{IngestError, RETRY_AFTER, Receipt},
 };
 
 pub(crate) fn router() -> Router<Arc<Collector>> {
     Signal::ALL.into_iter().fold(Router::new(), |router, signal| {
         let export =
-            move |State(collector), caller, headers, body| export(collector, signal, caller, headers, body);
+            move |State(collector), sender, headers, body| export(collector, signal, sender, headers, body);
         router.route(&format!("/v1/{signal}"), post(export).fallback(only_post))
     })
 }
@@ -33,18 +33,17 @@ pub(crate) fn router() -> Router<Arc<Collector>> {
 async fn export(
     collector: Arc<Collector>,
     signal: Signal,
-    caller: Extension<Caller>,
+    Extension(sender): Extension<Writer>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
     collector.watch_for_a_loop(&headers);
-    let encoding = reply_encoding(&headers);
-    match accept(&collector, signal, &headers, body, super::audit_writer(&headers, &caller)).await {
-        Ok(receipt) => success(signal, encoding, receipt),
+    match accept(&collector, signal, &headers, body, super::audit_writer(&headers, sender)).await {
+        Ok(receipt) => success(signal, reply_encoding(&headers), receipt),
         Err(error) => {
             collector.ingest.note_refusal(signal, &error);
             let (status, code) = error.statuses();
-            let mut response = failure(encoding, status, code, error.to_string());
+            let mut response = error_reply(&headers, status, code, error.to_string());
             if error.is_retryable() {
                 response.headers_mut().insert(header::RETRY_AFTER, RETRY_AFTER.as_secs().into());
             }
@@ -76,7 +75,7 @@ fn request_encoding(headers: &HeaderMap) -> Result<Encoding, IngestError> {
 }
 
 /// Whoever sent neither encoding is most likely a person, who can read JSON.
-pub(crate) fn reply_encoding(headers: &HeaderMap) -> Encoding {
+fn reply_encoding(headers: &HeaderMap) -> Encoding {
     request_encoding(headers).unwrap_or(Encoding::Json)
 }
 
@@ -99,8 +98,9 @@ fn success(signal: Signal, encoding: Encoding, receipt: Receipt) -> Response {
     ([(header::CONTENT_TYPE, encoding.media_type())], body).into_response()
 }
 
-/// Every failure's body is a `google.rpc.Status`.
-pub(crate) fn failure(encoding: Encoding, status: StatusCode, code: Code, message: String) -> Response {
+/// The reply to a refused OTLP/HTTP request with these headers. Its body is a `google.rpc.Status`.
+pub fn error_reply(headers: &HeaderMap, status: StatusCode, code: Code, message: String) -> Response {
+    let encoding = reply_encoding(headers);
     let body = match encoding {
         Encoding::Protobuf => {
             tonic_types::Status { code: code.into(), message, details: Vec::new() }.encode_to_vec()
@@ -112,5 +112,5 @@ pub(crate) fn failure(encoding: Encoding, status: StatusCode, code: Code, messag
 
 async fn only_post(headers: HeaderMap) -> Response {
     let message = "OTLP is sent with POST".to_owned();
-    failure(reply_encoding(&headers), StatusCode::METHOD_NOT_ALLOWED, Code::Unimplemented, message)
+    error_reply(&headers, StatusCode::METHOD_NOT_ALLOWED, Code::Unimplemented, message)
 }

@@ -8,7 +8,7 @@ use spanbook_audit::Writer;
 use spanbook_exporters::LoopDetector;
 use spanbook_otlp::{ExportResponse, PartialSuccess};
 
-use crate::{Caller, Collector, ingest::Receipt};
+use crate::{Collector, ingest::Receipt};
 
 impl From<Receipt> for ExportResponse {
     fn from(Receipt { rejected, reason, .. }: Receipt) -> Self {
@@ -19,14 +19,14 @@ impl From<Receipt> for ExportResponse {
 
 /// Who may write the audit events of a request. What another spanbook forwards is a copy of some of its
 /// events, without their authors or its refusals, and must not pass for a history.
-fn audit_writer(headers: &HeaderMap, caller: &Caller) -> Option<Writer> {
-    (!headers.contains_key(LoopDetector::HEADER)).then(|| caller.writer())
+fn audit_writer(headers: &HeaderMap, sender: Writer) -> Option<Writer> {
+    (!headers.contains_key(LoopDetector::HEADER)).then_some(sender)
 }
 
 impl Collector {
     fn watch_for_a_loop(&self, headers: &HeaderMap) {
         if let Some(via) = headers.get(LoopDetector::HEADER) {
-            self.loops.observe(via);
+            self.loop_detector.observe(via);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use bytesize::ByteSize;
-use spanbook_collector::{Listener, Tls};
+use spanbook_collector::Listener;
 use spanbook_exporters::probe::{Check, CheckOutcome};
 use spanbook_schema::{
     Error, ErrorCode,
@@ -53,7 +53,7 @@ pub(super) async fn ports(folder: &DataFolder, config: Option<&Config>) -> Vec<C
         Check::new("server", CheckOutcome::Warning, "none is running, so nothing is received or forwarded");
     checks.push(check.with_fix("start it with `spanbook serve`"));
     let Some(config @ Config { server, .. }) = config else { return checks };
-    checks.extend(Tls::load(server).err().map(|error| failure("tls", "", &error)));
+    checks.extend(server.load_tls().err().map(|error| failure("tls", "", &error)));
     for (name, address, flag) in
         [("http_port", &server.http, "--http"), ("grpc_port", &server.grpc, "--grpc")]
     {

@@ -51,6 +51,6 @@ pub(super) fn reply(message: &impl Message) -> Response {
 }
 
 pub(super) fn refusal(error: &IngestError) -> Response {
-    let status = super::status(error.statuses().1, error.to_string(), error.is_retryable());
+    let status = super::error_status(error.statuses().1, error.to_string(), error.is_retryable());
     (ACCEPTED_ENCODINGS, status.into_http::<Body>()).into_response()
 }

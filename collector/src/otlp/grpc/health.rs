@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use axum::{Router, body::Body, extract::State, response::Response, routing::post};
+use axum::{body::Body, extract::State, response::Response};
 use http::HeaderMap;
 use prost::Message;
 use spanbook_otlp::Signal;
@@ -14,6 +14,9 @@ use crate::{
     Collector,
     ingest::{Budget, IngestError},
 };
+
+/// The path of gRPC's health check.
+pub const PATH: &str = "/grpc.health.v1.Health/Check";
 
 /// A request holds only the name of a service.
 const MAX_REQUEST_BYTES: usize = 1 << 10;
@@ -34,11 +37,7 @@ struct HealthCheckResponse {
     status: i32,
 }
 
-pub(crate) fn router() -> Router<Arc<Collector>> {
-    Router::new().route("/grpc.health.v1.Health/Check", post(check))
-}
-
-async fn check(collector: State<Arc<Collector>>, headers: HeaderMap, body: Body) -> Response {
+pub(super) async fn check(collector: State<Arc<Collector>>, headers: HeaderMap, body: Body) -> Response {
     let service = match read_request(&headers, body).await {
         Ok(request) => request.service,
         Err(IngestError::TooLarge(limit)) => {

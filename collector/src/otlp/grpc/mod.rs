@@ -16,26 +16,27 @@ use axum::{
     routing::post,
 };
 use http::{HeaderMap, StatusCode, header};
+use spanbook_audit::Writer;
 use spanbook_otlp::{Encoding, Signal};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 use super::ExportResponse;
-use crate::{Caller, Collector, ingest::RETRY_AFTER};
+use crate::{Collector, ingest::RETRY_AFTER};
 
 pub(crate) fn router() -> Router<Arc<Collector>> {
     let router = Signal::ALL.into_iter().fold(Router::new(), |router, signal| {
         let export =
-            move |State(collector), caller, headers, body| export(collector, signal, caller, headers, body);
+            move |State(collector), sender, headers, body| export(collector, signal, sender, headers, body);
         router.route(signal.grpc_path(), post(export))
     });
-    router.fallback(no_such_method)
+    router.route(health::PATH, post(health::check)).fallback(no_such_method)
 }
 
 async fn export(
     collector: Arc<Collector>,
     signal: Signal,
-    caller: Extension<Caller>,
+    Extension(sender): Extension<Writer>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
@@ -43,7 +44,7 @@ async fn export(
     let ingest = &collector.ingest;
     let accepted = async {
         let message = framing::message(ingest.receive(body, &headers).await?, &headers).await?;
-        ingest.accept(signal, Encoding::Protobuf, message, super::audit_writer(&headers, &caller)).await
+        ingest.accept(signal, Encoding::Protobuf, message, super::audit_writer(&headers, sender)).await
     };
     match accepted.await {
         Ok(receipt) => framing::reply(&ExportResponse::from(receipt)),
@@ -54,7 +55,8 @@ async fn export(
     }
 }
 
-pub(crate) fn status(code: Code, message: String, is_retryable: bool) -> Status {
+/// The status of a refused gRPC call. A retryable one tells the sender how long to wait.
+pub fn error_status(code: Code, message: String, is_retryable: bool) -> Status {
     if is_retryable {
         return Status::with_error_details(code, message, ErrorDetails::with_retry_info(Some(RETRY_AFTER)));
     }

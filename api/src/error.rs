@@ -7,11 +7,10 @@ use axum::{
 use http::{Method, StatusCode, Uri, header};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use spanbook_collector::RETRY_AFTER;
 use spanbook_schema::Error;
 
-use crate::ingest::RETRY_AFTER;
-
-pub(crate) type Reply<T> = Result<Json<T>, ApiError>;
+pub(crate) type JsonReply<T> = Result<Json<T>, ApiError>;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorBody {
@@ -41,7 +40,7 @@ pub(crate) fn status_of(error: &Error) -> StatusCode {
     StatusCode::from_u16(error.code.http_status()).expect("each code has a real status")
 }
 
-pub(super) async fn wrong_method(method: Method, uri: Uri) -> Response {
+pub(crate) async fn wrong_method(method: Method, uri: Uri) -> Response {
     let error = Error::bad_request(format!("{} does not take {method}", uri.path()));
     let error = error.with_hint("the Allow header lists what it takes");
     (StatusCode::METHOD_NOT_ALLOWED, Json(ErrorBody { error })).into_response()

@@ -1,0 +1,123 @@
+//! Serves the HTTP API: its routes, who may use them, and which store answers each query.
+//!
+//! The same access control stands before OTLP, MCP and the web UI, whose routes come from other crates.
+
+mod access;
+mod answers;
+mod config;
+mod error;
+mod fleet;
+mod forget;
+mod retention;
+mod routes;
+
+use std::sync::{Arc, OnceLock};
+
+use axum::{Extension, Router};
+use parking_lot::Mutex;
+use spanbook_audit::{AuditLog, Thresholds};
+use spanbook_collector::{Collector, LimitsConfig};
+use spanbook_exporters::{ExporterFactory, UpstreamConfig};
+use spanbook_otlp::redact::Redactor;
+use spanbook_schema::{query::ServerStatus, removal::RetentionStatus};
+use spanbook_store::{AuditStore, Store};
+use tokio_util::sync::CancellationToken;
+
+use crate::{access::Guard, fleet::QueryRouter, routes::PendingCount};
+pub use crate::{
+    access::{AccessLog, Caller, Gate, Scope, TokenConfig},
+    config::ServerConfig,
+    error::ErrorBody,
+    fleet::Role,
+    retention::RetentionConfig,
+    routes::{DiagnosedTrace, ParquetRequest, ROW_COUNTS_HEADER, RecordCount},
+};
+
+/// What the routes share. It is also the [`Query`](spanbook_schema::query::Query) that MCP and the web UI ask.
+pub struct Api {
+    store: Arc<Store>,
+    collector: Arc<Collector>,
+    query_router: Arc<QueryRouter>,
+    audit: Arc<dyn AuditLog>,
+    redactor: Redactor,
+    access_log: Arc<AccessLog>,
+    retention: Mutex<Option<RetentionStatus>>,
+    pending: PendingCount,
+    upstreams: OnceLock<(Vec<UpstreamConfig>, ExporterFactory)>,
+}
+
+impl Api {
+    pub fn new(
+        store: Arc<Store>,
+        redactor: Redactor,
+        limits: &LimitsConfig,
+        thresholds: Thresholds,
+        role: Role,
+    ) -> Arc<Self> {
+        let own_audit = Arc::new(AuditStore::new(Arc::clone(&store), redactor.clone(), thresholds));
+        let query_router = QueryRouter::new(role, Arc::clone(&store), own_audit);
+        let audit = query_router.audit();
+        Arc::new(Self {
+            collector: Collector::new(Arc::clone(&store), Arc::clone(&audit), redactor.clone(), limits),
+            access_log: Arc::new(AccessLog::new(Arc::clone(&store), redactor.clone())),
+            retention: Mutex::default(),
+            pending: PendingCount::default(),
+            upstreams: OnceLock::new(),
+            query_router,
+            audit,
+            redactor,
+            store,
+        })
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    pub fn collector(&self) -> &Collector {
+        &self.collector
+    }
+
+    pub fn audit(&self) -> Arc<dyn AuditLog> {
+        Arc::clone(&self.audit)
+    }
+
+    pub fn access_log(&self) -> &Arc<AccessLog> {
+        &self.access_log
+    }
+
+    /// Names the upstreams that this server forwards to, so that the API can probe them. Call it once.
+    pub fn set_upstreams(&self, upstreams: &[UpstreamConfig], make_exporter: ExporterFactory) {
+        self.upstreams.get_or_init(|| (upstreams.to_vec(), make_exporter));
+    }
+
+    /// The API's routes with no access control. Commands call them in their own process when no server runs.
+    pub fn in_process_routes(self: &Arc<Self>) -> Router {
+        routes::router(Arc::clone(self), CancellationToken::new()).layer(Extension(Caller::Local))
+    }
+
+    /// All that an HTTP port serves: OTLP, the API, and `others`, which are the routes of MCP and the web UI.
+    /// `stop` ends the live tails, which would otherwise hold up a shutdown.
+    pub fn http_routes(self: &Arc<Self>, others: Router, gate: Gate, stop: CancellationToken) -> Router {
+        let own = self.collector.http_routes().merge(routes::router(Arc::clone(self), stop));
+        self.guard(gate).protect(own.merge(others).fallback(routes::no_such_route))
+    }
+
+    /// All that the gRPC port serves.
+    pub fn grpc_routes(&self, gate: Gate) -> Router {
+        self.guard(gate).protect(self.collector.grpc_routes())
+    }
+
+    fn guard(&self, gate: Gate) -> Guard {
+        Guard {
+            gate,
+            listed_requirement: routes::requirement,
+            collector: Arc::clone(&self.collector),
+            access_log: Arc::clone(&self.access_log),
+        }
+    }
+
+    fn server_status(&self) -> ServerStatus {
+        ServerStatus { retention: self.retention.lock().clone(), ..self.collector.status() }
+    }
+}
