@@ -1,66 +1,34 @@
-//! [`Query`] as MCP and the web UI see it: with the server's counters, and with users' SQL logged.
+//! What a server adds to its stores' answers: it logs users' SQL, and puts its own counters in the status.
 
 use spanbook_schema::{
-    Listed, Reply,
+    Error, Reply,
     access::Action,
-    query::{
-        Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Query, Search,
-        SearchPage, Sql, SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,
-    },
+    query::{Answer, CurrentStatus, Query, Request, Status},
 };
 
 use crate::{Api, Caller};
 
 impl Query for Api {
-    /// An MCP call runs apart from its request, with no caller, and is logged as a whole instead.
-    fn sql(&self, request: Sql) -> Reply<'_, SqlResult> {
-        let Some(caller) = Caller::of_this_request() else { return self.query_router.sql(request) };
-        Box::pin(async move {
-            self.access_log
-                .run_and_record(&caller, Action::Sql, &request.query.clone(), self.query_router.sql(request))
-                .await
-        })
+    fn ask(&self, request: Request) -> Reply<'_, Answer> {
+        // An MCP call runs apart from its HTTP request, so it has no caller here. It is logged as a whole instead.
+        let caller = Caller::of_this_request();
+        Box::pin(async move { self.answer(caller.as_ref(), request).await })
     }
+}
 
-    fn status(&self) -> Reply<'_, Status> {
-        Box::pin(async {
-            Ok(Status { server: Some(self.server_status()), ..self.query_router.status().await? })
-        })
-    }
-
-    fn search(&self, search: Search) -> Reply<'_, SearchPage> {
-        self.query_router.search(search)
-    }
-
-    fn trace(&self, id: TraceRef) -> Reply<'_, Trace> {
-        self.query_router.trace(id)
-    }
-
-    fn trace_otlp(&self, id: TraceRef) -> Reply<'_, String> {
-        self.query_router.trace_otlp(id)
-    }
-
-    fn conversation(&self, id: String) -> Reply<'_, Conversation> {
-        self.query_router.conversation(id)
-    }
-
-    fn export(&self, request: Export) -> Reply<'_, ExportPage> {
-        self.query_router.export(request)
-    }
-
-    fn overview(&self, period: Period) -> Reply<'_, Overview> {
-        self.query_router.overview(period)
-    }
-
-    fn threads(&self, filter: ThreadFilter) -> Reply<'_, ThreadPage> {
-        self.query_router.threads(filter)
-    }
-
-    fn findings(&self) -> Reply<'_, Listed<FindingGroup>> {
-        self.query_router.findings()
-    }
-
-    fn arrivals(&self, after: Option<u64>) -> Reply<'_, Arrivals> {
-        self.query_router.arrivals(after)
+impl Api {
+    pub(crate) async fn answer(&self, caller: Option<&Caller>, request: Request) -> Result<Answer, Error> {
+        match (&request, caller) {
+            (Request::Sql(sql), Some(caller)) => {
+                let statement = sql.query.clone();
+                let answer = self.query_router.ask(request);
+                self.access_log.run_and_record(caller, Action::Sql, &statement, answer).await
+            }
+            (Request::Status(_), _) => {
+                let server = Some(self.server_status());
+                Ok(Answer::to::<CurrentStatus>(Status { server, ..self.query_router.status().await? }))
+            }
+            _ => self.query_router.ask(request).await,
+        }
     }
 }

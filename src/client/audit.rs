@@ -5,9 +5,9 @@ use spanbook_audit::{
     AuditLog, ChainCheck, DecisionFilter, DecisionPage, DecisionReport, GateReport, Question, Receipt,
     RecordedRelease, Submission, Thresholds, Writer,
 };
-use spanbook_schema::Reply;
+use spanbook_schema::{Reply, query::route::write_query_string};
 
-use super::{Client, path_segment, session::with_parameters};
+use super::{Client, path_segment};
 
 impl AuditLog for Client {
     fn append(&self, submission: Submission, _: Writer) -> Reply<'_, Receipt> {
@@ -45,5 +45,5 @@ impl AuditLog for Client {
 }
 
 fn path(route: &str, parameters: &impl Serialize) -> String {
-    with_parameters(&format!("/api/v1/audit/{route}"), parameters)
+    format!("/api/v1/audit/{route}?{}", write_query_string(parameters))
 }

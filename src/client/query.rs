@@ -3,17 +3,14 @@
 use axum::{body::Bytes, http::Method};
 use serde::{Serialize, de::DeserializeOwned};
 use spanbook_schema::{
-    Listed, Reply,
+    Reply,
     query::{
-        Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Query, Search,
-        SearchPage, Sql, SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,
+        Answer, CurrentStatus, Query, Request, Search, Status,
+        route::{HttpRequest, Place},
     },
 };
 
-use super::{
-    Client, JSON, path_segment,
-    session::{whole, with_parameters},
-};
+use super::{Client, JSON, path_segment, session::whole};
 
 impl Client {
     pub(crate) fn get<T: DeserializeOwned>(&self, path: String) -> Reply<'_, T> {
@@ -30,59 +27,32 @@ impl Client {
 }
 
 impl Query for Client {
-    fn sql(&self, request: Sql) -> Reply<'_, SqlResult> {
-        self.post("/api/v1/sql".to_owned(), request)
-    }
-
-    fn search(&self, search: Search) -> Reply<'_, SearchPage> {
-        self.get(search_path(&search))
-    }
-
-    fn trace(&self, id: TraceRef) -> Reply<'_, Trace> {
-        self.get(format!("/api/v1/traces/{id}"))
-    }
-
-    fn trace_otlp(&self, id: TraceRef) -> Reply<'_, String> {
-        Box::pin(async move {
-            let (session, path) = (self.connect().await?, format!("/api/v1/traces/{id}/otlp"));
-            let reply = whole(session.send(Method::GET, &path, JSON, Bytes::new()).await?).await?;
-            Ok(String::from_utf8_lossy(&reply).into_owned())
-        })
-    }
-
-    fn conversation(&self, id: String) -> Reply<'_, Conversation> {
-        self.get(format!("/api/v1/conversations/{}", path_segment(&id)))
-    }
-
-    fn export(&self, request: Export) -> Reply<'_, ExportPage> {
-        self.post("/api/v1/export".to_owned(), request)
-    }
-
-    fn overview(&self, period: Period) -> Reply<'_, Overview> {
-        self.get(with_parameters("/api/v1/overview", &period))
-    }
-
-    fn threads(&self, filter: ThreadFilter) -> Reply<'_, ThreadPage> {
-        self.get(with_parameters("/api/v1/threads", &filter))
-    }
-
-    fn findings(&self) -> Reply<'_, Listed<FindingGroup>> {
-        self.get("/api/v1/findings".to_owned())
-    }
-
-    fn arrivals(&self, after: Option<u64>) -> Reply<'_, Arrivals> {
-        self.get(with_parameters("/api/v1/arrivals", &[("after", after)]))
-    }
-
-    fn status(&self) -> Reply<'_, Status> {
+    fn ask(&self, request: Request) -> Reply<'_, Answer> {
         Box::pin(async move {
             let session = self.connect().await?;
-            let status: Status = session.get("/api/v1/status").await?;
-            Ok(Status { server: status.server.filter(|_| session.has_server()), ..status })
+            let (method, target, body) = encode(&request);
+            let answer = Answer::from_json(whole(session.send(method, &target, JSON, body).await?).await?);
+            if matches!(request, Request::Status(_)) && !session.has_server() {
+                // This process answered its own request, and its counters are not a server's.
+                return Ok(Answer::to::<CurrentStatus>(Status { server: None, ..answer.into_value()? }));
+            }
+            Ok(answer)
         })
     }
 }
 
+/// Returns the method, the path with its query string, and the body.
+fn encode(request: &Request) -> (Method, String, Bytes) {
+    let HttpRequest { path, place, arguments } = request.to_http();
+    match place {
+        Place::Nowhere => (Method::GET, path.to_owned(), Bytes::new()),
+        Place::Path => (Method::GET, path.replace("{id}", &path_segment(&arguments)), Bytes::new()),
+        Place::QueryString => (Method::GET, format!("{path}?{arguments}"), Bytes::new()),
+        Place::Body => (Method::POST, path.to_owned(), arguments.into()),
+    }
+}
+
 pub(crate) fn search_path(search: &Search) -> String {
-    with_parameters("/api/v1/traces", &search.to_parameters())
+    let (_, target, _) = encode(&Request::Search(search.clone()));
+    target
 }

@@ -6,7 +6,7 @@ use axum::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use spanbook_api::ErrorBody;
-use spanbook_schema::Error;
+use spanbook_schema::{Error, query::read_json_reply};
 use tokio::sync::OnceCell;
 
 use super::{Client, JSON, transport::Transport};
@@ -51,11 +51,7 @@ impl Session {
         media_type: &str,
         body: Bytes,
     ) -> Result<T, Error> {
-        let reply = whole(self.send(method, path, media_type, body).await?).await?;
-        serde_json::from_slice(&reply).map_err(|error| {
-            Error::unavailable(format!("the server's reply is not as expected: {error}"))
-                .with_hint("check that it is a spanbook of the same version")
-        })
+        read_json_reply(&whole(self.send(method, path, media_type, body).await?).await?)
     }
 
     /// Returns the body of a success, unread, or the server's own error.
@@ -107,8 +103,4 @@ pub(super) async fn whole(body: Body) -> Result<Bytes, Error> {
 /// `text` as one part of a URL's path.
 pub(crate) fn path_segment(text: &str) -> String {
     percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
-}
-
-pub(super) fn with_parameters(path: &str, parameters: &impl Serialize) -> String {
-    format!("{path}?{}", serde_urlencoded::to_string(parameters).expect("the parameters are flat"))
 }

@@ -26,6 +26,7 @@ mod receivers;
 mod redaction;
 mod retention;
 mod round_trip;
+mod route_scopes;
 mod scale_out;
 mod sdk;
 mod sql;

@@ -76,7 +76,7 @@ impl QueryRouter {
     }
 
     /// Where questions about telemetry go.
-    async fn telemetry(&self) -> Result<&dyn Query, Error> {
+    async fn telemetry_store(&self) -> Result<&dyn Query, Error> {
         match self.warehouse().await? {
             Some(warehouse) => Ok(warehouse),
             None if self.store.is_analysed() => Ok(&*self.store),
@@ -98,7 +98,9 @@ impl QueryRouter {
                 Err(Error::new(ErrorCode::BadQuery, problem).with_hint("ask each in a query of its own"))
             }
             (Role::Collector(_), Views { has_audit: true, .. }) => Err(self.no_audit_here().await),
-            (Role::Collector(_), Views { has_derived: true, .. }) => self.telemetry().await.map(|_| None),
+            (Role::Collector(_), Views { has_derived: true, .. }) => {
+                self.telemetry_store().await.map(|_| None)
+            }
             _ => Ok(None),
         }
     }

@@ -2,12 +2,15 @@
 
 use axum::{
     body::Bytes,
-    extract::{FromRequest, FromRequestParts, Query, Request},
+    extract::{FromRequest, FromRequestParts, Request},
 };
 use http::{StatusCode, request::Parts};
 use serde::de::DeserializeOwned;
 use spanbook_collector::TooSlow;
-use spanbook_schema::{Error, ErrorCode};
+use spanbook_schema::{
+    Error, ErrorCode,
+    query::route::{read_json_body, read_query_string},
+};
 
 use crate::error::ApiError;
 
@@ -17,8 +20,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> 
     type Rejection = ApiError;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let read = Query::try_from_uri(&request.uri);
-        Ok(Self(read.map_err(|rejection| Error::bad_request(rejection.body_text()))?.0))
+        Ok(Self(read_query_string(request.uri.query().unwrap_or_default().as_bytes())?))
     }
 }
 
@@ -28,17 +30,19 @@ pub(crate) struct JsonBody<T>(pub(crate) T);
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let body = Bytes::from_request(request, state).await.map_err(|rejection| {
-            let code = match rejection.status() {
-                _ if TooSlow::behind(&rejection).is_some() => ErrorCode::Unavailable,
-                StatusCode::PAYLOAD_TOO_LARGE => ErrorCode::TooLarge,
-                _ => ErrorCode::BadRequest,
-            };
-            Error::new(code, rejection.body_text())
-        })?;
-        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
-        let invalid = |error| Error::bad_request(format!("the JSON body is not as expected: {error}"));
-        Ok(Self(serde_json::from_slice(json).map_err(invalid)?))
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        Ok(Self(read_json_body(&read_body(request).await?)?))
     }
+}
+
+/// Reads a whole body, up to the route's limit on its size.
+pub(super) async fn read_body(request: Request) -> Result<Bytes, Error> {
+    Bytes::from_request(request, &()).await.map_err(|rejection| {
+        let code = match rejection.status() {
+            _ if TooSlow::behind(&rejection).is_some() => ErrorCode::Unavailable,
+            StatusCode::PAYLOAD_TOO_LARGE => ErrorCode::TooLarge,
+            _ => ErrorCode::BadRequest,
+        };
+        Error::new(code, rejection.body_text())
+    })
 }

@@ -7,11 +7,10 @@ mod lifecycle;
 mod live_tail;
 mod metrics;
 mod operations;
+mod parquet;
+mod queries;
 mod route;
-mod sql;
-mod summaries;
 mod table;
-mod traces;
 
 use std::sync::Arc;
 
@@ -26,7 +25,7 @@ use self::{
     table::ROUTES,
 };
 pub use self::{
-    lifecycle::ROW_COUNTS_HEADER, operations::RecordCount, sql::ParquetRequest, traces::DiagnosedTrace,
+    lifecycle::ROW_COUNTS_HEADER, operations::RecordCount, parquet::ParquetRequest, queries::DiagnosedTrace,
 };
 use crate::{
     Api,

@@ -1,4 +1,4 @@
-//! Running a server: its state, its upstreams, and records in and out in bulk.
+//! Running a server: importing records, checking the store, and managing upstreams.
 
 use axum::{Extension, Json, body::Body, extract::Path};
 use http::HeaderMap;
@@ -9,7 +9,7 @@ use spanbook_exporters::probe::{self, UpstreamDiagnosis};
 use spanbook_schema::{
     Error,
     access::{Access, Action},
-    query::{Export, ExportPage, Query, Status},
+    query::{Query, Status},
 };
 
 use super::{JsonBody, JsonReply, Shared};
@@ -28,10 +28,6 @@ pub(super) async fn import(
     body: Body,
 ) -> JsonReply<Receipt> {
     Ok(Json(api.collector.import(name.parse()?, &headers, body).await?))
-}
-
-pub(super) async fn export(api: Shared, JsonBody(request): JsonBody<Export>) -> JsonReply<ExportPage> {
-    Ok(Json(api.query_router.export(request).await?))
 }
 
 pub(super) async fn probe_upstream(api: Shared, Path(name): Path<String>) -> JsonReply<UpstreamDiagnosis> {
@@ -69,11 +65,7 @@ pub(super) async fn log_mcp_call(
     Json(())
 }
 
-pub(super) async fn status(api: Shared) -> JsonReply<Status> {
-    Ok(Json(api.status().await?))
-}
-
 pub(super) async fn scan_store(api: Shared) -> JsonReply<Status> {
     api.store.scan_for_damage().await?;
-    status(api).await
+    Ok(Json(api.status().await?))
 }

@@ -9,12 +9,11 @@ use axum::{
 use http::Method;
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
 use serde_json::{Value as Json, json};
+use spanbook_schema::query::route::MakeSchema;
 
 use crate::{Api, access::Requirement, error::ErrorBody};
 
 pub(super) const JSON: &str = "application/json";
-
-type MakeSchema = fn(&mut SchemaGenerator) -> Schema;
 
 /// Each media type that a body may have, with its shape.
 type Content = Vec<(&'static str, MakeSchema)>;
@@ -50,33 +49,45 @@ impl Route {
         }
     }
 
-    pub(super) fn to<T: 'static>(self, handler: impl Handler<T, Arc<Api>>) -> Self {
+    pub(super) fn handler<T: 'static>(self, handler: impl Handler<T, Arc<Api>>) -> Self {
         let method = MethodFilter::try_from(self.method.clone()).expect("the table has only common methods");
         Self { handler: Some(on(method, handler)), ..self }
     }
 
     /// The fields of `T` are the query string's parameters.
-    pub(super) fn asks<T: JsonSchema>(self) -> Self {
-        Self { parameters: Some(T::json_schema), ..self }
+    pub(super) fn parameters<T: JsonSchema>(self) -> Self {
+        self.parameters_schema(T::json_schema)
     }
 
-    pub(super) fn takes<T: JsonSchema>(mut self) -> Self {
-        self.request.push((JSON, SchemaGenerator::subschema_for::<T>));
+    pub(super) fn body<T: JsonSchema>(self) -> Self {
+        self.body_schema(SchemaGenerator::subschema_for::<T>)
+    }
+
+    pub(super) fn reply<T: JsonSchema>(self) -> Self {
+        self.reply_schema(SchemaGenerator::subschema_for::<T>)
+    }
+
+    pub(super) fn parameters_schema(self, schema: MakeSchema) -> Self {
+        Self { parameters: Some(schema), ..self }
+    }
+
+    pub(super) fn body_schema(mut self, schema: MakeSchema) -> Self {
+        self.request.push((JSON, schema));
         self
     }
 
-    pub(super) fn gives<T: JsonSchema>(mut self) -> Self {
-        self.reply.push((JSON, SchemaGenerator::subschema_for::<T>));
+    pub(super) fn reply_schema(mut self, schema: MakeSchema) -> Self {
+        self.reply.push((JSON, schema));
         self
     }
 
     /// For a format that is defined elsewhere.
-    pub(super) fn takes_media(mut self, media_types: &[&'static str]) -> Self {
+    pub(super) fn body_media(mut self, media_types: &[&'static str]) -> Self {
         self.request.extend(media_types.iter().map(|media_type| (*media_type, anything as MakeSchema)));
         self
     }
 
-    pub(super) fn gives_media(mut self, media_types: &[&'static str]) -> Self {
+    pub(super) fn reply_media(mut self, media_types: &[&'static str]) -> Self {
         self.reply.extend(media_types.iter().map(|media_type| (*media_type, anything as MakeSchema)));
         self
     }
@@ -86,7 +97,7 @@ impl Route {
         let mut operation = json!({
             "summary": self.summary,
             "security": scopes.map(|scope| json!({ "token": [scope] })).collect::<Json>(),
-            "parameters": self.parameters(schemas),
+            "parameters": self.describe_parameters(schemas),
             "responses": {
                 "200": { "description": "Done.", "content": content(&self.reply, schemas) },
                 "default": { "description": "Refused or failed, with the cause and the way out." },
@@ -104,7 +115,7 @@ impl Route {
         operation
     }
 
-    fn parameters(&self, schemas: &mut SchemaGenerator) -> Vec<Json> {
+    fn describe_parameters(&self, schemas: &mut SchemaGenerator) -> Vec<Json> {
         let names = self.path.split('/').filter(|segment| segment.starts_with('{'));
         let in_path = names.map(|name| {
             json!({ "name": name.trim_matches(['{', '*', '}']), "in": "path", "required": true, "schema": { "type": "string" } })

@@ -11,19 +11,18 @@ use spanbook_audit::{
 };
 use spanbook_collector::Receipt;
 use spanbook_schema::{
-    Listed,
     access::Access,
     query::{
-        Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Search, SearchPage, Sql,
-        SqlResult, Status, ThreadFilter, ThreadPage,
+        Request, Status, TraceAsOtlp, TraceRef,
+        route::{Arguments, Place, ServedRoute},
     },
     removal::{Forget, Forgotten},
 };
 
 use super::{
     DiagnosedTrace, ParquetRequest, RecordCount, audit, health, lifecycle, live_tail, metrics, operations,
+    parquet, queries,
     route::{JSON, Route},
-    sql, summaries, traces,
 };
 use crate::access::Requirement;
 
@@ -32,8 +31,12 @@ const JSON_LINES: &str = "application/jsonl";
 /// A filtered export names every trace in its query. This holds two million.
 const PARQUET_QUERY_BYTES: usize = 64 << 20;
 
-pub(super) static ROUTES: LazyLock<Vec<Route>> =
-    LazyLock::new(|| [ingest(), queries(), decisions(), administration()].into_iter().flatten().collect());
+static QUERIES: LazyLock<Vec<ServedRoute<Request>>> = LazyLock::new(Request::routes);
+
+pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
+    let queries = QUERIES.iter().map(query).collect();
+    [ingest(), queries, other_reads(), decisions(), administration()].into_iter().flatten().collect()
+});
 
 fn get(path: &'static str, requirement: Requirement, summary: &'static str) -> Route {
     Route::new(Method::GET, path, requirement, summary)
@@ -44,83 +47,65 @@ fn post(path: &'static str, requirement: Requirement, summary: &'static str) -> 
 }
 
 fn ingest() -> Vec<Route> {
-    let otlp = |path, summary| post(path, Requirement::INGEST, summary).takes_media(OTLP).gives_media(OTLP);
+    let otlp = |path, summary| post(path, Requirement::INGEST, summary).body_media(OTLP).reply_media(OTLP);
     vec![
         otlp("/v1/traces", "Send spans over OTLP/HTTP"),
         otlp("/v1/logs", "Send log records over OTLP/HTTP"),
         otlp("/v1/metrics", "Send metrics over OTLP/HTTP"),
         post("/api/v1/import/{signal}", Requirement::INGEST, "Store an OTLP request, and count what was new")
-            .takes_media(OTLP)
-            .gives::<Receipt>()
-            .to(operations::import),
+            .body_media(OTLP)
+            .reply::<Receipt>()
+            .handler(operations::import),
     ]
 }
 
-fn queries() -> Vec<Route> {
+/// The row of a query that `spanbook_schema` declares.
+fn query(declared: &'static ServedRoute<Request>) -> Route {
+    let ServedRoute { path, summary, place, arguments_schema, answer_schema, .. } = *declared;
+    let route = match (place, arguments_schema) {
+        (Place::Body, Some(schema)) => post(path, Requirement::READ, summary).body_schema(schema),
+        (_, Some(schema)) => get(path, Requirement::READ, summary).parameters_schema(schema),
+        (_, None) => get(path, Requirement::READ, summary),
+    };
+    let route = if path == TraceRef::ROUTE.path {
+        route.reply::<DiagnosedTrace>()
+    } else if path == TraceAsOtlp::ROUTE.path {
+        route.reply_media(&[JSON])
+    } else {
+        route.reply_schema(answer_schema)
+    };
+    route.handler(move |api, caller, request| queries::answer(declared, api, caller, request))
+}
+
+fn other_reads() -> Vec<Route> {
     vec![
-        post("/api/v1/sql", Requirement::READ, "Run one statement that only reads")
-            .takes::<Sql>()
-            .gives::<SqlResult>()
-            .to(sql::rows),
         post("/api/v1/sql/parquet", Requirement::READ, "Run one statement, and get all its rows as Parquet")
-            .takes::<ParquetRequest>()
-            .gives_media(&["application/vnd.apache.parquet"])
-            .to(sql::parquet.layer(DefaultBodyLimit::max(PARQUET_QUERY_BYTES))),
-        get("/api/v1/traces", Requirement::READ, "Search traces")
-            .asks::<Search>()
-            .gives::<SearchPage>()
-            .to(traces::search),
-        get("/api/v1/traces/{id}", Requirement::READ, "Read a trace, with its spans, findings and decisions")
-            .gives::<DiagnosedTrace>()
-            .to(traces::trace),
-        get("/api/v1/traces/{id}/otlp", Requirement::READ, "Read a trace's spans as OTLP/JSON")
-            .gives_media(&[JSON])
-            .to(traces::otlp),
-        get("/api/v1/conversations/{id}", Requirement::READ, "Read a conversation")
-            .gives::<Conversation>()
-            .to(traces::conversation),
-        get("/api/v1/overview", Requirement::READ, "Sum up a period")
-            .asks::<Period>()
-            .gives::<Overview>()
-            .to(summaries::overview),
-        get("/api/v1/threads", Requirement::READ, "List conversations or runs")
-            .asks::<ThreadFilter>()
-            .gives::<ThreadPage>()
-            .to(summaries::threads),
-        get("/api/v1/findings", Requirement::READ, "List departures from the conventions")
-            .gives::<Listed<FindingGroup>>()
-            .to(summaries::findings),
-        get("/api/v1/arrivals", Requirement::READ, "See what came after a position")
-            .asks::<summaries::Since>()
-            .gives::<Arrivals>()
-            .to(summaries::arrivals),
+            .body::<ParquetRequest>()
+            .reply_media(&["application/vnd.apache.parquet"])
+            .handler(parquet::download.layer(DefaultBodyLimit::max(PARQUET_QUERY_BYTES))),
         get("/api/v1/events", Requirement::READ, "Follow arrivals as they come")
-            .gives_media(&["text/event-stream"])
-            .to(live_tail::events),
-        post("/api/v1/export", Requirement::READ, "Read stored records, a page at a time")
-            .takes::<Export>()
-            .gives::<ExportPage>()
-            .to(operations::export),
+            .reply_media(&["text/event-stream"])
+            .handler(live_tail::events),
         post("/mcp", Requirement::READ, "Speak MCP over Streamable HTTP")
-            .takes_media(&[JSON])
-            .gives_media(&[JSON]),
+            .body_media(&[JSON])
+            .reply_media(&[JSON]),
         post(
             "/api/v1/access-log/mcp",
             Requirement::READ,
             "Log an MCP call that was served over stdio, in the caller's name",
         )
-        .takes::<Access>()
-        .gives::<()>()
-        .to(operations::log_mcp_call),
+        .body::<Access>()
+        .reply::<()>()
+        .handler(operations::log_mcp_call),
     ]
 }
 
 fn decisions() -> Vec<Route> {
     let write = |path, kind, summary| {
         post(path, Requirement::AnyAuditRole, summary)
-            .takes_media(&[JSON_LINES])
-            .gives::<log::Receipt>()
-            .to(move |api, caller, headers, body| audit::append(kind, api, caller, headers, body))
+            .body_media(&[JSON_LINES])
+            .reply::<log::Receipt>()
+            .handler(move |api, caller, headers, body| audit::append(kind, api, caller, headers, body))
     };
     vec![
         write(
@@ -128,80 +113,77 @@ fn decisions() -> Vec<Route> {
             SubmissionKind::Events,
             "Append events, each of which needs its role's scope",
         )
-        .takes_media(&[JSON]),
+        .body_media(&[JSON]),
         write("/api/v1/audit/gates", SubmissionKind::Gates, "Append outcomes of gates, as audit:platform")
-            .takes::<Vec<GateOutcome>>(),
+            .body::<Vec<GateOutcome>>(),
         write(
             "/api/v1/audit/reviews",
             SubmissionKind::Reviews,
             "Append reviews of outcomes, as audit:platform",
         )
-        .takes::<Vec<Review>>(),
+        .body::<Vec<Review>>(),
         write("/api/v1/audit/releases", SubmissionKind::Releases, "Append releases, as audit:platform")
-            .takes::<Vec<Release>>(),
+            .body::<Vec<Release>>(),
         get("/api/v1/audit/decisions", Requirement::READ, "List decisions")
-            .asks::<DecisionFilter>()
-            .gives::<DecisionPage>()
-            .to(audit::decisions),
+            .parameters::<DecisionFilter>()
+            .reply::<DecisionPage>()
+            .handler(audit::decisions),
         get("/api/v1/audit/decisions/{*id}", Requirement::READ, "Judge a decision by the rules")
-            .asks::<audit::Asked>()
-            .gives::<DecisionReport>()
-            .to(audit::report),
+            .parameters::<audit::Asked>()
+            .reply::<DecisionReport>()
+            .handler(audit::report),
         get("/api/v1/audit/gates", Requirement::READ, "Compare each gate with the audit")
-            .asks::<Thresholds>()
-            .gives::<Vec<GateReport>>()
-            .to(audit::gates),
+            .parameters::<Thresholds>()
+            .reply::<Vec<GateReport>>()
+            .handler(audit::gates),
         get("/api/v1/audit/releases", Requirement::READ, "List releases")
-            .gives::<Vec<RecordedRelease>>()
-            .to(audit::releases),
+            .reply::<Vec<RecordedRelease>>()
+            .handler(audit::releases),
         get("/api/v1/audit/chain", Requirement::READ, "Check the hash chain")
-            .asks::<audit::Pin>()
-            .gives::<ChainCheck>()
-            .to(audit::check),
+            .parameters::<audit::Pin>()
+            .reply::<ChainCheck>()
+            .handler(audit::check),
     ]
 }
 
 fn administration() -> Vec<Route> {
     vec![
         post("/api/v1/forget", Requirement::ADMIN, "Remove traces, conversations or users")
-            .takes::<Forget>()
-            .gives::<Forgotten>()
-            .to(lifecycle::forget),
+            .body::<Forget>()
+            .reply::<Forgotten>()
+            .handler(lifecycle::forget),
         post("/api/v1/backup", Requirement::ADMIN, "Get a copy of the store")
-            .gives_media(&["application/octet-stream"])
-            .to(lifecycle::backup),
+            .reply_media(&["application/octet-stream"])
+            .handler(lifecycle::backup),
         post(
             "/api/v1/scan",
             Requirement::ADMIN,
             "Read the store's whole file for damage, and get the status after that",
         )
-        .gives::<Status>()
-        .to(operations::scan_store),
+        .reply::<Status>()
+        .handler(operations::scan_store),
         Route::new(
             Method::DELETE,
             "/api/v1/upstreams/{name}",
             Requirement::ADMIN,
             "Give up a removed upstream's backlog",
         )
-        .gives::<RecordCount>()
-        .to(operations::drop_upstream),
+        .reply::<RecordCount>()
+        .handler(operations::drop_upstream),
         post("/api/v1/upstreams/{name}/probe", Requirement::ADMIN, "Test an upstream")
-            .gives_media(&[JSON])
-            .to(operations::probe_upstream),
+            .reply_media(&[JSON])
+            .handler(operations::probe_upstream),
         post("/api/v1/upstreams/{name}/replay", Requirement::ADMIN, "Send again what an upstream refused")
-            .gives::<RecordCount>()
-            .to(operations::replay_upstream),
-        get("/api/v1/status", Requirement::READ, "See what arrived, and what each upstream has taken")
-            .gives::<Status>()
-            .to(operations::status),
+            .reply::<RecordCount>()
+            .handler(operations::replay_upstream),
         get("/api/v1/openapi.json", Requirement::READ, "Read this description")
-            .gives_media(&[JSON])
-            .to(super::openapi),
+            .reply_media(&[JSON])
+            .handler(super::openapi),
         get("/metrics", Requirement::READ, "Read the counters in Prometheus's format")
-            .gives_media(&[metrics::PROMETHEUS])
-            .to(metrics::metrics),
+            .reply_media(&[metrics::PROMETHEUS])
+            .handler(metrics::metrics),
         get("/healthz", Requirement::NoToken, "Check that the server works")
-            .gives::<health::Health>()
-            .to(health::health),
+            .reply::<health::Health>()
+            .handler(health::health),
     ]
 }

@@ -12,11 +12,11 @@ mod user_sql;
 use std::fs::File;
 
 use spanbook_schema::{
-    Listed, Reply,
+    Error, Reply,
     fleet::Warehouse,
     query::{
-        Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Query, Search,
-        SearchPage, Sql, SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,
+        AllFindings, Answer, ArrivalsAfter, ConversationId, CurrentStatus, Export, Period, Query, Request,
+        Search, Sql, ThreadFilter, TraceAsOtlp, TraceRef,
     },
     removal::{Forget, Forgotten, Names, Removed},
     time::Timestamp,
@@ -25,49 +25,38 @@ use spanbook_schema::{
 use crate::Reader;
 
 impl Query for Reader {
-    fn sql(&self, request: Sql) -> Reply<'_, SqlResult> {
-        Box::pin(async move { user_sql::rows(self.caught_up().await?, &request).await })
+    fn ask(&self, request: Request) -> Reply<'_, Answer> {
+        Box::pin(answer(self, request))
     }
+}
 
-    fn search(&self, search: Search) -> Reply<'_, SearchPage> {
-        Box::pin(async move { search::page(self.caught_up().await?, &search).await })
-    }
-
-    fn trace(&self, id: TraceRef) -> Reply<'_, Trace> {
-        Box::pin(async move { trace::analysed(self.caught_up().await?, self.prices.clone(), &id).await })
-    }
-
-    fn trace_otlp(&self, id: TraceRef) -> Reply<'_, String> {
-        Box::pin(async move { trace::as_otlp(self.caught_up().await?, &id).await })
-    }
-
-    fn conversation(&self, id: String) -> Reply<'_, Conversation> {
-        Box::pin(async move { trace::conversation(self.caught_up().await?, self.prices.clone(), id).await })
-    }
-
-    fn export(&self, request: Export) -> Reply<'_, ExportPage> {
-        Box::pin(async move { export::page(self.caught_up().await?, &request).await })
-    }
-
-    fn overview(&self, period: Period) -> Reply<'_, Overview> {
-        Box::pin(async move { overview::read(self.caught_up().await?, &period).await })
-    }
-
-    fn threads(&self, filter: ThreadFilter) -> Reply<'_, ThreadPage> {
-        Box::pin(async move { lists::threads(self.caught_up().await?, &filter).await })
-    }
-
-    fn findings(&self) -> Reply<'_, Listed<FindingGroup>> {
-        Box::pin(async move { lists::findings(self.caught_up().await?).await })
-    }
-
-    fn arrivals(&self, after: Option<u64>) -> Reply<'_, Arrivals> {
-        Box::pin(async move { lists::arrivals(self.caught_up().await?, after).await })
-    }
-
-    fn status(&self) -> Reply<'_, Status> {
-        Box::pin(status::read(self))
-    }
+async fn answer(reader: &Reader, request: Request) -> Result<Answer, Error> {
+    // Every query but `Status` waits for the analysis to catch up.
+    let connection = reader.caught_up();
+    Ok(match request {
+        Request::Sql(sql) => Answer::to::<Sql>(user_sql::rows(connection.await?, &sql).await?),
+        Request::Search(search) => Answer::to::<Search>(search::page(connection.await?, &search).await?),
+        Request::Trace(id) => {
+            Answer::to::<TraceRef>(trace::analysed(connection.await?, reader.prices.clone(), &id).await?)
+        }
+        Request::TraceOtlp(TraceAsOtlp(id)) => {
+            Answer::from_json(trace::as_otlp(connection.await?, &id).await?)
+        }
+        Request::Conversation(ConversationId(id)) => {
+            let conversation = trace::conversation(connection.await?, reader.prices.clone(), id).await?;
+            Answer::to::<ConversationId>(conversation)
+        }
+        Request::Overview(period) => Answer::to::<Period>(overview::read(connection.await?, &period).await?),
+        Request::Threads(filter) => {
+            Answer::to::<ThreadFilter>(lists::threads(connection.await?, &filter).await?)
+        }
+        Request::Findings(_) => Answer::to::<AllFindings>(lists::findings(connection.await?).await?),
+        Request::Arrivals(ArrivalsAfter { after }) => {
+            Answer::to::<ArrivalsAfter>(lists::arrivals(connection.await?, after).await?)
+        }
+        Request::Export(export) => Answer::to::<Export>(export::page(connection.await?, &export).await?),
+        Request::Status(_) => Answer::to::<CurrentStatus>(status::read(reader).await?),
+    })
 }
 
 impl Warehouse for Reader {

@@ -9,58 +9,65 @@ mod search;
 mod status;
 mod trace;
 
+use duckdb::Connection;
 use spanbook_schema::{
-    Listed, Reply,
-    query::{
-        Arrivals, Conversation, Export, ExportPage, FindingGroup, Overview, Period, Query, Search,
-        SearchPage, Sql, SqlResult, Status, ThreadFilter, ThreadPage, Trace, TraceRef,
-    },
+    Error, Reply,
+    query::{Answer, CurrentStatus, Query, Request, Sql, TraceAsOtlp, route::Arguments},
 };
 
-use crate::Store;
+use crate::{Core, Store, sandbox::Failure};
 
 impl Query for Store {
-    fn sql(&self, request: Sql) -> Reply<'_, SqlResult> {
-        Box::pin(self.run_sql(request))
+    fn ask(&self, request: Request) -> Reply<'_, Answer> {
+        Box::pin(async move {
+            match request {
+                Request::Sql(sql) => self.run_sql(sql).await.map(Answer::to::<Sql>),
+                Request::Search(search) => {
+                    self.answer_typed(search, |_, connection, search| search::page(connection, search)).await
+                }
+                Request::Trace(id) => {
+                    self.answer_typed(id, |core, connection, id| {
+                        trace::analysed(connection, &core.prices, id)
+                    })
+                    .await
+                }
+                Request::TraceOtlp(TraceAsOtlp(id)) => self
+                    .answer(move |_, connection| trace::as_otlp(connection, &id))
+                    .await
+                    .map(Answer::from_json),
+                Request::Conversation(id) => {
+                    self.answer_typed(id, |_, connection, id| conversation::read(connection, &id.0)).await
+                }
+                Request::Overview(period) => {
+                    self.answer_typed(period, |_, connection, period| overview::read(connection, period))
+                        .await
+                }
+                Request::Threads(filter) => {
+                    self.answer_typed(filter, |_, connection, filter| lists::threads(connection, filter))
+                        .await
+                }
+                Request::Findings(all) => {
+                    self.answer_typed(all, |_, connection, _| lists::findings(connection)).await
+                }
+                Request::Arrivals(since) => {
+                    self.answer_typed(since, |_, connection, since| lists::arrivals(connection, since.after))
+                        .await
+                }
+                Request::Export(export) => self.answer_typed(export, export::page).await,
+                Request::Status(_) => self.blocking(status::read).await.map(Answer::to::<CurrentStatus>),
+            }
+        })
     }
+}
 
-    fn search(&self, search: Search) -> Reply<'_, SearchPage> {
-        Box::pin(self.answer(move |_, connection| search::page(connection, &search)))
-    }
-
-    fn trace(&self, id: TraceRef) -> Reply<'_, Trace> {
-        Box::pin(self.answer(move |core, connection| trace::analysed(connection, &core.prices, &id)))
-    }
-
-    fn trace_otlp(&self, id: TraceRef) -> Reply<'_, String> {
-        Box::pin(self.answer(move |_, connection| trace::as_otlp(connection, &id)))
-    }
-
-    fn conversation(&self, id: String) -> Reply<'_, Conversation> {
-        Box::pin(self.answer(move |_, connection| conversation::read(connection, &id)))
-    }
-
-    fn export(&self, request: Export) -> Reply<'_, ExportPage> {
-        Box::pin(self.answer(move |core, connection| export::page(core, connection, &request)))
-    }
-
-    fn overview(&self, period: Period) -> Reply<'_, Overview> {
-        Box::pin(self.answer(move |_, connection| overview::read(connection, &period)))
-    }
-
-    fn threads(&self, filter: ThreadFilter) -> Reply<'_, ThreadPage> {
-        Box::pin(self.answer(move |_, connection| lists::threads(connection, &filter)))
-    }
-
-    fn findings(&self) -> Reply<'_, Listed<FindingGroup>> {
-        Box::pin(self.answer(|_, connection| lists::findings(connection)))
-    }
-
-    fn arrivals(&self, after: Option<u64>) -> Reply<'_, Arrivals> {
-        Box::pin(self.answer(move |_, connection| lists::arrivals(connection, after)))
-    }
-
-    fn status(&self) -> Reply<'_, Status> {
-        Box::pin(self.blocking(status::read))
+impl Store {
+    /// Like [`Store::answer`], but the compiler checks that `work` gives the answer that `arguments` ask for.
+    async fn answer_typed<T: Arguments + Send + Sync>(
+        &self,
+        arguments: T,
+        work: fn(&Core, &Connection, &T) -> Result<T::Answer, Failure>,
+    ) -> Result<Answer, Error> {
+        let value = self.answer(move |core, connection| work(core, connection, &arguments)).await?;
+        Ok(Answer::to::<T>(value))
     }
 }

@@ -1,16 +1,13 @@
-//! Users' SQL.
+//! The whole result of a user's SQL, as a Parquet file.
 
-use axum::{Extension, Json, body::Body, response::IntoResponse};
+use axum::{Extension, body::Body, response::IntoResponse};
 use http::header;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use spanbook_schema::{
-    access::Action,
-    query::{Query, Sql, SqlResult},
-};
+use spanbook_schema::access::Action;
 use tokio_util::io::ReaderStream;
 
-use super::{ApiError, JsonBody, JsonReply, Shared};
+use super::{ApiError, JsonBody, Shared};
 use crate::Caller;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -20,16 +17,7 @@ pub struct ParquetRequest {
     pub query: String,
 }
 
-pub(super) async fn rows(
-    api: Shared,
-    caller: Extension<Caller>,
-    JsonBody(request): JsonBody<Sql>,
-) -> JsonReply<SqlResult> {
-    let sql = request.query.clone();
-    Ok(Json(api.access_log.run_and_record(&caller, Action::Sql, &sql, api.query_router.sql(request)).await?))
-}
-
-pub(super) async fn parquet(
+pub(super) async fn download(
     api: Shared,
     caller: Extension<Caller>,
     JsonBody(request): JsonBody<ParquetRequest>,
