@@ -60,8 +60,8 @@ fn write(repair: &Repair, output: &mut Output) -> Result<(), Error> {
     }
     if repair.lost_commits > 0 {
         output.line(format_args!(
-            "  commits of the write-ahead log: {} lost, whose records could not be counted",
-            repair.lost_commits
+            "\nAt least {} commits of the write-ahead log were lost ({} bytes). Their records are not counted above.",
+            repair.lost_commits, repair.lost_log_bytes
         ))?;
     }
     if !repair.traces_with_losses.is_empty() {
@@ -71,12 +71,18 @@ fn write(repair: &Repair, output: &mut Output) -> Result<(), Error> {
             first_few(&ids)
         ))?;
     }
-    if rows("lanes").lost + rows("set_aside").lost > 0 {
+    if rows("lanes").lost + rows("set_aside").lost + repair.lost_commits > 0 {
         output.line(
-            "\nThe upstreams' progress was lost. Set `backfill = true` to send them everything again.",
+            "\nAn upstream's progress may have been lost. If `spanbook status` lacks one, set `backfill = true` on it \
+             before the next start, or it gets only new records.",
         )?;
     }
-    if rows("audit_log").lost > 0 {
+    if repair.decisions_in_doubt > 0 {
+        output.line(format_args!(
+            "\nAudit entries may have been lost without a trace, so none of the {} decisions so far counts as complete.",
+            repair.decisions_in_doubt
+        ))?;
+    } else if rows("audit_log").lost > 0 {
         output.line("\nThe audit log has gaps. `spanbook audit check` says where.")?;
     }
     output.line(format_args!(

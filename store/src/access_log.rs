@@ -9,7 +9,7 @@ use spanbook_schema::{Error, ErrorCode, time::Timestamp};
 
 use crate::{Core, Store, error::Result};
 
-/// What may wait while the disk is full. Past it, entries are only counted.
+/// The size of the entries that may wait while the disk is full. Further entries are only counted.
 const MAX_WAITING_BYTES: usize = 16 << 20;
 const PAUSE_AFTER_FAULT: Duration = Duration::from_secs(5);
 
@@ -28,7 +28,7 @@ pub struct AccessRow {
 #[derive(Default)]
 pub(crate) struct AccessLog {
     waiting: Mutex<Waiting>,
-    /// Held for each commit. Holds the time of the last one if it failed.
+    /// This lock is held during each commit. It contains the time of the last commit if that failed.
     failed_at: Mutex<Option<Instant>>,
 }
 
@@ -109,7 +109,7 @@ pub(crate) fn commit(core: &Core) -> Result<()> {
     outcome
 }
 
-/// For the housekeeper, whose other work should not wait on this.
+/// Commits the waiting entries for the housekeeper, without holding up its other work.
 pub(crate) fn commit_in_passing(core: &Core) {
     let has_just_failed =
         core.access_log.failed_at.lock().is_some_and(|time| time.elapsed() < PAUSE_AFTER_FAULT);
@@ -131,7 +131,7 @@ impl Store {
         self.blocking_in_turn(commit).await
     }
 
-    /// SQL can reach a view only by spelling its name.
+    /// Commits the waiting entries if `sql` may read them. SQL can reach a view only by spelling its name.
     pub(crate) async fn commit_access_log_for(&self, sql: &str) -> Result<(), Error> {
         if !sql.to_ascii_lowercase().contains("access_log") {
             return Ok(());

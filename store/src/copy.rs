@@ -14,8 +14,10 @@ use spanbook_schema::Error;
 
 use crate::{
     Core, Store,
-    database::{ATTACH_OPTIONS, in_transaction},
+    damage::torn_tail,
+    database::ATTACH_OPTIONS,
     error::{Result, StoreError},
+    pool::in_transaction,
     select::{self, literal},
     state,
     texts::Interner,
@@ -31,7 +33,7 @@ impl Store {
     /// A store's file with all that was acknowledged before the call. It disappears when it is closed.
     pub async fn snapshot(&self) -> Result<(File, RowCounts), Error> {
         self.blocking_in_turn(|core| {
-            let copy = Copy::begin(core)?;
+            let copy = StoreCopy::begin(core)?;
             let counts = core.database.with(|connection| {
                 let counts = copy.fill(connection)?;
                 copy.seal(connection)?;
@@ -62,7 +64,7 @@ pub fn read_through(path: &Path) -> Result<RowCounts> {
 pub(crate) fn rewrite(core: &Core) -> Result<()> {
     // Catching up relies on no id being given twice.
     core.database.write(Interner::note_floors)?;
-    let copy = Copy::begin(core)?;
+    let copy = StoreCopy::begin(core)?;
     core.database.with(|connection| {
         copy.fill(connection)?;
         copy.catch_up(connection)
@@ -71,22 +73,22 @@ pub(crate) fn rewrite(core: &Core) -> Result<()> {
         copy.catch_up(connection)?;
         let erased = format!("DELETE FROM {}.state WHERE key = ?", copy.name);
         connection.execute(&erased, [state::HOLDS_DELETED_BYTES])?;
-        // These hold records too, which no query can reach and so no removal can pick out.
-        for torn_tail in core.database.torn_tails() {
-            fs::remove_file(&torn_tail).map_err(StoreError::io(torn_tail))?;
+        // Torn commits hold records too, which no query can reach and so no removal can pick out.
+        for path in torn_tail::files_in(core.database.folder()) {
+            fs::remove_file(&path).map_err(StoreError::io(path))?;
         }
         copy.seal(connection)
     })
 }
 
 /// A file in the scratch folder, attached beside the store. Dropping it removes what is left of it.
-struct Copy<'a> {
+struct StoreCopy<'a> {
     core: &'a Core,
     name: String,
     path: PathBuf,
 }
 
-impl<'a> Copy<'a> {
+impl<'a> StoreCopy<'a> {
     fn begin(core: &'a Core) -> Result<Self> {
         let folder = core.database.scratch_folder();
         let needed = core.database.used_bytes()? + core.database.log_bytes();
@@ -147,7 +149,7 @@ impl<'a> Copy<'a> {
     }
 }
 
-impl Drop for Copy<'_> {
+impl Drop for StoreCopy<'_> {
     fn drop(&mut self) {
         let detach = format!("DETACH DATABASE IF EXISTS {}", self.name);
         let _ = self.core.database.with(|connection| Ok(connection.execute_batch(&detach)?));

@@ -15,7 +15,7 @@ pub(crate) struct Cores {
 }
 
 impl Cores {
-    /// Of an instance that has just been opened.
+    /// Reads the number of threads from an instance that has just been opened.
     pub(crate) fn of(connection: &Connection) -> Result<Self> {
         let all = connection.query_row("SELECT current_setting('threads')", [], |row| row.get(0))?;
         Ok(Self { all, has_workers: Mutex::new(true) })

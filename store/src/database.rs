@@ -3,7 +3,7 @@
 //! The file is attached as `store` to an in-memory database that holds the views.
 
 use std::{
-    fs::{self, File},
+    fs,
     ops::Range,
     path::{Path, PathBuf},
     sync::{
@@ -18,61 +18,31 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use crate::{
     Limits,
-    cores::Cores,
     damage::{
         Damage,
         blocks::{self, DamagedBlock},
-        wal,
+        torn_tail::TornTail,
     },
     disk::Disk,
     error::{Result, StoreError},
+    files::{self, FILE_NAME, lock_folder},
     functions, migrations,
+    pool::{Pool, in_transaction},
     sandbox::allocations::Running,
     select::{self, literal},
 };
-
-/// The store's file within the data folder.
-pub const FILE_NAME: &str = "spanbook.duckdb";
 
 /// Small row groups keep checkpoints short and zone maps sharp, and small blocks leave less unused at
 /// the end of each. The storage version is pinned so that a newer DuckDB does not change the file behind
 /// the format version's back.
 pub(crate) const ATTACH_OPTIONS: &str = "ROW_GROUP_SIZE 16384, BLOCK_SIZE 65536, STORAGE_VERSION 'v2.0.0'";
 
-/// Connections to one instance. The instance closes when the last of them is gone.
-pub(crate) struct Pool {
-    idle: Mutex<Vec<Connection>>,
-    cores: Cores,
-    /// For checking blocks. Closing any handle of a file drops the process's lock on it, so this one must
-    /// outlive the connections.
-    file: File,
-}
-
-impl Pool {
-    pub(crate) fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let connection = {
-            let mut idle = self.idle.lock();
-            // The first connection is never lent, so that there is always one to clone.
-            match idle.len() {
-                0 => return Err(StoreError::Closed),
-                1 => idle[0].try_clone()?,
-                _ => idle.pop().ok_or(StoreError::Closed)?,
-            }
-        };
-        let result = work(&connection);
-        if result.is_ok() && connection.is_autocommit() {
-            self.idle.lock().push(connection);
-        }
-        result
-    }
-}
-
 pub(crate) struct Database {
     folder: PathBuf,
     pub(crate) disk: Disk,
     pub(crate) damage: Damage,
     limits: Limits,
-    /// Work holds this for reading; reopening and closing wait for all work to end.
+    /// Every statement holds this lock for reading, so reopening and closing wait for all of them to end.
     pool: RwLock<Option<Arc<Pool>>>,
     /// Write transactions hold this for reading; a checkpoint needs them all finished.
     writing: RwLock<()>,
@@ -116,11 +86,9 @@ impl Database {
             .with("checkpoint_threshold", "1TB")?;
         let connection = Connection::open_in_memory_with_flags(config)?;
         connection.execute_batch("SET GLOBAL TimeZone = 'UTC'")?;
-        refuse_log_without_store(&self.folder)?;
+        files::refuse_log_without_store(&self.folder)?;
         let is_new = !self.file().exists();
-        if !is_new {
-            self.check_before_writing(&connection)?;
-        }
+        let torn_tail = if is_new { None } else { self.check_before_writing(&connection)? };
         attach(&connection, &self.file(), "store", ATTACH_OPTIONS).inspect_err(|error| {
             // A full disk leaves a file without a header, which could never be opened again.
             if is_new && matches!(error, StoreError::Unreadable { .. }) {
@@ -128,14 +96,13 @@ impl Database {
             }
         })?;
         migrations::run(&connection, &self.file())?;
+        if let Some(torn_tail) = torn_tail {
+            torn_tail.note_in(&connection)?;
+        }
 
         // With the lock held, whatever lies here was left by a crash.
         let _ = fs::remove_dir_all(self.scratch_folder());
-        let pool = Arc::new(Pool {
-            idle: Mutex::new(vec![connection.try_clone()?]),
-            cores: Cores::of(&connection)?,
-            file: File::open(self.file()).map_err(StoreError::io(self.file()))?,
-        });
+        let pool = Arc::new(Pool::new(&connection, &self.file())?);
         functions::register(&connection, Arc::downgrade(&pool))?;
         connection.execute_batch(include_str!("../sql/views.sql"))?;
         connection.execute_batch(include_str!("../sql/audit_views.sql"))?;
@@ -147,18 +114,22 @@ impl Database {
         Ok(pool)
     }
 
-    /// Opening for writing would replay the log into a file that may not be ours to change.
-    fn check_before_writing(&self, connection: &Connection) -> Result<()> {
+    /// Checks the format and the log. Opening for writing would replay the log into a file that may not be
+    /// ours to change.
+    fn check_before_writing(&self, connection: &Connection) -> Result<Option<TornTail>> {
         let read_only = || {
             attach(connection, &self.file(), "store", "READ_ONLY")?;
             let has_known_format = migrations::refuse_newer(connection, &self.file());
             connection.execute_batch("DETACH store")?;
             has_known_format
         };
-        match read_only() {
-            Err(error @ (StoreError::Locked { .. } | StoreError::NewerFormat { .. })) => Err(error),
-            _ if wal::set_torn_tail_aside(&self.folder)? => read_only(),
-            outcome => outcome,
+        let outcome = read_only();
+        if matches!(outcome, Err(StoreError::Locked { .. } | StoreError::NewerFormat { .. })) {
+            return outcome.map(|()| None);
+        }
+        match TornTail::set_aside(&self.folder)? {
+            Some(torn_tail) => read_only().map(|()| Some(torn_tail)),
+            None => outcome.map(|()| None),
         }
     }
 
@@ -201,8 +172,8 @@ impl Database {
 
     fn check_blocks_with(&self, pool: &Pool, ids: Range<u64>) -> Result<Option<DamagedBlock>> {
         pool.with(|connection| {
-            let suspects = blocks::suspects(&pool.file, blocks::existing(connection, ids)?);
-            if suspects.is_empty() {
+            let suspects = blocks::suspects(&pool.file, blocks::existing(connection, ids.clone())?);
+            if suspects.is_empty() && ids.start > 0 {
                 return Ok(None);
             }
             let _no_checkpoint = self.writing.read();
@@ -234,11 +205,11 @@ impl Database {
 
     /// Lets the work that has `connection` use every core, until it ends.
     pub(crate) fn use_all_cores(&self, connection: &Connection) -> Result<()> {
-        // The caller holds this lock already, so it must not queue behind a claim.
+        // The caller holds this lock already, so it must not wait behind a thread that wants it for writing.
         self.pool.read_recursive().as_ref().ok_or(StoreError::Closed)?.cores.use_all(connection)
     }
 
-    /// Takes effect only if no work is going on.
+    /// Sends DuckDB's worker threads away, unless a statement is running.
     pub(crate) fn try_to_use_one_core(&self) {
         if let Some(alone) = self.pool.try_write()
             && let Some(pool) = alone.as_ref()
@@ -291,7 +262,8 @@ impl Database {
         Ok(())
     }
 
-    /// New work queues behind a waiting claim, so behind a long query the claim is given up and made again.
+    /// Waits until no statement is running. New statements wait meanwhile, so while a long query runs, the
+    /// wait is given up and begun again to let them through.
     fn wait_until_alone(&self) -> Result<RwLockWriteGuard<'_, Option<Arc<Pool>>>> {
         const CLAIM: Duration = Duration::from_millis(500);
         let started = Instant::now();
@@ -315,9 +287,8 @@ impl Database {
         &self.limits
     }
 
-    /// The files that hold torn commits of the log.
-    pub(crate) fn torn_tails(&self) -> Vec<PathBuf> {
-        wal::torn_tails(&self.folder)
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
     }
 
     fn file(&self) -> PathBuf {
@@ -326,11 +297,11 @@ impl Database {
 
     /// The only folder that SQL may write to: for spilling, and for Parquet on its way out.
     pub(crate) fn scratch_folder(&self) -> PathBuf {
-        self.folder.join("scratch")
+        files::scratch_in(&self.folder)
     }
 
     pub(crate) fn log_bytes(&self) -> u64 {
-        fs::metadata(wal::path_in(&self.folder)).map_or(0, |log| log.len())
+        fs::metadata(files::log_in(&self.folder)).map_or(0, |log| log.len())
     }
 
     /// The part of the file that is in use, as of the last checkpoint.
@@ -344,23 +315,6 @@ impl Database {
     }
 }
 
-/// Keeps other processes from opening the store, also while DuckDB's own lock on the file is let go.
-pub(crate) fn lock_folder(path: &Path) -> Result<File> {
-    let folder = File::open(path).map_err(StoreError::io(path))?;
-    // Some network file systems cannot lock a folder. DuckDB's lock still holds there.
-    let _ = folder.lock();
-    Ok(folder)
-}
-
-/// DuckDB would make an empty store and delete the log, as if nothing had ever been stored.
-pub(crate) fn refuse_log_without_store(folder: &Path) -> Result<()> {
-    let path = wal::path_in(folder);
-    if path.exists() && !folder.join(FILE_NAME).exists() {
-        return Err(StoreError::LogWithoutStore { path });
-    }
-    Ok(())
-}
-
 pub(crate) fn attach(connection: &Connection, path: &Path, name: &str, options: &str) -> Result<()> {
     let attach = format!("ATTACH {} AS {name} ({options})", literal(&path.to_string_lossy()));
     connection.execute_batch(&attach).map_err(|source| {
@@ -371,16 +325,4 @@ pub(crate) fn attach(connection: &Connection, path: &Path, name: &str, options: 
         let holder = message.split_once("is held in ").and_then(|(_, rest)| rest.split_inclusive(')').next());
         StoreError::Locked { holder: holder.unwrap_or("unknown").to_owned(), path }
     })
-}
-
-/// A failure needs no rollback: the pool drops the connection, and the transaction with it.
-pub(crate) fn in_transaction<T>(
-    connection: &Connection,
-    begin: &str,
-    work: impl FnOnce(&Connection) -> Result<T>,
-) -> Result<T> {
-    connection.execute_batch(begin)?;
-    let value = work(connection)?;
-    connection.execute_batch("COMMIT")?;
-    Ok(value)
 }

@@ -16,7 +16,7 @@ use rustix::fs::{FallocateFlags, StatVfs, fallocate};
 
 use crate::error::{Result, StoreError};
 
-/// Or an eighth of the disk, if that is less.
+/// The size of the reserve, unless an eighth of the disk is less.
 const RESERVE_BYTES: u64 = 32 << 20;
 const NEARLY_FULL_BYTES: u64 = 1 << 20;
 
@@ -35,7 +35,7 @@ impl Disk {
         self.is_full.load(Ordering::Relaxed)
     }
 
-    /// `None` where the file system does not say.
+    /// The free space on the disk, or `None` if the file system does not report it.
     pub(crate) fn free_bytes(&self) -> Option<u64> {
         self.sizes().map(|(free, _)| free)
     }
@@ -56,7 +56,7 @@ impl Disk {
         if free < NEARLY_FULL_BYTES {
             return self.note_full();
         }
-        // With half as much again to spare, or holding the reserve would fill the disk.
+        // Half as much again must be free, or holding the reserve would fill the disk.
         let mut reserve = self.reserve.lock();
         if reserve.is_none() && free >= reserve_bytes + reserve_bytes / 2 + NEARLY_FULL_BYTES {
             let Ok(file) = tempfile::tempfile_in(&self.folder) else { return };

@@ -32,6 +32,8 @@ pub enum StoreError {
     LogWithoutStore { path: PathBuf },
     #[error("nothing can be read from {}, since DuckDB cannot open it: {source}", path.display())]
     BeyondRepair { path: PathBuf, source: duckdb::Error },
+    #[error("the write-ahead log {} cannot be replayed into the store: {source}", path.display())]
+    LogDoesNotFit { path: PathBuf, source: duckdb::Error },
     #[error("the store is being opened again after a fault: {0}")]
     Reopening(duckdb::Error),
     #[error("the store is closed")]
@@ -98,6 +100,9 @@ impl StoreError {
             Self::NewerFormat { .. } => "upgrade spanbook; the store was left untouched",
             Self::Unreadable { .. } | Self::Damaged(_) => spanbook_schema::query::Status::REPAIR_HINT,
             Self::BeyondRepair { .. } => "restore a backup; the files were left untouched",
+            Self::LogDoesNotFit { .. } => {
+                "put back the store that it belongs to, or move the .wal file away and give up its commits; nothing was changed"
+            }
             Self::LogWithoutStore { .. } => {
                 "put spanbook.duckdb back beside it; to start with an empty store, move the .wal file away"
             }

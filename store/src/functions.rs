@@ -23,9 +23,9 @@ use spanbook_schema::rows::Message;
 
 use crate::{
     audit,
-    database::Pool,
     derived::contents,
     error::{Result, StoreError},
+    pool::Pool,
     raw::{Shaped, TextIds, pieces},
     text_search::Matches,
     texts::{self, Texts},

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Core, access_log, damage, error::Result};
+use crate::{Core, access_log, error::Result, scan};
 
 /// The log is held in memory too, and is replayed after a crash, so its size bounds both.
 const BUSY_LOG_BYTES: u64 = 48 << 20;
@@ -59,7 +59,7 @@ fn tidy(core: &Core, failed: &mut Option<FailedCheckpoint>) -> Result<()> {
         core.database.checkpoint()?;
         *failed = None;
     }
-    damage::scan_on(&core.database, SCAN_BYTES)
+    scan::go_on(&core.database, SCAN_BYTES)
 }
 
 /// What is left of a full disk goes to analysis first, since no query answers until that is done.

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use spanbook_analysis::Observation;
 use spanbook_otlp::{Seq, Signal};
 
-/// Of the requests, as protobuf.
+/// The most that is kept, measured by the size of the requests as protobuf.
 const MAX_BYTES: usize = 24 << 20;
 
 /// The new records of one request, which has at least one.

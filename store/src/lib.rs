@@ -1,4 +1,4 @@
-//! The only crate that knows DuckDB.
+//! Keeps records and their derived rows in a local DuckDB, and answers queries from it.
 //!
 //! Three threads run while a [`Store`] is open: the writer commits requests in groups, the analyser
 //! keeps the derived tables up with them, and the housekeeper takes checkpoints and recovers from
@@ -15,17 +15,20 @@ mod database;
 mod derived;
 mod disk;
 mod error;
+mod files;
 mod functions;
 mod housekeeper;
 mod inbox;
 mod migrations;
 mod observers;
 mod outbox;
+mod pool;
 mod query;
 mod raw;
 mod removal;
 mod repair;
 mod sandbox;
+mod scan;
 mod select;
 mod state;
 mod tail;
@@ -53,8 +56,8 @@ pub use crate::{
     access_log::AccessRow,
     audit::AuditStore,
     copy::{RowCounts, read_through},
-    database::FILE_NAME,
     error::StoreError,
+    files::FILE_NAME,
     raw::Incoming,
     removal::Expiry,
     repair::{Repair, RepairedRows, repair},
@@ -64,7 +67,7 @@ use crate::{
     database::Database, derived::Derived, error::Result, raw::RawWriter, removal::Removals, tail::Tail,
 };
 
-/// What one query may take.
+/// The time and memory that queries may take.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
     pub query_time: Duration,
@@ -78,7 +81,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Queries are stopped at their limit, so the rest is always there for commits and checkpoints.
+    /// DuckDB's own memory limit. It is higher than that of queries, so that commits and checkpoints always have room.
     fn engine_memory_bytes(&self) -> u64 {
         self.query_memory_bytes + (256 << 20)
     }
@@ -86,7 +89,7 @@ impl Limits {
 
 #[derive(Debug, Clone)]
 pub struct Options {
-    /// Must exist.
+    /// The data folder, which must exist.
     pub folder: PathBuf,
     pub prices: Prices,
     pub limits: Limits,
@@ -97,6 +100,14 @@ pub struct Options {
 }
 
 /// What the threads and the queries share.
+///
+/// A thread that holds one of these locks may take a later one, but never an earlier one:
+///
+/// 1. `removals`, for a whole removal;
+/// 2. the analyser in `derived`, the scan for damage, `audit_writer` or `access_log`;
+/// 3. `writer`;
+/// 4. the database's pool, then the lock on its folder or on its write transactions;
+/// 5. `tail`, `observers` and the other locks that are held only for a moment.
 struct Core {
     database: Database,
     store_id: String,

@@ -42,8 +42,9 @@ impl Outbox for Store {
             loop {
                 self.core.tail.wait_past(signal, after).await;
                 let batches;
-                (batches, after) =
-                    self.blocking(move |core| core.read_after(signal, after, max_bytes)).await?;
+                (batches, after) = self
+                    .blocking(move |core| crate::tail::read_after(core, signal, after, max_bytes))
+                    .await?;
                 if !batches.is_empty() {
                     return Ok(batches);
                 }

@@ -12,7 +12,7 @@ use crate::{
 /// Completes a condition on a column. The first parameter is a JSON list of strings.
 pub(crate) const IN_LIST: &str = r#"IN (SELECT unnest(from_json($1::VARCHAR, '["VARCHAR"]')))"#;
 
-/// `text` as an SQL string. Only for the store's own strings; telemetry goes in parameters.
+/// Quotes `text` as an SQL string. Use it only for the store's own strings: telemetry goes in parameters.
 pub(crate) fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
@@ -139,7 +139,7 @@ pub(crate) fn rows<T: DeserializeOwned>(
     Ok(rows)
 }
 
-/// Ascending and each once, as [`for_each_among`] needs them.
+/// Sorts ids and removes repeats, as [`for_each_among`] needs them.
 pub(crate) fn sorted_distinct<T: Ord>(ids: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut ids: Vec<T> = ids.into_iter().collect();
     ids.sort_unstable();

@@ -18,7 +18,7 @@ use crate::{
     raw::{self, Committed},
 };
 
-/// Of protobuf. Decoded records take about four times as much.
+/// The most that is kept, measured as protobuf. Decoded records take about four times as much memory.
 const MAX_BYTES: usize = 12 << 20;
 
 pub(crate) struct Tail {
@@ -213,30 +213,25 @@ impl State {
     }
 }
 
-impl Core {
-    /// The next records of `signal` past `after`, and the position to go on from.
-    pub(crate) fn read_after(
-        &self,
-        signal: Signal,
-        after: Seq,
-        max_bytes: usize,
-    ) -> Result<(Vec<Stored>, Seq)> {
-        let last_seq = self.tail.last_seq();
-        let (batches, searched_through) = match self.tail.cached(signal, after, max_bytes) {
-            Some(batches) => (batches, last_seq),
-            None => {
-                // Stopping where a cached request ends lets the next read come from memory.
-                let through = self.tail.end_of_request_around(after).unwrap_or(last_seq);
-                let batches = self.database.read(|connection| {
-                    raw::load(
-                        connection,
-                        &raw::next_seqs(connection, &[signal], (after, through), max_bytes)?,
-                    )
-                })?;
-                (batches, through)
-            }
-        };
-        let last_read = batches.iter().filter_map(|stored| stored.seqs.last().copied()).max();
-        Ok((batches, last_read.unwrap_or(searched_through).max(after)))
-    }
+/// The next records of `signal` past `after`, and the position to go on from.
+pub(crate) fn read_after(
+    core: &Core,
+    signal: Signal,
+    after: Seq,
+    max_bytes: usize,
+) -> Result<(Vec<Stored>, Seq)> {
+    let last_seq = core.tail.last_seq();
+    let (batches, searched_through) = match core.tail.cached(signal, after, max_bytes) {
+        Some(batches) => (batches, last_seq),
+        None => {
+            // Stopping where a cached request ends lets the next read come from memory.
+            let through = core.tail.end_of_request_around(after).unwrap_or(last_seq);
+            let batches = core.database.read(|connection| {
+                raw::load(connection, &raw::next_seqs(connection, &[signal], (after, through), max_bytes)?)
+            })?;
+            (batches, through)
+        }
+    };
+    let last_read = batches.iter().filter_map(|stored| stored.seqs.last().copied()).max();
+    Ok((batches, last_read.unwrap_or(searched_through).max(after)))
 }

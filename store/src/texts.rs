@@ -26,7 +26,7 @@ pub(crate) enum Interned {
 }
 
 impl Interner {
-    /// Just under the size at which the table would double.
+    /// The number of texts in one generation. It is just under the size at which a hash map would double.
     const GENERATION: usize = 110_000;
 
     pub(crate) fn load(connection: &Connection, table: &str) -> Result<Self> {

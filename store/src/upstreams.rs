@@ -1,4 +1,4 @@
-//! The operator's say over upstreams: their backlogs, replays, and dropping one.
+//! What an operator can do with an upstream: see its backlog, replay what it refused, or drop it.
 
 use duckdb::Connection;
 use serde::Deserialize;
@@ -26,7 +26,7 @@ fn drop_released_lanes(connection: &Connection, name: &str) -> Result<Option<u64
 }
 
 impl Store {
-    /// No acknowledged record lies past this.
+    /// The highest sequence number that an acknowledged record can have.
     pub fn last_seq(&self) -> Seq {
         self.core.tail.last_seq()
     }

@@ -42,7 +42,7 @@ pub(crate) fn to_json(array: &dyn Array, index: usize) -> Result<Json, ArrowErro
         DataType::UInt16 => value!(UInt16Type).into(),
         DataType::UInt32 => value!(UInt32Type).into(),
         DataType::UInt64 => value!(UInt64Type).into(),
-        // Through its digits, or 0.1 would show as 0.10000000149.
+        // It is converted through its digits, or 0.1 would show as 0.10000000149.
         DataType::Float32 => plain::double(value!(Float32Type).to_string().parse().unwrap_or(f64::NAN)),
         DataType::Float64 => plain::double(value!(Float64Type)),
         DataType::Decimal128(_, 0) => {

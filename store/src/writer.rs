@@ -19,7 +19,7 @@ const GROUP_BYTES: usize = 4 << 20;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Appended {
     pub stored: u64,
-    /// Records that were there already.
+    /// The number of records that were stored already.
     pub duplicates: u64,
 }
 

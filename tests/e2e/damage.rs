@@ -4,8 +4,10 @@ use std::{fs, os::unix::fs::FileExt, path::PathBuf};
 
 use serde_json::{Value, json};
 
+use crate::audit::history;
 use crate::support::{
     Folder, Ran, Sink, TestServer,
+    backend::Backend,
     load::{SPANS_PER_TRACE, noisy_trace},
     otlp::{chat, span, traces},
 };
@@ -179,8 +181,8 @@ async fn a_torn_end_of_the_log_is_set_aside_with_a_warning() {
         let server = server.kill().await.serve(&[]).await;
         assert_eq!(server.value("SELECT count(*) FROM traces").await, 10);
 
-        // The torn commit holds telemetry too.
-        folder.run(&["forget", "--trace", &crate::support::otlp::trace_id(1)]).await.ok();
+        // The trace is only in the torn commit, so nothing matches, but its bytes must go.
+        assert_eq!(folder.run(&["forget", "--trace", &crate::support::otlp::trace_id(10)]).await.code, 1);
         assert!(!folder.run(&["status"]).await.ok().stdout.contains("torn"));
     }
 }
@@ -198,6 +200,84 @@ async fn damage_within_the_log_stops_the_start_and_repair_keeps_the_later_commit
     server.delivered().await;
     assert_eq!(sink.requests().len(), 1);
     assert_eq!(server.value("SELECT count(*) FROM traces").await, 10);
+}
+
+#[tokio::test]
+async fn repair_keeps_every_commit_of_a_log_whose_header_is_damaged() {
+    for at in [1, 12] {
+        let folder = killed_with_a_log().await;
+        flip_byte(&log_file(&folder), at);
+        folder.run(&["status"]).await.fails_with(2, &["spanbook repair"]);
+        assert_eq!(folder.run(&["repair", "--json"]).await.ok().json()["rows"]["raw_spans"]["copied"], 10);
+    }
+}
+
+#[tokio::test]
+async fn a_whole_commit_is_never_taken_for_a_torn_one() {
+    let folder = killed_with_a_log().await;
+    let mut log = fs::read(log_file(&folder)).unwrap();
+    let commit_ends: Vec<usize> =
+        (0..log.len()).filter(|at| log[*at..].starts_with(b"\x64\x00\x64\xff\xff")).collect();
+    let last = commit_ends.iter().position(|end| *end > place_in_log(&log, 10)).unwrap();
+    log.truncate(commit_ends[last] + 5);
+    log[commit_ends[last - 1] + 2] ^= 1;
+    fs::write(log_file(&folder), log).unwrap();
+    folder.run(&["status"]).await.fails_with(2, &["later commits follow it"]);
+}
+
+#[tokio::test]
+async fn a_damaged_header_is_named_while_the_server_runs_and_is_mended() {
+    for at in [1000, 4096 + 1000, 8192 + 1000] {
+        let server = killed_with_a_log().await.serve(&[]).await;
+        flip_byte(&store_file(&server.folder), at);
+        assert!(server.folder.run(&["doctor"]).await.stdout.contains("a header of its file"));
+        let report = server.kill().await.run(&["repair", "--json"]).await.ok().json();
+        assert_eq!(report["rows"]["raw_spans"], json!({ "copied": 10, "lost": 0 }));
+    }
+}
+
+#[tokio::test]
+async fn a_lost_invalidation_never_makes_a_decision_releasable() {
+    for is_last_commit in [true, false] {
+        let server = TestServer::start().await.stop().await.serve(&[]).await;
+        let invalidation = json!([{
+            "decision_id": "d", "event_type": "decision_invalidated", "actor": "ci", "detail": { "reason": "marker 1 " }
+        }]);
+        for events in [history("d", "passed"), invalidation] {
+            assert_eq!(server.post_json("/api/v1/audit/events", &events).await.0, 200);
+        }
+        if !is_last_commit {
+            server.send(&noisy_trace(1, 10)).await;
+        }
+        let folder = server.kill().await;
+        let mut log = fs::read(log_file(&folder)).unwrap();
+        let at = place_in_log(&log, 1);
+        log[at] ^= 1;
+        fs::write(log_file(&folder), log).unwrap();
+        if !is_last_commit {
+            assert_eq!(folder.run(&["repair", "--json"]).await.ok().json()["decisions_in_doubt"], 1);
+        }
+        let verdict = folder.run(&["audit", "verify", "d", "--revision", "r1", "--json"]).await.json();
+        assert_eq!((&verdict["release"], &verdict["history_complete"]), (&json!(false), &json!(false)));
+        assert_eq!(folder.run(&["audit", "check"]).await.code, 1);
+
+        folder.write("later.json", history("later", "passed").to_string());
+        folder.run(&["audit", "append", "later.json"]).await.ok();
+        folder.run(&["audit", "verify", "later", "--revision", "r1"]).await.ok();
+    }
+}
+
+#[tokio::test]
+async fn repair_keeps_the_backlog_of_an_upstream_that_began_after_the_damage() {
+    let (mut backend, folder) = (Backend::down(), killed_with_a_log().await);
+    let server = folder.serve(&["--upstream", &backend.url("http")]).await;
+    server.send(&noisy_trace(11, 10)).await;
+    server.kill().await;
+    flip_byte(&log_file(&folder), place_in_log(&fs::read(log_file(&folder)).unwrap(), 4) as u64);
+    folder.run(&["repair"]).await.ok();
+    backend.come_up();
+    folder.serve(&["--upstream", &backend.url("http")]).await.delivered().await;
+    assert_eq!(backend.span_names().iter().filter(|name| *name == "11").count(), 1);
 }
 
 #[tokio::test]

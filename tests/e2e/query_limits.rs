@@ -54,6 +54,7 @@ async fn no_function_builds_values_past_the_memory_limit() {
         "SELECT len(system.main.repeat('x', 700000000))",
         "SELECT len(bitstring('1', 2000000000)::VARCHAR)",
         "SELECT max(len(printf('%1000000d', range))) FROM range(2048)",
+        "SELECT len(list_transform(range(20000), lambda n: range(4000)))",
         "SELECT repeat('x', 10000000) FROM range(2048)",
         "SELECT len(list_transform(range(100000), lambda n: repeat('x', 10000 + n % 2)))",
     ] {

@@ -12,8 +12,8 @@ use spanbook_audit::RecordedRelease;
 
 use super::read;
 use crate::{
-    database::{Pool, in_transaction},
     error::Result,
+    pool::{Pool, in_transaction},
     select,
 };
 

@@ -1,4 +1,4 @@
-//! [`AuditLog`] on DuckDB. The rules are the schema crate's; this only keeps and fetches entries.
+//! [`AuditLog`] on DuckDB. The rules are the audit crate's; this only keeps and fetches entries.
 
 pub(crate) mod functions;
 mod read;

@@ -57,7 +57,8 @@ pub(super) fn stubs(connection: &Connection, condition: &str, params: impl Param
     select::rows(connection, &format!("FROM store.audit_stubs WHERE {condition} ORDER BY seq"), params)
 }
 
-/// The newest first. Call this within a transaction, or a write between its two reads looks like damage.
+/// Reads these decisions, the newest first. Call this within a transaction, or a write between its two
+/// reads looks like damage.
 pub(super) fn decisions(connection: &Connection, ids: &[String]) -> Result<Vec<Decision>> {
     let (condition, ids) = (format!("decision_id {IN_LIST}"), json!(ids).to_string());
     Ok(Decision::assemble(entries(connection, &condition, [&ids])?, stubs(connection, &condition, [&ids])?))

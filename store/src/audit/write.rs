@@ -50,7 +50,8 @@ pub(super) fn append(
     Ok(answer)
 }
 
-/// From both tables, so that new entries never take the place of removed ones and cover the gap.
+/// The last link of the chain. It is read from both tables, so that new entries never take the place of
+/// removed ones and cover the gap.
 fn head(connection: &Connection) -> Result<Option<Stub>> {
     let sql = "SELECT seq, kind, decision_id, hash FROM store.audit_stubs UNION ALL \
         SELECT seq, kind, decision_id, hash FROM store.audit_log ORDER BY seq DESC LIMIT 1";

@@ -6,36 +6,36 @@ use std::{fmt, fs::File, ops::Range, os::unix::fs::FileExt};
 
 use duckdb::Connection;
 
+use super::headers::{self, Headers};
 use crate::{
     error::Result,
     select::{self, literal},
 };
 
-/// Three headers come before the first block.
-const HEADERS_BYTES: u64 = 3 * 4096;
 /// As in [`crate::database::ATTACH_OPTIONS`].
 pub(crate) const BLOCK_BYTES: u64 = 65_536;
 
 #[derive(Debug, Clone)]
 pub(crate) struct DamagedBlock {
     pub(super) id: u64,
-    /// What the block belongs to, in words.
-    owner: String,
+    /// What the block belongs to, in words. `None` stands for the headers, which are checked with block 0.
+    owner: Option<String>,
 }
 
 impl fmt::Display for DamagedBlock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let offset = HEADERS_BYTES + self.id * BLOCK_BYTES;
-        write!(
-            f,
-            "the block at byte {offset} of its file, which holds {}, is not as it was written",
-            self.owner
-        )
+        let Some(owner) = &self.owner else {
+            return f.write_str(
+                "a header of its file is not as it was written, so take a backup before the server stops",
+            );
+        };
+        let offset = headers::ALL_BYTES + self.id * BLOCK_BYTES;
+        write!(f, "the block at byte {offset} of its file, which holds {owner}, is not as it was written")
     }
 }
 
 pub(crate) fn block_at(offset: u64) -> u64 {
-    offset.saturating_sub(HEADERS_BYTES) / BLOCK_BYTES
+    offset.saturating_sub(headers::ALL_BYTES) / BLOCK_BYTES
 }
 
 /// The number of blocks in the attached store, whether in use or free.
@@ -51,20 +51,24 @@ pub(crate) fn suspects(file: &File, ids: impl Iterator<Item = u64>) -> Vec<u64> 
     let mut block = vec![0; BLOCK_BYTES as usize];
     let mut suspects = Vec::new();
     for id in ids {
-        let is_read = file.read_exact_at(&mut block, HEADERS_BYTES + id * BLOCK_BYTES).is_ok();
-        if !is_read || block[..8] != super::checksum(&block[8..]).to_le_bytes() {
+        let is_read = file.read_exact_at(&mut block, headers::ALL_BYTES + id * BLOCK_BYTES).is_ok();
+        if !is_read || !super::starts_with_its_checksum(&block) {
             suspects.push(id);
         }
     }
     suspects
 }
 
-/// The first of `suspects` that is in use and still fails. No checkpoint may run meanwhile.
+/// A damaged header, or else the first of `suspects` that is in use and still fails.
+/// No checkpoint may run meanwhile.
 pub(crate) fn confirm(
     connection: &Connection,
     file: &File,
     suspects: &[u64],
 ) -> Result<Option<DamagedBlock>> {
+    if !Headers::read(file).is_ok_and(|headers| headers.are_sound()) {
+        return Ok(Some(DamagedBlock { id: 0, owner: None }));
+    }
     if suspects.is_empty() {
         return Ok(None);
     }
@@ -89,7 +93,7 @@ pub(crate) fn confirm(
             [],
         )?;
         if let Some(id) = self::suspects(file, in_use.into_iter()).into_iter().min() {
-            return Ok(Some(DamagedBlock { id, owner }));
+            return Ok(Some(DamagedBlock { id, owner: Some(owner) }));
         }
     }
     Ok(None)

@@ -4,39 +4,37 @@
 //! damaged once a block that is in use has been read from the disk and has failed its checksum.
 
 pub(crate) mod blocks;
+pub(crate) mod headers;
+pub(crate) mod torn_tail;
 pub(crate) mod wal;
 
 use std::{
     fs,
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
+use duckdb::Connection;
 use parking_lot::Mutex;
-use spanbook_schema::Error;
 
-use self::blocks::{BLOCK_BYTES, DamagedBlock};
-use crate::{Store, database::Database, error::Result};
+use self::blocks::DamagedBlock;
+use crate::error::Result;
 
 /// Holds the number of a damaged block, so that the next process looks there first.
 const NOTE_FILE_NAME: &str = "damaged-block";
 
-const SCAN_EVERY: Duration = Duration::from_hours(24);
-/// Damage ends when retention or `forget` frees the block, so a damaged one is looked at this often.
-const RECHECK_EVERY: Duration = Duration::from_secs(60);
-
 pub(crate) struct Damage {
     note: PathBuf,
     found: Mutex<Option<DamagedBlock>>,
-    scan: Mutex<Scan>,
+    pub(crate) scan: Mutex<ScanProgress>,
 }
 
 /// How far the reading of the whole file has come.
 #[derive(Default)]
-struct Scan {
-    next_block: u64,
-    ended: Option<Instant>,
-    rechecked: Option<Instant>,
+pub(crate) struct ScanProgress {
+    pub(crate) next_block: u64,
+    pub(crate) ended: Option<Instant>,
+    pub(crate) rechecked: Option<Instant>,
 }
 
 impl Damage {
@@ -61,71 +59,27 @@ impl Damage {
         let _ = fs::remove_file(&self.note);
     }
 
-    fn noted_block(&self) -> Option<u64> {
+    pub(crate) fn noted_block(&self) -> Option<u64> {
         let noted = || fs::read_to_string(&self.note).ok()?.parse::<u32>().ok().map(u64::from);
         self.found().map(|block| block.id).or_else(noted)
     }
 }
 
-/// Goes on with the daily scan of the file, by `bytes` at most.
-pub(crate) fn scan_on(database: &Database, bytes: u64) -> Result<()> {
-    let mut scan = database.damage.scan.lock();
-    if scan.ended.is_some_and(|ended| ended.elapsed() > SCAN_EVERY) {
-        *scan = Scan::default();
-    }
-    let end = scan.next_block + bytes / BLOCK_BYTES;
-    scan.advance(database, end)
+/// For when audit entries may have been lost together with their stubs. Any decision could have been
+/// invalidated by one, so each gets a stub without an entry, which makes it incomplete. Returns their number.
+pub(crate) fn put_decisions_in_doubt(connection: &Connection) -> Result<u64> {
+    let sql = "INSERT INTO store.audit_stubs
+        WITH known AS (SELECT seq, decision_id FROM store.audit_log UNION ALL SELECT seq, decision_id FROM store.audit_stubs)
+        SELECT (SELECT max(seq) FROM known) + row_number() OVER (ORDER BY min(seq)), 'lost to damage', decision_id, repeat('0', 64)
+        FROM known WHERE decision_id IS NOT NULL GROUP BY decision_id ORDER BY 1";
+    Ok(connection.execute(sql, [])? as u64)
 }
 
-/// Makes sure that the scan has covered the start of the file, which for most stores is all of it.
-pub(crate) fn scan_the_start(database: &Database) -> Result<()> {
-    const START_BYTES: u64 = 256 << 20;
-    database.damage.scan.lock().advance(database, START_BYTES / BLOCK_BYTES)
+fn starts_with_its_checksum(block: &[u8]) -> bool {
+    block[..8] == checksum(&block[8..]).to_le_bytes()
 }
 
-impl Scan {
-    fn advance(&mut self, database: &Database, end: u64) -> Result<()> {
-        let damage = &database.damage;
-        if self.rechecked.is_none_or(|rechecked| rechecked.elapsed() > RECHECK_EVERY) {
-            self.rechecked = Some(Instant::now());
-            if let Some(id) = damage.noted_block()
-                && database.check_blocks(id..id + 1)?.is_none()
-            {
-                damage.clear();
-                (self.next_block, self.ended) = (0, None);
-            }
-        }
-        if self.ended.is_some() || self.next_block >= end || damage.found().is_some() {
-            return Ok(());
-        }
-        let start = std::mem::replace(&mut self.next_block, end);
-        if end >= database.with(blocks::count)? {
-            self.ended = Some(Instant::now());
-        }
-        database.check_blocks(start..end).map(drop)
-    }
-}
-
-impl Store {
-    /// Reads the whole file now. The status then says whether it is damaged.
-    pub async fn scan_for_damage(&self) -> Result<(), Error> {
-        // In steps, so that reopening the store never waits long for the scan.
-        const STEP_BYTES: u64 = 64 << 20;
-        self.blocking_in_turn(|core| {
-            let damage = &core.database.damage;
-            *damage.scan.lock() = Scan::default();
-            loop {
-                scan_on(&core.database, STEP_BYTES)?;
-                if damage.scan.lock().ended.is_some() || damage.found().is_some() {
-                    return Ok(());
-                }
-            }
-        })
-        .await
-    }
-}
-
-/// The checksum of DuckDB's file format: of each whole word a multiple, and of the rest a MurmurHash64A.
+/// The checksum of DuckDB's file format. It combines a multiple of each whole word with a MurmurHash64A of the rest.
 fn checksum(bytes: &[u8]) -> u64 {
     const WORD_FACTOR: u64 = 0xbf58_476d_1ce4_e5b9;
     const MURMUR_FACTOR: u64 = 0xc6a4_a793_5bd1_e995;

@@ -6,10 +6,11 @@ use spanbook_otlp::Signal;
 use spanbook_schema::query::{AnalysisStatus, Status, manual::Dialect};
 
 use crate::{
-    Core, damage,
+    Core,
+    damage::torn_tail,
     error::{Result, StoreError},
     migrations::FORMAT_VERSION,
-    raw, select,
+    raw, scan, select,
 };
 
 pub(super) fn read(core: &Core) -> Result<Status> {
@@ -21,7 +22,7 @@ pub(super) fn read(core: &Core) -> Result<Status> {
         )
     };
     let database = &core.database;
-    if let Err(error) = damage::scan_the_start(database) {
+    if let Err(error) = scan::cover_the_start(database) {
         tracing::warn!("the scan for damage failed: {error}");
     }
     Ok(Status {
@@ -41,10 +42,9 @@ pub(super) fn read(core: &Core) -> Result<Status> {
         upstreams: unless_damaged(core, "FROM deliveries ORDER BY name")?,
         server: None,
         damage: database.damage.found().map(|block| block.to_string()),
-        torn_commits: database
-            .torn_tails()
+        torn_commits: torn_tail::files_in(database.folder())
             .iter()
-            .map(|path| damage::wal::describe_torn_tail(path))
+            .map(|path| torn_tail::describe(path))
             .collect(),
     })
 }

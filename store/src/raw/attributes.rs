@@ -11,7 +11,7 @@ use spanbook_otlp::{AnyValue, KeyValue, Value, plain};
 use super::{NewTexts, Shaped, pieces::Pieces};
 use crate::error::{Result, StoreError};
 
-/// What a row's other columns cannot say.
+/// The column `rest`: the parts of a record that its other columns cannot hold exactly.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Rest {
     /// The record as protobuf, without the fields that have a column.
@@ -45,7 +45,7 @@ impl Rest {
         T::decode(self.record.as_slice()).map_err(StoreError::damaged)
     }
 
-    /// The record's own attributes.
+    /// Encodes the record's own attributes as a shape and its values.
     pub(super) fn write_own<'a>(&mut self, attributes: &'a [KeyValue], texts: &mut NewTexts<'a>) -> Shaped {
         let known = texts.shapes.known(attributes);
         let repeated = if known.is_some() { HashMap::default() } else { plain::repeated_keys(attributes) };

@@ -1,7 +1,7 @@
 //! Telling a resent record from a new one, without an index.
 //!
 //! A record is known by its own time and a digest of it and its origin. Recent ones are kept in
-//! memory. Only a record as old as some that are not is searched for, and its time bounds the search.
+//! memory. The table is searched only for a record that is older than those, and its time bounds the search.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::{error::Result, select};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Identity {
-    /// Microseconds; `None` when the record has no time.
+    /// The record's own time in microseconds, or `None` if it has none.
     pub(super) time: Option<i64>,
     pub(super) digest: u64,
 }
@@ -64,7 +64,7 @@ impl Seen {
         Ok(Self { signal, recent: HashSet::default(), older: HashSet::default(), horizon })
     }
 
-    /// Makes [`Seen::insert`] right for `arriving`, until the next call.
+    /// Looks up in the table those of `arriving` that memory may have forgotten, so that [`Seen::insert`] knows them.
     pub(super) fn recall(
         &mut self,
         connection: &Connection,

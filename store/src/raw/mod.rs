@@ -38,7 +38,7 @@ pub(crate) fn table(signal: Signal) -> (&'static str, &'static str) {
 /// A span, log record or data point, as its raw table holds it.
 trait Item: Sized {
     const SIGNAL: Signal;
-    /// What [`Item::from_row`] reads.
+    /// The columns that [`Item::from_row`] reads.
     const COLUMNS: &str;
     /// A row as read, before its shared texts are fetched.
     type Partial;
@@ -55,7 +55,7 @@ trait Item: Sized {
     fn append<'a>(connection: &Connection, rows: &[NewRow<'a, Self>], texts: &mut NewTexts<'a>)
     -> Result<()>;
 
-    /// Also notes the texts that the row refers to.
+    /// Reads a row, and notes in `ids` the texts that it refers to.
     fn from_row(row: &Row<'_>, ids: &mut TextIds) -> Result<Self::Partial>;
 
     fn restore(partial: Self::Partial, texts: &FetchedTexts) -> Result<Self>;

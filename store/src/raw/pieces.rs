@@ -23,7 +23,7 @@ use crate::{
 pub(crate) const REFERRING_COLUMNS: [(Signal, &str); 2] =
     [(Signal::Traces, "attribute_values, events"), (Signal::Logs, "attribute_values, body")];
 
-/// Shorter strings stay in their row.
+/// A string of this length or more is stored as pieces. Shorter ones stay in their row.
 pub(crate) const LONG_BYTES: usize = 200;
 const MIN_MESSAGE_BYTES: usize = 48;
 const MIN_PARAGRAPH_BYTES: usize = 1024;

@@ -31,7 +31,7 @@ impl<'a> Shapes<'a> {
         self.interner.get(hash)
     }
 
-    /// No key may be repeated.
+    /// The id of the shape with these keys, which is added if it is new. No key may be repeated.
     pub(super) fn id<'k>(&mut self, attributes: impl Iterator<Item = &'k KeyValue> + Clone) -> u64 {
         let hash = self.hash(attributes.clone());
         match self.interner.intern(hash) {

@@ -13,7 +13,7 @@ use crate::{
     texts::Texts,
 };
 
-/// What one transaction adds.
+/// The pieces and shapes that one transaction adds.
 pub(super) struct NewTexts<'a> {
     pub(super) pieces: Pieces<'a>,
     pub(super) shapes: Shapes<'a>,
@@ -25,7 +25,7 @@ pub(crate) struct Shaped<Values = String> {
     pub(crate) values: Values,
 }
 
-/// What the rows read so far refer to.
+/// The pieces and shapes that the rows read so far refer to.
 #[derive(Default)]
 pub(crate) struct TextIds {
     pieces: Vec<u64>,

@@ -89,7 +89,7 @@ pub(crate) struct Committed {
 /// What the writer remembers between commits. After a failed one it is loaded anew.
 pub(crate) struct RawWriter {
     last_seq: Seq,
-    /// By signal.
+    /// One for each signal.
     seen: Vec<Seen>,
     pieces: Interner,
     shapes: Interner,

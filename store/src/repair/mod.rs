@@ -17,12 +17,10 @@ use serde::Serialize;
 
 use self::rows::Salvage;
 use crate::{
-    damage::{
-        Damage, blocks,
-        wal::{self, Wal},
-    },
-    database::{self, FILE_NAME},
+    damage::{self, Damage, blocks, headers::Headers, wal::Wal},
+    database,
     error::{Result, StoreError},
+    files::{self, FILE_NAME},
     migrations,
     raw::RawWriter,
     select, state,
@@ -51,8 +49,12 @@ pub struct Repair {
     pub old_files: Option<PathBuf>,
     /// By table.
     pub rows: BTreeMap<String, RepairedRows>,
-    /// Commits of the write-ahead log that could not be read. Their rows are not counted in `rows`.
+    /// At least this many commits of the write-ahead log could not be read. Their rows are not counted in `rows`.
     pub lost_commits: u64,
+    /// The size of those commits.
+    pub lost_log_bytes: u64,
+    /// Decisions that no longer count as complete, since audit entries may have been lost without a trace.
+    pub decisions_in_doubt: u64,
     /// The traces that are known to have lost records, so that their totals are too low.
     pub traces_with_losses: BTreeSet<String>,
 }
@@ -65,46 +67,67 @@ pub struct RepairedRows {
 
 /// Repairs the store in `folder`, which no process may have open. This blocks.
 pub fn repair(folder: &Path) -> Result<Repair> {
-    let _alone = database::lock_folder(folder)?;
-    let file = folder.join(FILE_NAME);
-    database::refuse_log_without_store(folder)?;
-    // The old file is read through a second name, beside which a log with only whole commits can lie.
-    let work =
-        tempfile::Builder::new().prefix("repairing-").tempdir_in(folder).map_err(StoreError::io(folder))?;
+    let _alone = files::lock_folder(folder)?;
+    files::refuse_log_without_store(folder)?;
+    let (file, scratch) = (folder.join(FILE_NAME), files::scratch_in(folder));
+    // Within the scratch folder, so that the next opening removes what an interrupted repair leaves.
+    let work = fs::create_dir_all(&scratch).and_then(|()| tempfile::tempdir_in(&scratch));
+    let work = work.map_err(StoreError::io(&scratch))?;
     let (old, new) = (work.path().join("old.duckdb"), work.path().join("new.duckdb"));
-    fs::hard_link(&file, &old).map_err(StoreError::io(&file))?;
-    // Fails while a server runs, which is when its log must not be read.
-    let has_format = migrations::refuse_newer(&open_old(&old, &file)?, &file);
-    if let Err(error @ StoreError::NewerFormat { .. }) = has_format {
+    let (headers, has_damaged_header) = link_or_mend(&file, &old).map_err(StoreError::io(&file))?;
+    // This fails while a server runs, which is when its log must not be read.
+    if let Err(error @ StoreError::NewerFormat { .. }) =
+        migrations::refuse_newer(&open_old(&old, &file)?, &file)
+    {
         return Err(error);
     }
 
     let log = Wal::read(folder)?;
-    let old_log = old.with_added_extension("wal");
-    fs::write(&old_log, log.readable_part(&APPENDED_TABLES)).map_err(StoreError::io(&old_log))?;
-    let mut repair = Repair { lost_commits: log.unreadable_commits(), ..Repair::default() };
-    if open_old(&old, &file).is_err() {
-        // The log belongs to another file, or to another moment of this one.
-        fs::remove_file(&old_log).map_err(StoreError::io(&old_log))?;
-        repair.lost_commits = log.commit_count();
-    }
-    repair.damage = match find_damage(&open_old(&old, &file)?, &old) {
+    let (old_log, tables) = (old.with_added_extension("wal"), [&APPENDED_TABLES[..], &["lanes"]].concat());
+    fs::write(&old_log, log.readable_part(&headers, &tables)).map_err(StoreError::io(&old_log))?;
+    let (lost_commits, lost_log_bytes) = log.losses();
+    let mut repair = Repair { lost_commits, lost_log_bytes, ..Repair::default() };
+    let connection = open_old(&old, &file).map_err(|error| match error {
+        StoreError::BeyondRepair { source, .. } => {
+            StoreError::LogDoesNotFit { path: files::log_in(folder), source }
+        }
+        other => other,
+    })?;
+    repair.damage = match find_damage(&connection, &old) {
         Err(error @ StoreError::NewerFormat { .. }) => return Err(error),
         Err(error) => Some(error.to_string()),
-        Ok(None) if repair.lost_commits > 0 => Some("its write-ahead log cannot be read whole".to_owned()),
+        Ok(None) if has_damaged_header => Some("a header of its file is not as it was written".to_owned()),
+        Ok(None) if lost_commits > 0 || log.has_damaged_header(&headers) => {
+            Some("its write-ahead log cannot be read whole".to_owned())
+        }
         Ok(damage) => damage,
     };
+    drop(connection);
     if repair.damage.is_none() {
         return Ok(repair);
     }
 
-    copy(&old, &new, &mut repair)?;
+    copy(&old, &new, &log, &mut repair)?;
     crate::read_through(&new)?;
-    let kept = folder.join(format!("damaged-{}", Utc::now().format("%Y%m%dT%H%M%S%.3fZ")));
+    let kept = folder.join(format!("{}{}", files::DAMAGED_STORE, Utc::now().format("%Y%m%dT%H%M%S%.3fZ")));
     swap(folder, &new, &kept).map_err(StoreError::io(&kept))?;
     Damage::new(folder).clear();
     repair.old_files = Some(kept);
     Ok(repair)
+}
+
+/// Gives the store's file the second name `old`, beside which a log with only whole commits can lie. If its
+/// headers need mending, `old` is a copy instead. Also returns whether that was so.
+fn link_or_mend(file: &Path, old: &Path) -> std::io::Result<(Headers, bool)> {
+    let mut headers = Headers::read(&File::open(file)?)?;
+    if headers.are_sound() {
+        fs::hard_link(file, old)?;
+        return Ok((headers, false));
+    }
+    headers.mend();
+    fs::copy(file, old)?;
+    headers.write(&File::options().write(true).open(old)?)?;
+    Ok((headers, true))
 }
 
 /// Attaches the old file as `store`. Errors name it by `shown`.
@@ -129,7 +152,7 @@ fn find_damage(connection: &Connection, path: &Path) -> Result<Option<String>> {
     Ok(orphans.last().map(|_| "some records refer to text that is missing".to_owned()))
 }
 
-fn copy(old: &Path, new: &Path, repair: &mut Repair) -> Result<()> {
+fn copy(old: &Path, new: &Path, log: &Wal, repair: &mut Repair) -> Result<()> {
     let salvage = Salvage::new(old, new)?;
     for table in APPENDED_TABLES.into_iter().chain(CHANGING_TABLES) {
         let rows = salvage.copy_table(table, &mut repair.traces_with_losses)?;
@@ -146,6 +169,11 @@ fn copy(old: &Path, new: &Path, repair: &mut Repair) -> Result<()> {
     let last_seq = last_seq.into_iter().fold(largest("cursor", "store.lanes"), u64::max);
 
     orphans::delete(connection, repair)?;
+    // After a broken commit, a lane has a row for each time that it moved. The earliest sends all the rest again.
+    connection.execute_batch(
+        "DELETE FROM store.lanes WHERE rowid NOT IN (SELECT arg_min(rowid, cursor) FROM store.lanes GROUP BY upstream, signal)",
+    )?;
+    let has_lost_both = ["audit_log", "audit_stubs"].iter().all(|table| repair.rows[*table].lost > 0);
     if repair.rows["audit_stubs"].lost > 0 {
         let from_entries = "INSERT INTO store.audit_stubs \
             SELECT seq, kind, decision_id, hash FROM store.audit_log ANTI JOIN store.audit_stubs USING (seq) ORDER BY seq";
@@ -153,6 +181,9 @@ fn copy(old: &Path, new: &Path, repair: &mut Repair) -> Result<()> {
         repair.rows.entry("audit_stubs".to_owned()).and_modify(|rows| {
             *rows = RepairedRows { copied: rows.copied + restored, lost: rows.lost.saturating_sub(restored) };
         });
+    }
+    if has_lost_both || log.may_have_lost_audit_entries() {
+        repair.decisions_in_doubt = damage::put_decisions_in_doubt(connection)?;
     }
     state::set(connection, state::SEQ_FLOOR, RawWriter::last_seq(connection)?.max(last_seq))?;
     let group_floor = state::get(connection, state::GROUP_FLOOR)?.unwrap_or(0);
@@ -169,14 +200,14 @@ fn copy(old: &Path, new: &Path, repair: &mut Repair) -> Result<()> {
 /// A crash in here leaves the old store, or the new one beside a log that DuckDB refuses. It never leaves
 /// the old store without its log, which would open and lack acknowledged records.
 fn swap(folder: &Path, new: &Path, kept: &Path) -> std::io::Result<()> {
-    let (file, log) = (folder.join(FILE_NAME), wal::path_in(folder));
+    let (file, log) = (folder.join(FILE_NAME), files::log_in(folder));
     fs::create_dir(kept)?;
     fs::hard_link(&file, kept.join(FILE_NAME))?;
     File::open(kept)?.sync_all()?;
     fs::rename(new, &file)?;
     File::open(folder)?.sync_all()?;
     if log.exists() {
-        fs::rename(&log, wal::path_in(kept))?;
+        fs::rename(&log, files::log_in(kept))?;
     }
     File::open(kept)?.sync_all()?;
     File::open(folder)?.sync_all()

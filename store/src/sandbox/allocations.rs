@@ -1,9 +1,9 @@
-//! A bound on the large allocations that DuckDB makes while users' SQL runs.
+//! A bound on what DuckDB allocates while users' SQL runs.
 //!
 //! DuckDB's memory limit covers tables, sorts and hash tables, but not the values that a function
 //! builds, and it cannot be interrupted while it builds one. Any number of functions can build gigabytes
-//! from a short query. So spanbook stands in for DuckDB's allocation functions, counts the large
-//! allocations, and refuses one that would pass the bound. DuckDB reports that as "Out of Memory".
+//! from a short query. So spanbook stands in for DuckDB's allocation functions, counts what
+//! they hold, and refuses one that would pass the bound. DuckDB reports that as "Out of Memory".
 
 use std::{
     cell::Cell,
@@ -13,7 +13,9 @@ use std::{
 /// This is more than DuckDB's largest block, so that cached tables are not counted.
 const LARGE_BYTES: usize = 288 << 10;
 
-static LIVE_BYTES: AtomicIsize = AtomicIsize::new(0);
+static LARGE_LIVE_BYTES: AtomicIsize = AtomicIsize::new(0);
+/// C++'s smaller allocations. Each thread adds its share in steps, so this is a little out of date.
+static SMALL_LIVE_BYTES: AtomicIsize = AtomicIsize::new(0);
 static BOUND_BYTES: AtomicUsize = AtomicUsize::new(usize::MAX);
 static USER_QUERIES: AtomicUsize = AtomicUsize::new(0);
 static CHECKPOINTS: AtomicUsize = AtomicUsize::new(0);
@@ -24,7 +26,10 @@ enum Work {
     /// DuckDB's own threads take on parts of any statement.
     Unknown,
     OfTheStore,
-    OfAUser,
+    /// Small allocations count from the start of the query, since the tables hold many too.
+    OfAUser {
+        small_bytes_before: isize,
+    },
 }
 
 thread_local! {
@@ -50,7 +55,7 @@ impl Running {
 
     pub(super) fn user_query(bound_bytes: u64) -> Self {
         BOUND_BYTES.store(usize::try_from(bound_bytes).unwrap_or(usize::MAX), Relaxed);
-        Self::begin(Work::OfAUser, Some(&USER_QUERIES))
+        Self::begin(Work::OfAUser { small_bytes_before: SMALL_LIVE_BYTES.load(Relaxed) }, Some(&USER_QUERIES))
     }
 
     fn begin(work: Work, counter: Option<&'static AtomicUsize>) -> Self {
@@ -72,7 +77,7 @@ impl Drop for Running {
 
 /// The size of all the large allocations that DuckDB holds.
 pub(super) fn large_bytes() -> u64 {
-    LIVE_BYTES.load(Relaxed).try_into().unwrap_or(0)
+    LARGE_LIVE_BYTES.load(Relaxed).try_into().unwrap_or(0)
 }
 
 /// Only a shared library on Linux lets a program replace its functions.
@@ -90,20 +95,43 @@ mod replacements {
     type Pointer = *mut c_void;
 
     fn is_allowed(bytes: usize) -> bool {
-        if bytes < LARGE_BYTES || USER_QUERIES.load(Relaxed) == 0 {
+        /// Smaller allocations are never refused: C++ makes some where it cannot report a failure.
+        const LEAST_REFUSED_BYTES: usize = 1024;
+        if bytes < LEAST_REFUSED_BYTES || USER_QUERIES.load(Relaxed) == 0 {
             return true;
         }
-        let total = match WORK.get() {
+        let held_bytes = match WORK.get() {
             Work::OfTheStore => return true,
-            Work::Unknown if CHECKPOINTS.load(Relaxed) > 0 => bytes,
-            Work::Unknown | Work::OfAUser => bytes.saturating_add(large_bytes() as usize),
+            Work::Unknown if bytes < LARGE_BYTES => return true,
+            Work::Unknown if CHECKPOINTS.load(Relaxed) > 0 => 0,
+            Work::Unknown => large_bytes() as usize,
+            // Planning a query works out its constants, as any number of small values.
+            Work::OfAUser { small_bytes_before } => {
+                let small_bytes = SMALL_LIVE_BYTES.load(Relaxed) - small_bytes_before;
+                large_bytes() as usize + usize::try_from(small_bytes).unwrap_or(0)
+            }
         };
-        total <= BOUND_BYTES.load(Relaxed)
+        bytes.saturating_add(held_bytes) <= BOUND_BYTES.load(Relaxed)
     }
 
     fn count(bytes: usize, sign: isize) {
         if bytes >= LARGE_BYTES {
-            LIVE_BYTES.fetch_add(sign * bytes.cast_signed(), Relaxed);
+            LARGE_LIVE_BYTES.fetch_add(sign * bytes.cast_signed(), Relaxed);
+        }
+    }
+
+    /// Counts an allocation of C++'s, whether it is large or small.
+    unsafe fn count_object(memory: Pointer, sign: isize) {
+        thread_local! {
+            static UNREPORTED_BYTES: Cell<isize> = const { Cell::new(0) };
+        }
+        let bytes = unsafe { libc::malloc_usable_size(memory) };
+        if bytes >= LARGE_BYTES {
+            return count(bytes, sign);
+        }
+        UNREPORTED_BYTES.set(UNREPORTED_BYTES.get() + sign * bytes.cast_signed());
+        if UNREPORTED_BYTES.get().unsigned_abs() >= LARGE_BYTES {
+            SMALL_LIVE_BYTES.fetch_add(UNREPORTED_BYTES.take(), Relaxed);
         }
     }
 
@@ -171,7 +199,7 @@ mod replacements {
         fn new(bytes: usize) -> Pointer {
             // Asking for more than can exist makes it throw `bad_alloc`, which Rust cannot do itself.
             let memory = NEW(if is_allowed(bytes) { bytes } else { isize::MAX.cast_unsigned() });
-            count(libc::malloc_usable_size(memory), 1);
+            count_object(memory, 1);
             memory
         }
     );
@@ -180,7 +208,7 @@ mod replacements {
         "_ZdlPv",
         DELETE,
         fn delete(memory: Pointer) -> () {
-            count(libc::malloc_usable_size(memory), -1);
+            count_object(memory, -1);
             DELETE(memory);
         }
     );

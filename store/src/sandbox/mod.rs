@@ -92,7 +92,11 @@ impl Store {
         self.run_query(Author::Spanbook, Arc::new(work)).await
     }
 
-    async fn run_query<T: Send + 'static>(&self, author: Author, work: Work<T>) -> Result<T, Error> {
+    async fn run_query<T: Send + 'static>(
+        &self,
+        author: Author,
+        work: RepeatableQuery<T>,
+    ) -> Result<T, Error> {
         self.catch_up().await?;
         let limits = self.core.database.limits();
         let mut outcome = self.attempt(author, Attempt::First, Arc::clone(&work)).await;
@@ -115,7 +119,7 @@ impl Store {
         &self,
         author: Author,
         attempt: Attempt,
-        work: Work<T>,
+        work: RepeatableQuery<T>,
     ) -> Result<T, Failure> {
         let core = Arc::clone(&self.core);
         let limits = *core.database.limits();
@@ -151,8 +155,7 @@ impl Store {
     }
 }
 
-/// A query, which can be run more than once.
-type Work<T> = Arc<dyn Fn(&Core, &Connection) -> Result<T, Failure> + Send + Sync>;
+type RepeatableQuery<T> = Arc<dyn Fn(&Core, &Connection) -> Result<T, Failure> + Send + Sync>;
 
 fn too_many_queries() -> Error {
     Error::unavailable("too many queries are running").with_hint("try again in a moment")
