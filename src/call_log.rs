@@ -1,4 +1,4 @@
-//! The way of MCP calls into the access log, from within a server and from `spanbook mcp`.
+//! Writes MCP calls to the access log: directly within a server, and through the API from `spanbook mcp`.
 
 use std::sync::Arc;
 

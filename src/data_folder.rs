@@ -91,7 +91,7 @@ impl DataFolder {
         &self.path
     }
 
-    /// Asking a store that does not exist would create it.
+    /// Check this first where a query must not create a store, as opening one does.
     pub(crate) fn has_store(&self) -> bool {
         let file = self.path.join(spanbook_store::FILE_NAME);
         // A log without its store is a store that fails to open, and must not pass for none.
@@ -115,7 +115,7 @@ impl DataFolder {
     pub(crate) fn open_store(&self, config: &Config, lock_wait: Duration) -> Result<Store, StoreError> {
         self.create()?;
         self.make_private();
-        let (prices, limits) = (config.prices.clone(), config.limits.of_store());
+        let (prices, limits) = (config.prices.clone(), config.limits.for_store());
         Store::open(Options {
             folder: self.path.clone(),
             prices,

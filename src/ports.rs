@@ -17,7 +17,7 @@ use crate::{
 pub(crate) struct Ports {
     http: Listener,
     grpc: Listener,
-    /// With its key. Opened only where a command could not simply use the HTTP port.
+    /// The port for local commands, with its key. It is opened only if tokens or TLS guard the HTTP port.
     local: Option<(Listener, String)>,
     has_tls: bool,
 }

@@ -68,13 +68,14 @@ impl ServerConfig {
     }
 }
 
-/// In lower case, and without port, brackets or final dot.
+/// The host's name in lower case, without its port, brackets or final dot.
 pub(crate) fn host_name(host: &str) -> Option<String> {
     let authority: Authority = host.parse().ok().filter(|_| !host.contains('@'))?;
     Some(authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase())
 }
 
-/// As a browser would send it. `None` for anything but `*` or a scheme, a host and perhaps a port.
+/// The origin as a browser would send it. Returns `None` unless it is `*`, or a scheme and a host with an
+/// optional port.
 pub(crate) fn origin_name(origin: &str) -> Option<String> {
     if origin == "*" {
         return Some(origin.to_owned());

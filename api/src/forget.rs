@@ -21,7 +21,7 @@ impl Api {
                 .access_log
                 .run_and_record(caller, Action::Delete, &what, self.forget_everywhere(request))
                 .await?;
-            // Without the ids, which a log would keep.
+            // The ids are left out, since a log would keep them.
             tracing::info!("forgot {} records on request", forgotten.removed.records());
             forgotten
         };
@@ -38,13 +38,14 @@ impl Api {
         let Some(warehouse) = self.query_router.warehouse().await? else {
             return self.store.forget(request, Names::default()).await;
         };
-        // The own store comes first: only while the warehouse has the records can a repeat learn their names.
+        // The server's own store comes first, since a retry can learn the records' names only while the
+        // warehouse still has them.
         let (counted, names) = warehouse.forget(&Forget { dry_run: true, ..request.clone() }).await?;
         let own = self
             .store
             .forget(request.clone(), Names { upstream: self.query_router.upstream(), ..names })
             .await?;
-        // What the own store held is counted in the warehouse.
+        // The warehouse's counts include the records that the server's own store held.
         let mut forgotten = if request.dry_run { counted } else { warehouse.forget(&request).await?.0 };
         forgotten.is_erased &= own.is_erased;
         forgotten.audit_references = own.audit_references;
@@ -53,7 +54,8 @@ impl Api {
     }
 }
 
-/// For the access log. Ids that may name a person are given as digests, which still show who was meant.
+/// Describes the request for the access log. Ids that may name a person are given as digests, which still
+/// show who was meant.
 fn describe(request: &Forget) -> String {
     let digests = |kind: &str, ids: &[String]| -> Vec<String> {
         ids.iter().map(|id| format!("{kind} sha256:{:x}", Sha256::digest(id))).collect()

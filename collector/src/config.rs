@@ -62,7 +62,7 @@ impl LimitsConfig {
             size("request_size", self.request_size, ByteSize::kib(1), ByteSize::gib(1)),
             size("in_flight_size", self.in_flight_size, ByteSize::kib(1), ByteSize::tib(1)),
             size("decoded_size", self.decoded_size, ByteSize::mib(1), ByteSize::tib(1)),
-            // An attribute of an exemplar is at 8.
+            // An attribute of an exemplar is at depth 8, so a lower limit would refuse ordinary metrics.
             count("nesting_depth", self.nesting_depth as usize, 8, Bounds::MAX_DEPTH as usize),
             count("connections", self.connections, 1, 1_000_000),
             time("receive_time", self.receive_time),
@@ -73,16 +73,17 @@ impl LimitsConfig {
         problems.into_iter().flatten().collect()
     }
 
-    /// Requests take turns by their size on the wire, so what a small one may become is in proportion.
+    /// The bounds for decoding one body. Requests are admitted by their size on the wire, so the memory that
+    /// one may take once decoded is in proportion to that size.
     pub(crate) fn bounds(&self, body_bytes: usize) -> Bounds {
-        const ALWAYS_BYTES: usize = 8 << 20;
+        const MIN_DECODED_BYTES: usize = 8 << 20;
         const MAX_GROWTH: usize = 64;
         let most = usize::try_from(self.decoded_size.0).unwrap_or(usize::MAX);
-        let decoded_bytes = body_bytes.saturating_mul(MAX_GROWTH).max(ALWAYS_BYTES).min(most);
+        let decoded_bytes = body_bytes.saturating_mul(MAX_GROWTH).max(MIN_DECODED_BYTES).min(most);
         Bounds { depth: self.nesting_depth, decoded_bytes }
     }
 
-    pub fn of_store(&self) -> spanbook_store::Limits {
+    pub fn for_store(&self) -> spanbook_store::Limits {
         spanbook_store::Limits { query_time: self.query_time, query_memory_bytes: self.query_memory.0 }
     }
 }

@@ -1,4 +1,5 @@
-//! The size of a reply. Tools page their lists with a [`Room`]; [`enforce`] is the net beneath them.
+//! The size of a reply. Tools page their lists with a [`Room`], and [`enforce`] cuts any reply that is
+//! still too large.
 
 use std::{borrow::Cow, io, marker::PhantomData};
 
@@ -8,20 +9,21 @@ use serde_json::{Value as Json, json};
 use spanbook_schema::{Error, ErrorCode};
 
 pub(crate) const REPLY_BYTES: usize = 20_000;
-/// Kept free of content for the notice, the notes and the call that continues.
+/// This much of a reply is reserved for the notice, the notes and the call that continues.
 const ENVELOPE_BYTES: usize = 2_000;
-/// Enough for a name or an id of any real sender.
+/// This is enough for a name or an id of any real sender.
 pub(crate) const NAME_BYTES: usize = 256;
 
 /// An upper bound on the value's size as JSON. Clients write a result out again in their own way, so
 /// this allows for a space after each separator and for `\u` escapes outside ASCII.
 pub(crate) fn size(value: &impl Serialize) -> usize {
-    struct Meter(usize);
+    struct ByteCounter(usize);
 
-    impl io::Write for Meter {
+    impl io::Write for ByteCounter {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
             let is_separator = matches!(bytes, b"," | b":");
-            self.0 += usize::from(is_separator) + bytes.iter().map(|byte| width(*byte)).sum::<usize>();
+            self.0 +=
+                usize::from(is_separator) + bytes.iter().map(|byte| escaped_bytes(*byte)).sum::<usize>();
             Ok(bytes.len())
         }
 
@@ -30,12 +32,12 @@ pub(crate) fn size(value: &impl Serialize) -> usize {
         }
     }
 
-    let mut meter = Meter(0);
-    serde_json::to_writer(&mut meter, value).map_or(usize::MAX, |()| meter.0)
+    let mut counter = ByteCounter(0);
+    serde_json::to_writer(&mut counter, value).map_or(usize::MAX, |()| counter.0)
 }
 
-/// A character's first byte stands for all of it.
-fn width(byte: u8) -> usize {
+/// The bytes that a character takes once escaped. All of them are counted at its first byte in UTF-8.
+fn escaped_bytes(byte: u8) -> usize {
     match byte {
         0x00..=0x7e => 1,
         0x80..=0xbf => 0,
@@ -51,7 +53,7 @@ pub(crate) fn prefix(text: &str, bytes: usize) -> &str {
         used += match byte {
             b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
             0x00..=0x1f => 6,
-            other => width(other),
+            other => escaped_bytes(other),
         };
         used > bytes
     });
@@ -181,7 +183,7 @@ impl Room {
         self.0 = self.0.saturating_sub(size(part));
     }
 
-    /// Accounts for an item of a list, if it fits.
+    /// Returns whether an item of a list fits, and if so takes its size from what is left.
     pub(crate) fn admits(&mut self, item: &impl Serialize) -> bool {
         let left = self.0.checked_sub(size(item).saturating_add(2));
         self.0 = left.unwrap_or(self.0);
@@ -190,8 +192,14 @@ impl Room {
 
     /// As many of the first items as fit, and at least one, so that paging always moves on.
     pub(crate) fn fill<T: Serialize>(&mut self, items: impl IntoIterator<Item = T>) -> Vec<T> {
-        let fitting = items.into_iter().enumerate().take_while(|(at, item)| self.admits(item) || *at == 0);
-        fitting.map(|(_, item)| item).collect()
+        let mut fitting = Vec::new();
+        for item in items {
+            if !self.admits(&item) && !fitting.is_empty() {
+                break;
+            }
+            fitting.push(item);
+        }
+        fitting
     }
 }
 

@@ -7,7 +7,7 @@ use crate::budget::{NAME_BYTES, clip};
 pub(crate) struct Prompt {
     pub(crate) name: &'static str,
     description: &'static str,
-    /// It is offered only where these are enabled.
+    /// The prompt is offered only if these tools are enabled.
     pub(crate) tools: &'static [&'static str],
     argument: &'static str,
     /// The first step when the argument is left out.

@@ -12,7 +12,7 @@ use spanbook_schema::Error;
 use crate::budget;
 
 pub(crate) const NAME: &str = "review_decision";
-/// It shows what this tool shows, so it is offered only with it.
+/// The prompt shows the same data as this tool, so it is offered only if the tool is enabled.
 pub(crate) const TOOL: &str = "VerifyDecision";
 
 const QUESTION: &str = "\

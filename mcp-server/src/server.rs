@@ -1,4 +1,4 @@
-//! The protocol: what the server says of itself, its two transports, and the way of a tool call.
+//! The protocol: how the server describes itself, its two transports, and how it calls a tool.
 
 use std::{io, sync::Arc, time::Instant};
 
@@ -21,7 +21,7 @@ use crate::{
     CallLog, Config, answer, log,
     prompts::{self, Prompt},
     review_decision,
-    tools::{self, Entry},
+    tools::{self, RegisteredTool},
 };
 
 const INSTRUCTIONS: &str = "\
@@ -41,7 +41,7 @@ pub struct Server {
     query: Arc<dyn Query>,
     audit: Arc<dyn AuditLog>,
     log: Arc<dyn CallLog>,
-    tools: Arc<[&'static Entry]>,
+    tools: Arc<[&'static RegisteredTool]>,
 }
 
 impl Server {
@@ -90,7 +90,7 @@ impl Server {
         self.prompts().map(Prompt::describe).chain(review).collect()
     }
 
-    fn tool(&self, name: &str) -> Result<&'static Entry, ErrorData> {
+    fn tool(&self, name: &str) -> Result<&'static RegisteredTool, ErrorData> {
         self.tools.iter().copied().find(|tool| tool.name == name).ok_or_else(|| {
             let is_disabled = tools::ALL.iter().any(|tool| tool.name == name);
             let state = if is_disabled { "is not in mcp.enabled_tools" } else { "does not exist" };

@@ -9,19 +9,20 @@ use crate::{
     time::Timestamp,
 };
 
-/// Its answers cover all that was delivered to it before the call. It knows nothing of the audit log.
+/// The shared store. Its answers cover all that was delivered to it before the call. It knows nothing of the
+/// audit log.
 pub trait Warehouse: Query {
     /// The whole result of a query, in a file that disappears when it is closed.
     fn sql_to_parquet(&self, sql: String) -> Reply<'_, File>;
 
-    /// Also says what the removed records were called.
+    /// Removes the records, and also returns the ids by which they were known.
     fn forget<'a>(&'a self, request: &'a Forget) -> Reply<'a, (Forgotten, Names)>;
 
     /// Removes the traces, and the records outside any, of which nothing has arrived since `cutoff`.
     fn expire(&self, cutoff: Timestamp) -> Reply<'_, Removed>;
 }
 
-/// How a collector learns where the audit log is, to tell those who ask it.
+/// How a collector learns where the audit log is, so that it can refer callers there.
 pub trait Directory: Send + Sync {
     /// The URL of the server that last read the warehouse, if one ever did.
     fn reading_node(&self) -> Reply<'_, Option<String>>;

@@ -35,11 +35,11 @@ pub(crate) const TOKEN_VARIABLE: &str = "SPANBOOK_TOKEN";
 /// How long a server that does not answer gets to let go of the data folder, as one does that is dying.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
 
-/// Holds nothing open. Each [`Session`] finds out anew whether a server runs.
+/// A client holds nothing open. Each [`Session`] finds out anew whether a server runs.
 #[derive(Clone)]
 pub(crate) enum Client {
     Remote { url: String, token: Option<String> },
-    Local { folder: DataFolder, config: Arc<Config>, turn: Arc<Mutex<()>> },
+    Local { folder: DataFolder, config: Arc<Config>, store_lock: Arc<Mutex<()>> },
 }
 
 impl Client {
@@ -54,7 +54,11 @@ impl Client {
             });
         }
         let folder = DataFolder::locate(global)?;
-        Ok(Self::Local { config: Arc::new(folder.config(ReadBy::Command)?), folder, turn: Arc::default() })
+        Ok(Self::Local {
+            config: Arc::new(folder.config(ReadBy::Command)?),
+            folder,
+            store_lock: Arc::default(),
+        })
     }
 
     /// Keep a session for one operation only: it may hold the store, and so keep a server from starting.
@@ -65,9 +69,9 @@ impl Client {
     }
 
     async fn find_transport(&self) -> Result<Transport, Error> {
-        let (folder, config, turn) = match self {
+        let (folder, config, store_lock) = match self {
             Self::Remote { url, token } => return Transport::over_network(url, token.clone()),
-            Self::Local { folder, config, turn } => (folder, config, turn),
+            Self::Local { folder, config, store_lock } => (folder, config, store_lock),
         };
         if !folder.path().exists() {
             tracing::warn!("{} did not exist, so a new, empty store is made there", folder.path().display());
@@ -95,14 +99,15 @@ impl Client {
                 continue;
             }
             // The file lock keeps other processes out, but not a second opening by this one.
-            let turn = Arc::clone(turn).lock_owned().await;
+            let store_guard = Arc::clone(store_lock).lock_owned().await;
             let (place, settings) = (folder.clone(), Arc::clone(config));
-            let opening =
-                tokio::task::spawn_blocking(move || (place.open_store(&settings, Duration::ZERO), turn));
+            let opening = tokio::task::spawn_blocking(move || {
+                (place.open_store(&settings, Duration::ZERO), store_guard)
+            });
             match opening.await.map_err(|error| Error::unavailable(error.to_string()))? {
-                (Ok(store), turn) => {
+                (Ok(store), store_guard) => {
                     let api = data_folder::api(store, config, config.role.without_a_server())?;
-                    return Ok(Transport::in_process(api, turn).await);
+                    return Ok(Transport::in_process(api, store_guard).await);
                 }
                 (Err(StoreError::Locked { .. }), _) if Instant::now() < deadline => {}
                 (Err(error), _) => return Err(error.into()),
@@ -112,7 +117,7 @@ impl Client {
     }
 }
 
-/// Its length is random, so that commands that wait together do not all try again together.
+/// The pause has a random length, so that commands that wait together do not all try again together.
 async fn pause() {
     tokio::time::sleep(Duration::from_millis(fastrand::u64(20..120))).await;
 }

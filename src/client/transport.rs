@@ -16,7 +16,7 @@ use super::JSON;
 
 pub(super) enum Transport {
     Network { http: reqwest::Client, base: Url, token: Option<String> },
-    InProcess { api: Arc<Api>, _turn: OwnedMutexGuard<()> },
+    InProcess { api: Arc<Api>, _store_guard: OwnedMutexGuard<()> },
 }
 
 /// Why a request got no reply at all.
@@ -54,9 +54,9 @@ impl Transport {
         Ok(Self::Network { http, base, token })
     }
 
-    pub(super) async fn in_process(api: Arc<Api>, turn: OwnedMutexGuard<()>) -> Self {
+    pub(super) async fn in_process(api: Arc<Api>, store_guard: OwnedMutexGuard<()>) -> Self {
         let store = Arc::clone(api.store());
-        let transport = Self::InProcess { api, _turn: turn };
+        let transport = Self::InProcess { api, _store_guard: store_guard };
         store.finish_analysis().await;
         transport
     }

@@ -34,10 +34,10 @@ pub(crate) struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct BackupReport {
     path: PathBuf,
     size_bytes: u64,
-    /// As read back from the copy, and equal to the store's.
+    /// The counts are read back from the copy, and equal the store's.
     rows: RowCounts,
     /// Unknown for a remote server: evidence lies on the machines that ran the checks.
     evidence_files: Option<u64>,
@@ -71,8 +71,12 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let file = file.persist_noclobber(target.join(FILE_NAME)).map_err(|refusal| failed(refusal.error))?;
     File::open(&target).and_then(|folder| folder.sync_all()).map_err(&failed)?;
 
-    let report =
-        Report { size_bytes: file.metadata().map_err(&failed)?.len(), path: target, rows, evidence_files };
+    let report = BackupReport {
+        size_bytes: file.metadata().map_err(&failed)?.len(),
+        path: target,
+        rows,
+        evidence_files,
+    };
     terminal::print(if args.json { terminal::json(&report) } else { describe(&report) })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -135,7 +139,7 @@ fn copy_files(from: &Path, to: &Path, backup: &Path) -> io::Result<u64> {
     Ok(files)
 }
 
-fn describe(Report { path, size_bytes, rows, evidence_files }: &Report) -> String {
+fn describe(BackupReport { path, size_bytes, rows, evidence_files }: &BackupReport) -> String {
     let count = |table: &str| rows.get(table).copied().unwrap_or(0);
     let evidence = evidence_files
         .map_or("Evidence files stay on the machines that ran the checks".to_owned(), |files| {

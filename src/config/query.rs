@@ -26,7 +26,7 @@ pub(crate) enum ConfiguredRole {
 }
 
 impl ConfiguredRole {
-    /// From the file as it was written, so that a command need not read its secrets.
+    /// Reads the role from the file as it was written, so that a command need not read its secrets.
     pub(crate) fn of(file: &Table) -> Self {
         let upstreams = file.get("upstream").and_then(Value::as_array).into_iter().flatten();
         let mut protocols = upstreams.filter_map(|upstream| upstream.get("protocol")?.as_str());
@@ -74,7 +74,8 @@ impl QueryConfig {
         Ok(())
     }
 
-    /// What it leaves out it takes from an upstream with the same database.
+    /// The upstream for this table's ClickHouse. Settings that the table lacks come from an upstream with the
+    /// same database.
     pub(crate) fn upstream(&self, upstreams: &[UpstreamConfig]) -> Option<UpstreamConfig> {
         let (protocol, endpoint) = (Some(Protocol::ClickHouse), Some(self.clickhouse.clone()?));
         let own = UpstreamConfig { protocol, endpoint, backfill: true, ..UpstreamConfig::default() };

@@ -78,7 +78,7 @@ impl Tables {
                 table.iter_mut().for_each(|(key, value)| self.expand(&format!("{path}.{key}"), value))
             }
             Value::Array(values) => values.iter_mut().for_each(|value| self.expand(path, value)),
-            // It would pass for a secret that anyone can guess.
+            // Left as it is, the variable's name would serve as a secret that anyone can guess.
             Value::String(text) if ends_with_bare_variable(text) => {
                 self.unreadable.push(format!("{path}: write a variable with braces, as ${{NAME}}"));
             }
@@ -98,7 +98,7 @@ impl Tables {
 
     pub(super) fn finish(mut self) -> Result<(), Vec<String>> {
         for (name, places) in &self.places {
-            // From the last, since entries only move back.
+            // The last entry is renumbered first, since numbers only grow.
             for (index, place) in places.iter().enumerate().rev() {
                 let (counted, real) = (format!("{name}[{index}]"), format!("{name}[{place}]"));
                 self.problems.iter_mut().for_each(|problem| *problem = problem.replace(&counted, &real));

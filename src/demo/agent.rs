@@ -18,7 +18,7 @@ pub(super) struct Agent {
     pub(super) provider: &'static str,
     pub(super) model: &'static str,
     pub(super) instructions: &'static str,
-    /// Of tool definitions and documents, which the messages do not show.
+    /// The tokens of tool definitions and documents, which the messages do not show.
     pub(super) context_tokens: usize,
     pub(super) ms_per_token: f64,
 }

@@ -13,12 +13,12 @@ use spanbook_schema::time::Timestamp;
 const SPANS_PER_REQUEST: usize = 512;
 
 pub(super) struct Recorder {
-    /// Seeded, so that every demo tells the same day.
+    /// The generator is seeded, so that every demo tells the same day.
     pub(super) random: fastrand::Rng,
     pub(super) now: Timestamp,
     end_of_day: Timestamp,
     origin: Arc<Origin>,
-    /// From the root down.
+    /// The spans that are open, from the root down.
     open: Vec<Span>,
     spans: Vec<Record<Span>>,
     logs: Vec<Record<LogRecord>>,

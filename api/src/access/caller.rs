@@ -42,7 +42,7 @@ impl TryFrom<String> for Scope {
 
     fn try_from(name: String) -> Result<Self, String> {
         Self::all().find(|scope| scope.name() == name).ok_or_else(|| {
-            // What is too long for a misspelt scope may be a misplaced secret.
+            // A value that is too long for a misspelt scope may be a misplaced secret.
             let shown = if name.len() < MIN_SECRET_CHARS { &name } else { "***" };
             let names: Vec<&str> = Self::all().map(Self::name).collect();
             format!("unknown scope `{shown}`, expected one of {}", names.join(", "))
@@ -50,7 +50,7 @@ impl TryFrom<String> for Scope {
     }
 }
 
-/// In the extensions of every request that reaches a route which is not open to all.
+/// Who made a request. The gate puts it in the request's extensions, unless the route needs no token.
 #[derive(Debug, Clone)]
 pub enum Caller {
     /// A command with access to the data folder, which grants everything.
@@ -68,7 +68,7 @@ tokio::task_local! {
 }
 
 impl Caller {
-    /// For code behind a trait that knows nothing of callers.
+    /// The caller of the request that this task serves, for code behind a trait that has no such parameter.
     pub(crate) fn of_this_request() -> Option<Self> {
         CALLER.try_with(Self::clone).ok()
     }

@@ -38,7 +38,7 @@ use crate::config::ServerConfig;
 enum Port {
     Http,
     Grpc,
-    /// For commands on this machine.
+    /// The loopback port by which commands on this machine reach a server that has tokens or TLS.
     Local,
 }
 
@@ -66,7 +66,7 @@ impl Gate {
         Self { port: Port::Local, sites, tokens: Arc::new([Token::new(key, Caller::Local)]) }
     }
 
-    /// Returns the origin of a foreign page that may send OTLP.
+    /// Checks Host and Origin. If the request comes from another site that may send OTLP, returns its origin.
     fn check_site(&self, request: &Parts) -> Result<Option<HeaderValue>, Error> {
         let forbidden =
             |message: String, hint: &str| Error::new(ErrorCode::Forbidden, message).with_hint(hint);
@@ -116,7 +116,7 @@ impl Gate {
             let decoded: Cow<[u8]> = percent_encoding::percent_decode_str(secret).into();
             Token::find(&self.tokens, &decoded).or_else(|| Token::find(&self.tokens, secret.as_bytes()))
         });
-        // One that cannot read is as good as none, which leads back to the login page.
+        // A token that may not read counts as no token, which leads the browser back to the login page.
         from_cookie
             .filter(|token| requirement.is_met_by(&token.caller))
             .ok_or_else(|| unauthenticated("this server needs a token"))
@@ -165,7 +165,7 @@ impl Guard {
             let message =
                 format!("the token \"{caller}\" lacks the scope {}", requirement.scopes().join(" or "));
             let error = Error::new(ErrorCode::Forbidden, message).with_hint("use a token that has it");
-            // Senders of OTLP never stop trying, and are counted instead.
+            // Senders of OTLP retry for ever and would flood the log, so their refusals are only counted.
             if requirement != Requirement::INGEST {
                 let what = format!("{} {}", request.method, clip(request.uri.path()));
                 self.access_log.record(
@@ -189,7 +189,7 @@ async fn check_request(State(guard): State<Arc<Guard>>, request: Request, next: 
     let (mut head, body) = request.into_parts();
     let (foreign_origin, admitted) = match guard.gate.check_site(&head) {
         Ok(Some(origin)) if head.method == Method::OPTIONS => {
-            return shared_with(origin, preflight(&head.headers));
+            return with_cors_headers(origin, preflight(&head.headers));
         }
         Ok(origin) => (origin, guard.admit(&head)),
         Err(error) => (None, Err(error)),
@@ -210,7 +210,7 @@ async fn check_request(State(guard): State<Arc<Guard>>, request: Request, next: 
         }
     };
     match foreign_origin {
-        Some(origin) => shared_with(origin, response),
+        Some(origin) => with_cors_headers(origin, response),
         None => response,
     }
 }
@@ -225,7 +225,7 @@ fn preflight(headers: &HeaderMap) -> Response {
     (StatusCode::NO_CONTENT, allowed, [("access-control-allow-private-network", "true")]).into_response()
 }
 
-fn shared_with(origin: HeaderValue, response: Response) -> Response {
+fn with_cors_headers(origin: HeaderValue, response: Response) -> Response {
     let headers = [
         (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin),
         // `sendBeacon` always asks with credentials. The cookie counts for nothing on these routes.

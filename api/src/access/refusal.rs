@@ -35,7 +35,7 @@ pub(super) fn refuse(collector: &Collector, port: Port, request: &Parts, error: 
         collector.note_refusal(signal, &message);
     }
 
-    if port == Port::Grpc && says(request, header::CONTENT_TYPE, "application/grpc") {
+    if port == Port::Grpc && header_contains(request, header::CONTENT_TYPE, "application/grpc") {
         return grpc_error_status(code, message, is_retryable).into_http();
     }
     if status == StatusCode::UNAUTHORIZED && port == Port::Http && asks_for_a_page(request) {
@@ -61,12 +61,12 @@ pub(super) fn refuse(collector: &Collector, port: Port, request: &Parts, error: 
 }
 
 fn asks_for_a_page(request: &Parts) -> bool {
-    let first = request.uri.path().split('/').nth(1).unwrap_or_default();
+    let first_segment = request.uri.path().split('/').nth(1).unwrap_or_default();
     request.method == Method::GET
-        && says(request, header::ACCEPT, "text/html")
-        && !matches!(first, "api" | "v1" | "mcp" | "metrics")
+        && header_contains(request, header::ACCEPT, "text/html")
+        && !matches!(first_segment, "api" | "v1" | "mcp" | "metrics")
 }
 
-fn says(request: &Parts, name: header::HeaderName, words: &str) -> bool {
+fn header_contains(request: &Parts, name: header::HeaderName, words: &str) -> bool {
     request.headers.get(name).and_then(|value| value.to_str().ok()).is_some_and(|value| value.contains(words))
 }

@@ -12,27 +12,28 @@ use crate::config::{ServerConfig, host_name, origin_name};
 pub(super) struct Sites {
     hosts: Vec<String>,
     origins: Vec<String>,
-    /// An address cannot be pointed elsewhere, so a server that others reach answers to any.
-    takes_any_address: bool,
-    takes_any_name: bool,
+    /// A page cannot point an IP address elsewhere as it can a name, so a public server accepts any as its
+    /// Host.
+    allows_any_address: bool,
+    allows_any_name: bool,
 }
 
 impl Sites {
     pub(super) fn new(config: &ServerConfig, is_public: bool, has_tokens: bool) -> Self {
         let hosts: Vec<String> = config.allowed_hosts.iter().filter_map(|host| host_name(host)).collect();
         // A page that renames the server gains no token by it, so names matter only if some are listed.
-        let takes_any_name =
+        let allows_any_name =
             (is_public && has_tokens && hosts.is_empty()) || hosts.iter().any(|host| host == "*");
         let origins = config.allowed_origins.iter().filter_map(|origin| origin_name(origin)).collect();
-        Self { hosts, origins, takes_any_address: is_public, takes_any_name }
+        Self { hosts, origins, allows_any_address: is_public, allows_any_name }
     }
 
     pub(super) fn allows_host(&self, host: &str) -> bool {
         host_name(host).is_some_and(|name| {
             is_loopback(&name)
-                || self.takes_any_name
+                || self.allows_any_name
                 || self.hosts.contains(&name)
-                || (self.takes_any_address && name.parse::<IpAddr>().is_ok())
+                || (self.allows_any_address && name.parse::<IpAddr>().is_ok())
         })
     }
 

@@ -20,7 +20,7 @@ pub struct TokenConfig {
     pub name: String,
     pub secret: Secret,
     pub scopes: Vec<Scope>,
-    /// Unlimited unless set. A second's worth may come at once.
+    /// There is no limit unless this is set. A whole second's requests may come at once.
     pub requests_per_second: Option<NonZeroU32>,
 }
 
@@ -37,7 +37,11 @@ impl TokenConfig {
                 [Caller::Local, Caller::Anonymous].iter().any(|other| other.to_string() == *name);
             check(!name.trim().is_empty(), "name", "it is empty");
             check(!is_reserved, "name", "the access log uses it for callers without a token; choose another");
-            check(earlier.iter().all(|other| other.name != *name), "name", "an earlier token has the same");
+            check(
+                earlier.iter().all(|other| other.name != *name),
+                "name",
+                "an earlier token has the same name",
+            );
             check(
                 tokens.iter().all(|other| other.secret.expose() != name),
                 "name",
@@ -56,7 +60,7 @@ impl TokenConfig {
             check(
                 earlier.iter().all(|other| other.secret != *secret),
                 "secret",
-                "an earlier token has the same",
+                "an earlier token has the same secret",
             );
             check(!scopes.is_empty(), "scopes", "it is empty, so the token could do nothing");
         }
@@ -68,7 +72,7 @@ pub(super) struct Token {
     /// Digests are compared, so that not even a secret's length shows in the time taken.
     digest: [u8; 32],
     pub(super) caller: Caller,
-    pub(super) rate: Option<Rate>,
+    pub(super) rate: Option<RateLimit>,
 }
 
 impl Token {
@@ -79,11 +83,11 @@ impl Token {
     pub(super) fn configured(config: &TokenConfig) -> Self {
         let caller =
             Caller::Token { name: config.name.as_str().into(), scopes: config.scopes.as_slice().into() };
-        let rate = config.requests_per_second.map(|per_second| Rate::new(per_second, Instant::now()));
+        let rate = config.requests_per_second.map(|per_second| RateLimit::new(per_second, Instant::now()));
         Self { rate, ..Self::new(config.secret.expose(), caller) }
     }
 
-    /// Compares with every token, whichever matches.
+    /// The secret is compared with every token, so that the time taken does not show which one matched.
     pub(super) fn find<'a>(tokens: &'a [Self], presented: &[u8]) -> Option<&'a Self> {
         let digest = Sha256::digest(presented);
         tokens
@@ -93,12 +97,12 @@ impl Token {
 }
 
 /// A bucket that holds one second's requests, kept as the time at which it is full again.
-pub(super) struct Rate {
+pub(super) struct RateLimit {
     pub(super) per_second: NonZeroU32,
     full_at: Mutex<Instant>,
 }
 
-impl Rate {
+impl RateLimit {
     fn new(per_second: NonZeroU32, now: Instant) -> Self {
         Self { per_second, full_at: Mutex::new(now) }
     }
@@ -122,7 +126,7 @@ mod tests {
     #[test]
     fn a_rate_refills_evenly_and_saves_up_one_second_at_most() {
         let start = Instant::now();
-        let rate = Rate::new(NonZeroU32::new(4).unwrap(), start);
+        let rate = RateLimit::new(NonZeroU32::new(4).unwrap(), start);
         let admitted_at = |ms| (0..10).filter(|_| rate.admits(start + Duration::from_millis(ms))).count();
         assert_eq!([0, 100, 500, 60_000].map(admitted_at), [4, 0, 2, 4]);
     }

@@ -13,15 +13,15 @@ use spanbook_schema::Reply;
 
 use super::QueryRouter;
 
-pub(super) struct AuditElsewhere(pub(super) Arc<QueryRouter>);
+pub(super) struct RefusingAuditLog(pub(super) Arc<QueryRouter>);
 
-impl AuditElsewhere {
+impl RefusingAuditLog {
     fn refuse<T>(&self) -> Reply<'_, T> {
         Box::pin(async { Err(self.0.no_audit_here().await) })
     }
 }
 
-impl AuditLog for AuditElsewhere {
+impl AuditLog for RefusingAuditLog {
     fn append(&self, _: Submission, _: Writer) -> Reply<'_, Receipt> {
         self.refuse()
     }

@@ -1,4 +1,4 @@
-//! A server's part among several that forward to one warehouse, and so where each question is answered.
+//! Which store answers. That depends on the server's role among several that forward to one warehouse.
 
 mod answers;
 mod audit;
@@ -18,11 +18,11 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use self::{audit::AuditElsewhere, views::Views};
+use self::{audit::RefusingAuditLog, views::NamedViews};
 
 const DELIVERY_WAIT: Duration = Duration::from_secs(20);
 /// How long the reading node's address is remembered.
-const ADDRESS_LIFE: Duration = Duration::from_secs(5);
+const ADDRESS_CACHE_TIME: Duration = Duration::from_secs(5);
 
 /// A server's role in a fleet. A variant holds `None` for a command that found no server running: it
 /// reads no secrets, and so has no way to the warehouse.
@@ -47,10 +47,10 @@ impl QueryRouter {
         Arc::new(Self { role, store, audit, address: Mutex::default() })
     }
 
-    /// The audit log as callers get it.
+    /// The server's own audit log, or on a collector one that refers every caller to the reading node.
     pub(crate) fn audit(self: &Arc<Self>) -> Arc<dyn AuditLog> {
         match self.role {
-            Role::Collector(_) => Arc::new(AuditElsewhere(Arc::clone(self))),
+            Role::Collector(_) => Arc::new(RefusingAuditLog(Arc::clone(self))),
             Role::Alone | Role::ReadingNode(_) => Arc::clone(&self.audit),
         }
     }
@@ -75,13 +75,16 @@ impl QueryRouter {
         }
     }
 
-    /// Where questions about telemetry go.
+    /// The store that answers queries about telemetry.
     async fn telemetry_store(&self) -> Result<&dyn Query, Error> {
         match self.warehouse().await? {
             Some(warehouse) => Ok(warehouse),
             None if self.store.is_analysed() => Ok(&*self.store),
             None => Err(self
-                .elsewhere(ErrorCode::BadRequest, "this collector only buffers, and analyses nothing")
+                .refer_to_reading_node(
+                    ErrorCode::BadRequest,
+                    "this collector only buffers, and analyses nothing",
+                )
                 .await),
         }
     }
@@ -91,14 +94,14 @@ impl QueryRouter {
         if matches!(self.role, Role::Alone) {
             return Ok(None);
         }
-        match (&self.role, Views::named_in(sql)) {
-            (Role::ReadingNode(_), Views { own: None, .. }) => self.warehouse().await,
-            (Role::ReadingNode(_), Views { own: Some(own), telemetry: Some(other), .. }) => {
+        match (&self.role, NamedViews::named_in(sql)) {
+            (Role::ReadingNode(_), NamedViews { own: None, .. }) => self.warehouse().await,
+            (Role::ReadingNode(_), NamedViews { own: Some(own), telemetry: Some(other), .. }) => {
                 let problem = format!("{own} is in this server's own store and {other} in ClickHouse");
                 Err(Error::new(ErrorCode::BadQuery, problem).with_hint("ask each in a query of its own"))
             }
-            (Role::Collector(_), Views { has_audit: true, .. }) => Err(self.no_audit_here().await),
-            (Role::Collector(_), Views { has_derived: true, .. }) => {
+            (Role::Collector(_), NamedViews { has_audit: true, .. }) => Err(self.no_audit_here().await),
+            (Role::Collector(_), NamedViews { has_derived: true, .. }) => {
                 self.telemetry_store().await.map(|_| None)
             }
             _ => Ok(None),
@@ -127,13 +130,14 @@ impl QueryRouter {
     }
 
     async fn no_audit_here(&self) -> Error {
-        self.elsewhere(ErrorCode::Forbidden, "this collector keeps no audit log").await
+        self.refer_to_reading_node(ErrorCode::Forbidden, "this collector keeps no audit log").await
     }
 
-    async fn elsewhere(&self, code: ErrorCode, why: &str) -> Error {
+    /// An error that gives `why` and sends the caller to the reading node.
+    async fn refer_to_reading_node(&self, code: ErrorCode, why: &str) -> Error {
         let (asked, url) = &mut *self.address.lock().await;
         if let Role::Collector(Some(directory)) = &self.role
-            && asked.is_none_or(|at| at.elapsed() > ADDRESS_LIFE)
+            && asked.is_none_or(|at| at.elapsed() > ADDRESS_CACHE_TIME)
         {
             *url = directory.reading_node().await.ok().flatten().or(url.take());
             *asked = Some(Instant::now());

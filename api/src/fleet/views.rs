@@ -4,17 +4,18 @@
 use spanbook_schema::query::manual::{Origin, View};
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Views {
-    /// One that it surely reads, and that only a server's own store has.
+pub(super) struct NamedViews {
+    /// A view that the statement surely reads, and that only a server's own store has.
     pub(super) own: Option<&'static str>,
-    /// Whether it may read the audit log.
+    /// Whether the statement may read the audit log.
     pub(super) has_audit: bool,
-    /// One that it may read, of records or of their analysis.
+    /// A view of records or of their analysis that the statement may read.
     pub(super) telemetry: Option<&'static str>,
+    /// Whether the statement may read a view that the analysis fills.
     pub(super) has_derived: bool,
 }
 
-impl Views {
+impl NamedViews {
     pub(super) fn named_in(sql: &str) -> Self {
         let (mut views, mut previous) = (Self::default(), "");
         for (word, is_string) in words(sql) {
@@ -41,7 +42,7 @@ impl Views {
     }
 }
 
-/// Each word outside comments, and each string whole.
+/// Each word outside comments, and each string as a whole. The flag says whether the item is a string.
 fn words(mut sql: &str) -> Vec<(&str, bool)> {
     let is_letter = |letter: char| letter.is_alphanumeric() || letter == '_';
     let mut words = Vec::new();
@@ -82,7 +83,7 @@ mod tests {
             ("FROM deliveries JOIN 'spans' ON true", Some("deliveries"), Some("spans")),
             ("SELECT 'é", None, None),
         ] {
-            let views = Views::named_in(sql);
+            let views = NamedViews::named_in(sql);
             assert_eq!((views.own, views.telemetry), (own, telemetry), "{sql}");
         }
     }

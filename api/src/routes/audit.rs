@@ -25,7 +25,7 @@ pub(super) async fn append(
 
 /// The parameters of a report.
 #[derive(Default, JsonSchema)]
-pub(super) struct Asked {
+pub(super) struct ReportParameters {
     /// The revision to be released.
     revision: Option<String>,
     policy_version: Option<String>,
@@ -39,7 +39,7 @@ pub(super) async fn report(
     Path(id): Path<String>,
     Parameters(parameters): Parameters<Vec<(String, String)>>,
 ) -> JsonReply<DecisionReport> {
-    let mut asked = Asked::default();
+    let mut asked = ReportParameters::default();
     for (name, value) in parameters {
         let earlier = match name.as_str() {
             "revision" => asked.revision.replace(value),
@@ -57,7 +57,7 @@ pub(super) async fn report(
             return Err(Error::bad_request(format!("{name} is given twice")).into());
         }
     }
-    let Asked { revision, policy_version, require } = asked;
+    let ReportParameters { revision, policy_version, require } = asked;
     let question = Question { revision, policy_version, require, ..Question::new(id) };
     Ok(Json(api.audit.report(question).await?))
 }
@@ -82,11 +82,14 @@ pub(super) async fn releases(api: Shared) -> JsonReply<Vec<RecordedRelease>> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Pin {
+pub(super) struct ChainParameters {
     /// A head from an earlier check, which the chain must still hold.
     head: Option<String>,
 }
 
-pub(super) async fn check(api: Shared, Parameters(pin): Parameters<Pin>) -> JsonReply<ChainCheck> {
-    Ok(Json(api.audit.check(pin.head).await?))
+pub(super) async fn check(
+    api: Shared,
+    Parameters(parameters): Parameters<ChainParameters>,
+) -> JsonReply<ChainCheck> {
+    Ok(Json(api.audit.check(parameters.head).await?))
 }

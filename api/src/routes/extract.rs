@@ -39,7 +39,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
 pub(super) async fn read_body(request: Request) -> Result<Bytes, Error> {
     Bytes::from_request(request, &()).await.map_err(|rejection| {
         let code = match rejection.status() {
-            _ if TooSlow::behind(&rejection).is_some() => ErrorCode::Unavailable,
+            _ if TooSlow::find_in(&rejection).is_some() => ErrorCode::Unavailable,
             StatusCode::PAYLOAD_TOO_LARGE => ErrorCode::TooLarge,
             _ => ErrorCode::BadRequest,
         };

@@ -28,9 +28,9 @@ pub(super) struct Health {
 
 /// The last count of pending records, so that health checks cost the store little however many come.
 #[derive(Default)]
-pub(crate) struct PendingCount(Mutex<Option<Counted>>);
+pub(crate) struct PendingCount(Mutex<Option<LastCount>>);
 
-struct Counted {
+struct LastCount {
     at: Instant,
     accepted: u64,
     pending: Option<u64>,
@@ -39,23 +39,23 @@ struct Counted {
 impl PendingCount {
     async fn get(&self, api: &Api, accepted: u64) -> Option<u64> {
         const FRESH_FOR: Duration = Duration::from_secs(1);
-        const PATIENCE: Duration = Duration::from_millis(500);
+        const MAX_WAIT: Duration = Duration::from_millis(500);
         let count = async {
             let mut last = self.0.lock().await;
             // New records are never left out of a backlog that reads as empty.
-            let holds = |last: &&Counted| {
+            let is_current = |last: &&LastCount| {
                 last.at.elapsed() < FRESH_FOR && (last.accepted == accepted || last.pending != Some(0))
             };
-            if let Some(last) = last.as_ref().filter(holds) {
+            if let Some(last) = last.as_ref().filter(is_current) {
                 return last.pending;
             }
-            // Noted first, so that a count that is given up on is not started again at once.
-            let last = last.insert(Counted { at: Instant::now(), accepted, pending: None });
+            // The attempt is noted first, so that a count that timed out is not started again at once.
+            let last = last.insert(LastCount { at: Instant::now(), accepted, pending: None });
             last.pending =
                 Some(api.store.status().await.ok()?.upstreams.iter().map(|upstream| upstream.pending).sum());
             last.pending
         };
-        tokio::time::timeout(PATIENCE, count).await.ok().flatten()
+        tokio::time::timeout(MAX_WAIT, count).await.ok().flatten()
     }
 }
 

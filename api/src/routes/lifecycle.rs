@@ -12,7 +12,7 @@ use tokio_util::io::ReaderStream;
 use super::{ApiError, JsonBody, JsonReply, Shared};
 use crate::Caller;
 
-/// On a backup: the rows that each table had in the store, as a JSON object, to check the copy against.
+/// This header of a backup gives each table's row count as a JSON object, to check the copy against.
 pub const ROW_COUNTS_HEADER: &str = "spanbook-row-counts";
 
 pub(super) async fn forget(
@@ -20,7 +20,7 @@ pub(super) async fn forget(
     caller: Extension<Caller>,
     JsonBody(request): JsonBody<Forget>,
 ) -> JsonReply<Forgotten> {
-    // As a task, so that a caller who leaves does not cut it short.
+    // The removal runs as a task of its own, so that a caller who hangs up does not cut it short.
     let forgotten = tokio::spawn(async move { api.forget(&caller, request).await }).await;
     Ok(Json(forgotten.map_err(|error| Error::unavailable(format!("a bug stopped the removal: {error}")))??))
 }

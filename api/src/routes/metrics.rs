@@ -13,16 +13,16 @@ pub(super) const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Still answers when the store cannot, which is when the counters matter most.
 pub(super) async fn metrics(api: Shared) -> Result<impl IntoResponse, ApiError> {
     let (server, stored) = (api.server_status(), api.query_router.status().await.ok());
-    let mut page = Page::default();
-    page.one(
+    let mut page = MetricsText::default();
+    page.metric(
         "store_up",
         "Whether the store answers.",
         u64::from(stored.is_some() && api.store.health().is_ok()),
     );
-    page.one("start_time_seconds", "When the server started.", server.started.timestamp().unsigned_abs());
-    page.one("forwarding_loop", "Whether forwarded records come back.", server.loop_detected.into());
+    page.metric("start_time_seconds", "When the server started.", server.started.timestamp().unsigned_abs());
+    page.metric("forwarding_loop", "Whether forwarded records come back.", server.loop_detected.into());
     let mut by_signal = |name, help, count: fn(&IngestCounts) -> u64| {
-        page.each(
+        page.labelled_metric(
             name,
             help,
             "signal",
@@ -37,25 +37,29 @@ pub(super) async fn metrics(api: Shared) -> Result<impl IntoResponse, ApiError> 
     });
     by_signal("redacted_total", "Secrets and other matches that were replaced.", |counts| counts.redacted);
     if let Some(status) = &stored {
-        page.of_store(status);
+        page.store_metrics(status);
     }
     Ok(([(header::CONTENT_TYPE, PROMETHEUS)], page.0))
 }
 
 #[derive(Default)]
-struct Page(String);
+struct MetricsText(String);
 
-impl Page {
-    fn of_store(&mut self, status: &Status) {
-        self.one("store_size_bytes", "The store's size on disk.", status.size_bytes);
-        self.one("analysis_pending_records", "Records that are not analysed yet.", status.analysis.pending);
+impl MetricsText {
+    fn store_metrics(&mut self, status: &Status) {
+        self.metric("store_size_bytes", "The store's size on disk.", status.size_bytes);
+        self.metric(
+            "analysis_pending_records",
+            "Records that are not analysed yet.",
+            status.analysis.pending,
+        );
         if let Some(lag_ms) = status.analysis.lag_ms {
-            self.one("analysis_lag_seconds", "How long the oldest of them has waited.", lag_ms / 1000);
+            self.metric("analysis_lag_seconds", "How long the oldest of them has waited.", lag_ms / 1000);
         }
         let stored = status.signals.iter().map(|signal| (signal.signal.name(), signal.stored));
-        self.each("stored_records", "Records in the store.", "signal", stored);
+        self.labelled_metric("stored_records", "Records in the store.", "signal", stored);
         let mut by_upstream = |name, help, count: fn(&Delivery) -> u64| {
-            self.each(
+            self.labelled_metric(
                 name,
                 help,
                 "upstream",
@@ -75,12 +79,12 @@ impl Page {
         });
     }
 
-    fn one(&mut self, name: &str, help: &str, value: u64) {
+    fn metric(&mut self, name: &str, help: &str, value: u64) {
         self.describe(name, help);
         let _ = writeln!(self.0, "spanbook_{name} {value}");
     }
 
-    fn each<'a>(
+    fn labelled_metric<'a>(
         &mut self,
         name: &str,
         help: &str,

@@ -22,7 +22,7 @@ pub(super) struct Route {
     pub(super) method: Method,
     pub(super) path: &'static str,
     pub(super) requirement: Requirement,
-    /// `None` for what another router of the port serves.
+    /// This is `None` for the routes of OTLP and MCP, which other crates serve.
     pub(super) handler: Option<MethodRouter<Arc<Api>>>,
     summary: &'static str,
     parameters: Option<MakeSchema>,
@@ -81,7 +81,7 @@ impl Route {
         self
     }
 
-    /// For a format that is defined elsewhere.
+    /// The body has a format that is defined elsewhere, so no schema is given for it.
     pub(super) fn body_media(mut self, media_types: &[&'static str]) -> Self {
         self.request.extend(media_types.iter().map(|media_type| (*media_type, anything as MakeSchema)));
         self

@@ -129,7 +129,7 @@ fn decisions() -> Vec<Route> {
             .reply::<DecisionPage>()
             .handler(audit::decisions),
         get("/api/v1/audit/decisions/{*id}", Requirement::READ, "Judge a decision by the rules")
-            .parameters::<audit::Asked>()
+            .parameters::<audit::ReportParameters>()
             .reply::<DecisionReport>()
             .handler(audit::report),
         get("/api/v1/audit/gates", Requirement::READ, "Compare each gate with the audit")
@@ -140,7 +140,7 @@ fn decisions() -> Vec<Route> {
             .reply::<Vec<RecordedRelease>>()
             .handler(audit::releases),
         get("/api/v1/audit/chain", Requirement::READ, "Check the hash chain")
-            .parameters::<audit::Pin>()
+            .parameters::<audit::ChainParameters>()
             .reply::<ChainCheck>()
             .handler(audit::check),
     ]

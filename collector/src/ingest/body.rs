@@ -19,7 +19,7 @@ use http_body_util::BodyExt;
 use super::{IngestError, blocking};
 use crate::LimitsConfig;
 
-/// What a request counts for at least, since one that waits takes about this much memory besides its body.
+/// A request counts for at least this much, which is about the memory that it takes besides its body.
 const MIN_REQUEST_BYTES: usize = 4 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub(crate) enum Compression {
 }
 
 impl Compression {
-    /// The error is the name that is not known.
+    /// Reads the compression from a header. The error holds the name of an unknown one.
     pub(crate) fn named_by(headers: &HeaderMap, header: &str) -> Result<Self, String> {
         let name = headers.get(header).map(|name| String::from_utf8_lossy(name.as_bytes()));
         match name.unwrap_or_default().trim().to_ascii_lowercase().as_str() {
@@ -108,7 +108,8 @@ impl Budget {
     }
 }
 
-/// A client that is still sending would see a reset connection in place of the reason for the refusal.
+/// Reads a refused body to its end. A client that is still sending would otherwise see a reset connection in
+/// place of the reason for the refusal.
 pub async fn discard_body(mut body: Body) {
     let to_the_end = async { while let Some(Ok(_)) = body.frame().await {} };
     let _ = tokio::time::timeout(Duration::from_secs(2), to_the_end).await;

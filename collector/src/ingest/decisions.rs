@@ -10,18 +10,22 @@ use spanbook_schema::{Error, ErrorCode};
 use super::{IngestError, audit_queue::AuditQueue};
 
 #[derive(Default)]
-pub(super) struct Decisions {
+pub(super) struct AuditRecords {
     records: Vec<Record<LogRecord>>,
-    /// One for each record.
+    /// The event that each record holds, in the same order.
     events: Vec<Result<Event, Error>>,
 }
 
-impl Decisions {
+impl AuditRecords {
     pub(super) fn take_from(batch: &mut Batch) -> Self {
         let Batch::Logs(all) = batch else { return Self::default() };
         let mut events = Vec::new();
-        let is_event = |record: &mut _| event_of_log_record(record).map(|event| events.push(event)).is_some();
-        Self { records: all.extract_if(.., is_event).collect(), events }
+        let take_event = |record: &mut _| {
+            let Some(event) = event_of_log_record(record) else { return false };
+            events.push(event);
+            true
+        };
+        Self { records: all.extract_if(.., take_event).collect(), events }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -9,7 +9,7 @@ use tonic::Code;
 
 use crate::listener::TooSlow;
 
-/// Short, since an SDK gives a batch ten seconds in all.
+/// How long a refused sender is asked to wait. It is short, since an SDK gives a batch ten seconds in all.
 pub const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -38,10 +38,11 @@ pub(crate) enum IngestError {
 
 impl IngestError {
     pub(super) fn of_transport(error: axum::Error) -> Self {
-        TooSlow::behind(&error).map_or_else(|| Self::Unreadable(error.to_string()), Self::Slow)
+        TooSlow::find_in(&error).map_or_else(|| Self::Unreadable(error.to_string()), Self::Slow)
     }
 
-    /// What can pass is never 408, 500 or INTERNAL, which SDKs do not retry.
+    /// The HTTP and gRPC statuses. A temporary failure never gets 408, 500 or INTERNAL, which SDKs do not
+    /// retry.
     pub(crate) fn statuses(&self) -> (StatusCode, Code) {
         match self {
             Self::TooLarge(_) | Self::Malformed(DecodeError::TooLarge(_)) => {

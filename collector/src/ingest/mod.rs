@@ -1,4 +1,4 @@
-//! The way of a request: decompress, decode, redact, commit. Only then is it acknowledged.
+//! The ingest pipeline. A request is decompressed, decoded, redacted and committed, and only then acknowledged.
 //!
 //! A request that has been read runs to its end as a task of its own, which holds its share of every limit.
 //! A sender who hangs up therefore frees nothing that is still queued, and what is stored is also counted.
@@ -21,7 +21,7 @@ use spanbook_schema::Error;
 use spanbook_store::Store;
 use tokio::sync::Semaphore;
 
-use self::{audit_queue::AuditQueue, decisions::Decisions};
+use self::{audit_queue::AuditQueue, decisions::AuditRecords};
 pub use self::{body::discard_body, error::RETRY_AFTER};
 pub(crate) use self::{
     body::{Budget, Compression, Payload},
@@ -49,11 +49,11 @@ pub(crate) struct Ingest {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub stored: u64,
-    /// Records that were there already.
+    /// Records that were already stored.
     pub duplicates: u64,
-    /// Records that are invalid for good.
+    /// Records that are invalid, so that sending them again cannot help.
     pub rejected: u64,
-    /// Why the first of them is.
+    /// Why the first rejected record is invalid.
     pub reason: Option<String>,
 }
 
@@ -76,7 +76,8 @@ impl Ingest {
     }
 
     pub(crate) async fn receive(&self, body: Body, headers: &HeaderMap) -> Result<Payload, IngestError> {
-        // The body first: a sender that is cut off while it writes never reads the refusal.
+        // The body is read before its headers are checked, since a sender that is cut off while it writes
+        // never reads the refusal.
         let payload = self.budget.receive(body).await?;
         let compression =
             Compression::named_by(headers, "content-encoding").map_err(IngestError::ContentEncoding)?;
@@ -95,7 +96,7 @@ impl Ingest {
         writer: Option<Writer>,
     ) -> Result<Receipt, IngestError> {
         let ingest = Arc::clone(self);
-        detached(async move { ingest.store_records(signal, encoding, payload, writer).await }).await
+        run_to_completion(async move { ingest.store_records(signal, encoding, payload, writer).await }).await
     }
 
     /// Returns once what the body submits is committed to the audit log.
@@ -106,7 +107,7 @@ impl Ingest {
         writer: Writer,
     ) -> Result<audit::Receipt, Error> {
         let ingest = Arc::clone(self);
-        detached(async move { ingest.audit.append_body(kind, payload, writer).await }).await
+        run_to_completion(async move { ingest.audit.append_body(kind, payload, writer).await }).await
     }
 
     async fn store_records(
@@ -125,7 +126,8 @@ impl Ingest {
             let (mut batch, rejected) =
                 Batch::from_request(Request::decode_within(signal, encoding, &bytes, bounds)?);
             drop(bytes);
-            let decisions = if is_audited { Decisions::take_from(&mut batch) } else { Decisions::default() };
+            let decisions =
+                if is_audited { AuditRecords::take_from(&mut batch) } else { AuditRecords::default() };
             let redacted = redactor.redact_batch(&mut batch);
             Ok::<_, IngestError>((store.prepare(batch), decisions, rejected, redacted))
         };
@@ -155,7 +157,7 @@ impl Ingest {
             counts.rejected += rejected;
         });
         if let Some(reason) = &reason {
-            self.complain(signal, format!("rejected {rejected} {}: {reason}", signal.records()));
+            self.report_problem(signal, format!("rejected {rejected} {}: {reason}", signal.records()));
         }
         Ok(Receipt { stored: appended.stored, duplicates: appended.duplicates, rejected, reason })
     }
@@ -163,11 +165,11 @@ impl Ingest {
     /// Counts a request that was refused whole.
     pub(crate) fn note_refusal(&self, signal: Signal, error: &impl std::fmt::Display) {
         self.counters.update(signal, |counts| counts.refused_requests += 1);
-        self.complain(signal, format!("refused a request with {signal}: {error}"));
+        self.report_problem(signal, format!("refused a request with {signal}: {error}"));
     }
 
-    /// SDKs seldom show what they were told, so it goes to the log and to `status` too.
-    fn complain(&self, signal: Signal, problem: String) {
+    /// SDKs seldom show what they were told, so the problem goes to the log and to `status` too.
+    fn report_problem(&self, signal: Signal, problem: String) {
         let now = chrono::Utc::now();
         let was_quiet = self.counters.update(signal, |counts| {
             counts.last_problem = Some(problem.clone());
@@ -183,7 +185,7 @@ impl Ingest {
 }
 
 /// Runs `work` to its end, even if the caller is dropped.
-async fn detached<T: Send + 'static, E: From<IngestError> + Send + 'static>(
+async fn run_to_completion<T: Send + 'static, E: From<IngestError> + Send + 'static>(
     work: impl Future<Output = Result<T, E>> + Send + 'static,
 ) -> Result<T, E> {
     tokio::spawn(work).await.map_err(|_| IngestError::Crashed)?

@@ -19,11 +19,11 @@ use tower::ServiceExt;
 
 use super::{
     OverCapacity, Tls,
-    pace::{Activity, Arriving, Leaving},
+    pace::{Activity, ReplyBody, RequestBody},
 };
 
-/// How long a connection that is about to be closed gets to send or hear one last thing.
-const LAST_WORD: Duration = Duration::from_secs(1);
+/// How long a connection that is about to be closed gets to send one last request or read its reply.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
 
 /// What the connections of a port share.
 pub(super) struct Connections {
@@ -38,18 +38,18 @@ impl Connections {
     pub(super) async fn serve(&self, stream: TcpStream, over_capacity: Option<OverCapacity>) {
         let _ = stream.set_nodelay(true);
         let first_request_by =
-            Instant::now() + if over_capacity.is_some() { LAST_WORD } else { self.receive_time };
+            Instant::now() + if over_capacity.is_some() { CLOSING_TIME } else { self.receive_time };
         let Some(Tls(acceptor)) = &self.tls else {
-            return self.converse(stream, first_request_by, over_capacity).await;
+            return self.serve_requests(stream, first_request_by, over_capacity).await;
         };
         match self.stop.run_until_cancelled(timeout_at(first_request_by, acceptor.accept(stream))).await {
-            Some(Ok(Ok(stream))) => self.converse(stream, first_request_by, over_capacity).await,
+            Some(Ok(Ok(stream))) => self.serve_requests(stream, first_request_by, over_capacity).await,
             Some(Ok(Err(error))) => tracing::debug!("a TLS handshake failed: {error}"),
             Some(Err(_)) | None => {}
         }
     }
 
-    async fn converse(
+    async fn serve_requests(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         first_request_by: Instant,
@@ -62,13 +62,13 @@ impl Connections {
             let (router, receive_time) = (self.router.clone(), self.receive_time);
             let (activity, closing) = (Arc::clone(&activity), closing.clone());
             service_fn(move |request: Request<Incoming>| {
-                let mut request = request.map(|body| Arriving::new(body, receive_time));
+                let mut request = request.map(|body| RequestBody::new(body, receive_time));
                 if let Some(over_capacity) = over_capacity {
                     request.extensions_mut().insert(over_capacity);
                     closing.cancel();
                 }
                 let (working, response) = (activity.work(), router.clone().oneshot(request));
-                async move { Ok::<_, Infallible>(response.await?.map(|body| Leaving::new(body, &working))) }
+                async move { Ok::<_, Infallible>(response.await?.map(|body| ReplyBody::new(body, &working))) }
             })
         };
         let mut builder = auto::Builder::new(TokioExecutor::new());
@@ -78,15 +78,15 @@ impl Connections {
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             _ = &mut connection => return,
-            () = activity.lapsed() => {}
+            () = activity.timed_out() => {}
             () = closing.cancelled() => {}
         }
         // A request that crosses this notice on the wire is still answered.
         connection.as_mut().graceful_shutdown();
         let abandoned = async {
-            sleep(LAST_WORD).await;
+            sleep(CLOSING_TIME).await;
             if over_capacity.is_none() {
-                activity.lapsed().await;
+                activity.timed_out().await;
             }
         };
         tokio::select! {

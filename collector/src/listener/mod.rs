@@ -16,8 +16,8 @@ pub use self::{pace::TooSlow, tls::Tls};
 use crate::LimitsConfig;
 
 /// How long requests that are under way get to finish.
-const DRAIN: Duration = Duration::from_secs(5);
-/// So many connections past the limit are told why they are refused. Any more are only closed.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+/// Up to this many connections past the limit are told why they are refused. Any more are just closed.
 const REFUSALS_AT_ONCE: usize = 64;
 
 /// Marks the requests of a connection past this limit, for the gate to refuse in their protocol.
@@ -73,29 +73,33 @@ impl Listener {
         let Self { socket, address, tls } = self;
         let LimitsConfig { receive_time, idle_time, connections: limit, .. } = *limits;
         let connections = Arc::new(Connections { router, tls, receive_time, idle_time, stop: stop.clone() });
-        let [places, refusals] = [limit, REFUSALS_AT_ONCE].map(|count| Arc::new(Semaphore::new(count)));
+        let [permits, refusal_permits] =
+            [limit, REFUSALS_AT_ONCE].map(|count| Arc::new(Semaphore::new(count)));
         let tasks = TaskTracker::new();
         while let Some(accepted) = stop.run_until_cancelled(socket.accept()).await {
             let stream = match accepted {
                 Ok((stream, _)) => stream,
                 Err(error) => {
-                    // Most likely out of file descriptors, which passes as connections close.
+                    // The process has most likely run out of file descriptors, which passes as connections
+                    // close.
                     tracing::warn!("cannot accept a connection on {address}: {error}");
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
                 }
             };
-            let place = Arc::clone(&places).try_acquire_owned();
-            let over_capacity = place.is_err().then_some(OverCapacity(limit));
-            let Ok(place) = place.or_else(|_| Arc::clone(&refusals).try_acquire_owned()) else { continue };
+            let permit = Arc::clone(&permits).try_acquire_owned();
+            let over_capacity = permit.is_err().then_some(OverCapacity(limit));
+            let Ok(permit) = permit.or_else(|_| Arc::clone(&refusal_permits).try_acquire_owned()) else {
+                continue;
+            };
             let connections = Arc::clone(&connections);
             tasks.spawn(async move {
                 connections.serve(stream, over_capacity).await;
-                drop(place);
+                drop(permit);
             });
         }
         drop(socket);
         tasks.close();
-        let _ = tokio::time::timeout(DRAIN, tasks.wait()).await;
+        let _ = tokio::time::timeout(DRAIN_TIME, tasks.wait()).await;
     }
 }

@@ -1,4 +1,4 @@
-//! Telling a client that is slow or gone from a server that is still working.
+//! The time limits of a connection. They count only while the server waits for the client.
 
 use std::{
     pin::Pin,
@@ -13,12 +13,12 @@ use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep};
 
-/// A body may take longer than its time as long as it keeps up this rate.
+/// A body may take longer than `limits.receive_time` as long as it keeps up this rate.
 const MIN_BYTES_PER_SECOND: u32 = 16 << 10;
-/// Replies go out in pieces, so that a slow reader's progress shows.
-const PIECE_BYTES: usize = 256 << 10;
+/// Replies go out in chunks, so that a slow reader's progress shows.
+const CHUNK_BYTES: usize = 256 << 10;
 
-/// Whose turn it is on one connection.
+/// Whether the server is busy on one connection, and if not, how long it will wait for the client.
 pub(super) struct Activity {
     idle_time: Duration,
     state: Mutex<State>,
@@ -29,21 +29,21 @@ struct State {
     deadline: Instant,
 }
 
-/// While one exists, the client waits for the server, and its silence means nothing.
-pub(super) struct Working(Arc<Activity>);
+/// While this guard exists, the client is waiting for the server, so the connection is not idle.
+pub(super) struct ServerBusy(Arc<Activity>);
 
 impl Activity {
     pub(super) fn new(first_request_by: Instant, idle_time: Duration) -> Arc<Self> {
         Arc::new(Self { idle_time, state: Mutex::new(State { working: 0, deadline: first_request_by }) })
     }
 
-    pub(super) fn work(self: &Arc<Self>) -> Working {
+    pub(super) fn work(self: &Arc<Self>) -> ServerBusy {
         self.state.lock().working += 1;
-        Working(Arc::clone(self))
+        ServerBusy(Arc::clone(self))
     }
 
     /// Returns once the server has waited too long for a request, or for a reply to be read.
-    pub(super) async fn lapsed(&self) {
+    pub(super) async fn timed_out(&self) {
         loop {
             let now = Instant::now();
             let deadline = match *self.state.lock() {
@@ -56,7 +56,7 @@ impl Activity {
     }
 }
 
-impl Drop for Working {
+impl Drop for ServerBusy {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         *state = State { working: state.working - 1, deadline: Instant::now() + self.0.idle_time };
@@ -68,28 +68,29 @@ impl Drop for Working {
 pub struct TooSlow(Duration);
 
 impl TooSlow {
-    pub fn behind(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
+    /// Looks for this error among the causes of another.
+    pub fn find_in(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
         std::iter::successors(Some(error), |error| error.source())
             .find_map(|error| error.downcast_ref().copied())
     }
 }
 
 /// A request's body, which fails when it stalls or trickles.
-pub(super) struct Arriving {
+pub(super) struct RequestBody {
     body: Incoming,
     receive_time: Duration,
     deadline: Instant,
-    /// Made only when the body has to be waited for.
+    /// The timer is made only when the body has to be waited for.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl Arriving {
+impl RequestBody {
     pub(super) fn new(body: Incoming, receive_time: Duration) -> Self {
         Self { body, receive_time, deadline: Instant::now() + receive_time, timer: None }
     }
 }
 
-impl HttpBody for Arriving {
+impl HttpBody for RequestBody {
     type Data = Bytes;
     type Error = BoxError;
 
@@ -120,22 +121,22 @@ impl HttpBody for Arriving {
     }
 }
 
-/// A reply's body. A stream that waits for its next event is the server's turn; a piece that waits to be
+/// A reply's body. A stream that waits for its next event is the server's turn; a chunk that waits to be
 /// read is the client's.
-pub(super) struct Leaving {
+pub(super) struct ReplyBody {
     body: Body,
     rest: Bytes,
     activity: Arc<Activity>,
-    working: Option<Working>,
+    working: Option<ServerBusy>,
 }
 
-impl Leaving {
-    pub(super) fn new(body: Body, working: &Working) -> Self {
+impl ReplyBody {
+    pub(super) fn new(body: Body, working: &ServerBusy) -> Self {
         Self { body, rest: Bytes::new(), activity: Arc::clone(&working.0), working: None }
     }
 }
 
-impl HttpBody for Leaving {
+impl HttpBody for ReplyBody {
     type Data = Bytes;
     type Error = axum::Error;
 
@@ -151,11 +152,11 @@ impl HttpBody for Leaving {
             Some(Ok(Frame::data(std::mem::take(rest))))
         };
         *working = None;
-        let first_piece = |mut data: Bytes| {
-            *rest = data.split_off(data.len().min(PIECE_BYTES));
+        let first_chunk = |mut data: Bytes| {
+            *rest = data.split_off(data.len().min(CHUNK_BYTES));
             data
         };
-        Poll::Ready(frame.map(|frame| Ok(frame?.map_data(first_piece))))
+        Poll::Ready(frame.map(|frame| Ok(frame?.map_data(first_chunk))))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -180,14 +181,14 @@ mod tests {
         let activity = Activity::new(Instant::now(), Duration::from_millis(1));
         let (events, mut source) = tokio::sync::mpsc::unbounded_channel::<Result<&str, BoxError>>();
         let stream = futures_util::stream::poll_fn(move |context| source.poll_recv(context));
-        let mut reply = Leaving::new(Body::from_stream(stream), &activity.work());
+        let mut reply = ReplyBody::new(Body::from_stream(stream), &activity.work());
         let a_while = Duration::from_millis(20);
 
         assert!(timeout(a_while, reply.frame()).await.is_err());
-        assert!(timeout(a_while, activity.lapsed()).await.is_err());
+        assert!(timeout(a_while, activity.timed_out()).await.is_err());
 
         events.send(Ok("event")).unwrap();
         reply.frame().await.unwrap().unwrap();
-        timeout(Duration::from_secs(60), activity.lapsed()).await.unwrap();
+        timeout(Duration::from_secs(60), activity.timed_out()).await.unwrap();
     }
 }

@@ -17,8 +17,8 @@ impl From<Receipt> for ExportResponse {
     }
 }
 
-/// Who may write the audit events of a request. What another spanbook forwards is a copy of some of its
-/// events, without their authors or its refusals, and must not pass for a history.
+/// Who writes the audit events of a request. Returns `None` for a request that another spanbook forwarded: it
+/// holds only some of that server's events, without their authors, and must not pass for a whole history.
 fn audit_writer(headers: &HeaderMap, sender: Writer) -> Option<Writer> {
     (!headers.contains_key(LoopDetector::HEADER)).then_some(sender)
 }

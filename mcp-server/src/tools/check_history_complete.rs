@@ -16,7 +16,8 @@ use crate::{
     budget::{Clipped, Room},
 };
 
-/// So many of a run's incomplete traces are opened for their explanations, and as many decisions.
+/// Up to this many of a run's incomplete traces are explained, and as many decisions. One that brings a new
+/// reason is always explained.
 const MOST_EXPLAINED: usize = 10;
 const SEARCH_PAGE_ROWS: usize = 1000;
 const EXPLANATION_BYTES: usize = 600;
@@ -60,7 +61,7 @@ impl Tool for CheckHistoryComplete {
     type Output = Output;
 
     async fn call(Sources { query, audit }: Sources<'_>, input: Input) -> Result<Answer<Output>, Error> {
-        let mut found = Findings::default();
+        let mut found = MissingHistory::default();
         let ids = [input.decision_id, input.trace_id, input.run_id].map(|id| id.filter(|id| !id.is_empty()));
         let outcome = match ids {
             [Some(id), None, None] => found.explain_decision(audit, id).await.map(|()| (0, 1)),
@@ -98,15 +99,15 @@ impl Tool for CheckHistoryComplete {
 }
 
 #[derive(Default)]
-struct Findings {
+struct MissingHistory {
     reasons: Vec<&'static str>,
     explanations: Vec<Explanation>,
     is_cut: bool,
 }
 
-impl Findings {
+impl MissingHistory {
     /// Returns whether any of the reasons is new.
-    fn note(&mut self, reasons: impl IntoIterator<Item = &'static str>) -> bool {
+    fn add_reasons(&mut self, reasons: impl IntoIterator<Item = &'static str>) -> bool {
         let known = self.reasons.len();
         for reason in reasons {
             if !self.reasons.contains(&reason) {
@@ -130,7 +131,7 @@ impl Findings {
             0
         };
         self.explanations.insert(place, Explanation { reason, explanation, trace_id, decision_id });
-        self.note([reason]);
+        self.add_reasons([reason]);
     }
 
     async fn explain_decision(&mut self, audit: &dyn AuditLog, id: String) -> Result<(), Error> {
@@ -143,7 +144,7 @@ impl Findings {
 
     async fn explain_trace(&mut self, query: &dyn Query, id: &str) -> Result<(), Error> {
         let trace = query.trace(id.parse()?).await?;
-        self.note(trace.row.incomplete_reasons.iter().map(|reason| reason.name()));
+        self.add_reasons(trace.row.incomplete_reasons.iter().map(|reason| reason.name()));
         for gap in trace.gaps {
             self.add(gap.reason.name(), gap.explanation, Some(gap.trace_id), None);
         }
@@ -175,7 +176,8 @@ impl Findings {
             return Err(Error::not_found(format!("no record and no decision belongs to the run {id:?}")));
         }
         for (index, row) in traces.iter().filter(|row| !row.history_complete).enumerate() {
-            if self.note(row.incomplete_reasons.iter().map(|reason| reason.name())) || index < MOST_EXPLAINED
+            if self.add_reasons(row.incomplete_reasons.iter().map(|reason| reason.name()))
+                || index < MOST_EXPLAINED
             {
                 self.explain_trace(query, &row.trace_id.to_string()).await?;
             } else {
@@ -188,7 +190,8 @@ impl Findings {
             self.add(IncompleteReason::DroppedData.name(), explanation.to_owned(), None, None);
         }
         for (index, row) in decisions.iter().filter(|row| !row.history_complete).enumerate() {
-            if self.note(row.incomplete_reasons.iter().map(|reason| reason.name())) || index < MOST_EXPLAINED
+            if self.add_reasons(row.incomplete_reasons.iter().map(|reason| reason.name()))
+                || index < MOST_EXPLAINED
             {
                 self.explain_decision(audit, row.decision_id.clone()).await?;
             } else {

@@ -13,7 +13,7 @@ use crate::{
     budget::{Clipped, NAME_BYTES, Room},
 };
 
-/// Enough to reach the first character that differs, in any script.
+/// Values are cut to this size, which is enough to reach the first character that differs, in any script.
 const VALUE_BYTES: usize = 800;
 
 pub(super) struct CompareTraces;
@@ -107,7 +107,7 @@ fn page(ours: &Trace, theirs: &Trace, position: Option<[usize; 3]>) -> Answer<Ou
     answer
 }
 
-/// The places of the items from `first` on that the room takes.
+/// The indexes of the items from `first` on that fit in the room.
 fn fitting<T: Serialize>(room: &mut Room, items: &[T], first: usize, most: usize) -> Range<usize> {
     let clipped = items.iter().skip(first).take(most).map(|item| Clipped::new(item, VALUE_BYTES));
     first..first + room.fill(clipped).len()

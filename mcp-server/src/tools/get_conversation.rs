@@ -16,7 +16,7 @@ use crate::{
     budget::{self, Clipped, NAME_BYTES, Room, clip},
 };
 
-/// Tool payloads are most of a transcript, and the least of what was said.
+/// Parts other than text are cut to this size, since tool payloads would otherwise fill the pages.
 const PARTS_BYTES: usize = 3000;
 const ERROR_BYTES: usize = 1200;
 
@@ -36,15 +36,16 @@ pub(super) struct Output {
     #[serde(flatten)]
     row: Clipped<ConversationRow>,
     turn_count: usize,
-    /// Those that begin on this page.
+    /// The turns that begin on this page.
     turns: Vec<Clipped<Turn>>,
     message_count: usize,
-    messages: Vec<Entry>,
+    messages: Vec<PageMessage>,
     next_cursor: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Entry {
+#[schemars(rename = "Entry")]
+struct PageMessage {
     /// Its place in the conversation. It repeats where a text goes on from the page before.
     index: usize,
     /// The number of its turn.
@@ -52,7 +53,7 @@ struct Entry {
     role: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     text: Option<String>,
-    /// Those that are not text: reasoning, tool calls and their results, attachments.
+    /// The parts that are not text: reasoning, tool calls and their results, attachments.
     #[serde(skip_serializing_if = "Option::is_none")]
     parts: Option<Json>,
     time: Option<Timestamp>,
@@ -90,11 +91,11 @@ enum Item<'a> {
 /// What is paged through: the messages, with each turn before the first of its own.
 fn items(conversation: &Conversation) -> Vec<Item<'_>> {
     let (mut items, mut turns) = (Vec::new(), conversation.turns.iter().peekable());
-    for (index, said) in conversation.messages.iter().enumerate() {
-        while let Some(turn) = turns.next_if(|turn| turn.number <= said.turn) {
+    for (index, message) in conversation.messages.iter().enumerate() {
+        while let Some(turn) = turns.next_if(|turn| turn.number <= message.turn) {
             items.push(Item::Turn(turn));
         }
-        items.push(Item::Message(index, said));
+        items.push(Item::Message(index, message));
     }
     items.extend(turns.map(Item::Turn));
     items
@@ -107,8 +108,8 @@ fn page(conversation: &Conversation, (first, chars): (usize, usize), input: Inpu
     let items = items(conversation);
     let (mut turns, mut messages, mut next) = (Vec::new(), Vec::new(), None);
     for (place, item) in items.iter().enumerate().skip(first) {
-        let (index, said) = match *item {
-            Item::Message(index, said) => (index, said),
+        let (index, message) = match *item {
+            Item::Message(index, message) => (index, message),
             Item::Turn(turn) => {
                 let turn = Clipped::new(turn, ERROR_BYTES);
                 if !room.admits(&turn) && place > first {
@@ -120,7 +121,7 @@ fn page(conversation: &Conversation, (first, chars): (usize, usize), input: Inpu
             }
         };
         let skipped = if place == first { chars } else { 0 };
-        let mut entry = Entry::of(index, said, skipped);
+        let mut entry = PageMessage::of(index, message, skipped);
         if room.admits(&entry) {
             messages.push(entry);
             continue;
@@ -132,7 +133,7 @@ fn page(conversation: &Conversation, (first, chars): (usize, usize), input: Inpu
             let start = budget::prefix(&text, room.left().max(NAME_BYTES));
             next =
                 Some(if start == text { (place + 1, 0) } else { (place, skipped + start.chars().count()) });
-            messages.push(Entry { text: Some(start.to_owned()), ..entry });
+            messages.push(PageMessage { text: Some(start.to_owned()), ..entry });
         }
         break;
     }
@@ -171,24 +172,25 @@ fn page(conversation: &Conversation, (first, chars): (usize, usize), input: Inpu
     answer
 }
 
-impl Entry {
-    fn of(index: usize, said: &TranscriptMessage, skipped_chars: usize) -> Self {
+impl PageMessage {
+    fn of(index: usize, message: &TranscriptMessage, skipped_chars: usize) -> Self {
         fn text_of(part: &Json) -> Option<&str> {
             part["content"].as_str().filter(|_| part["type"] == "text")
         }
-        let texts: Vec<&str> = said.parts.iter().filter_map(text_of).collect();
-        let others: Vec<Json> = said.parts.iter().filter(|part| text_of(part).is_none()).cloned().collect();
+        let texts: Vec<&str> = message.parts.iter().filter_map(text_of).collect();
+        let others: Vec<Json> =
+            message.parts.iter().filter(|part| text_of(part).is_none()).cloned().collect();
         let mut parts = (!others.is_empty() && skipped_chars == 0).then_some(Json::Array(others));
         Self {
             index,
-            turn: said.turn,
-            role: said.role.as_deref().map(|role| clip(role, NAME_BYTES).into_owned()),
+            turn: message.turn,
+            role: message.role.as_deref().map(|role| clip(role, NAME_BYTES).into_owned()),
             text: (!texts.is_empty()).then(|| cursor::rest(&texts.join("\n"), skipped_chars).to_owned()),
             has_cut_parts: parts.as_mut().is_some_and(|parts| budget::shrink(parts, PARTS_BYTES)),
             parts,
-            time: said.time,
-            trace_id: said.trace_id,
-            span_id: said.span_id,
+            time: message.time,
+            trace_id: message.trace_id,
+            span_id: message.span_id,
         }
     }
 }

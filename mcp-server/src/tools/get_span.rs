@@ -158,14 +158,17 @@ fn overview(trace: &Trace, node: &Node<'_>, input: Input) -> Answer<Output> {
     by_size.sort_by_cached_key(|(_, value)| budget::size(value));
     let (count, mut cut) = (by_size.len(), Vec::new());
     for (done, (name, value)) in by_size.into_iter().enumerate() {
-        // Of a history, the end is what the call is about.
-        let newest_first =
-            |value: &mut Json| value.as_array_mut().filter(|_| *name == "input").map(|list| list.reverse());
-        newest_first(value);
+        // The last input messages matter most, so that list is reversed while its end is cut off.
+        let reverse_if_input = |value: &mut Json| {
+            if let ("input", Json::Array(messages)) = (*name, value) {
+                messages.reverse();
+            }
+        };
+        reverse_if_input(value);
         if budget::shrink(value, room.left() / (count - done)) {
             cut.push(*name);
         }
-        newest_first(value);
+        reverse_if_input(value);
         room.spend(value);
     }
     let cut: Vec<&str> = fields.iter().map(|(name, _)| *name).filter(|name| cut.contains(name)).collect();

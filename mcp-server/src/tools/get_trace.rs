@@ -35,17 +35,18 @@ pub(super) struct Output {
     row: Clipped<TraceRow>,
     /// Only on the first page.
     diagnosis: Option<Clipped<Diagnosis>>,
-    spans: Vec<Line>,
+    spans: Vec<SpanLine>,
     next_cursor: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Line {
+#[schemars(rename = "Line")]
+struct SpanLine {
     span_id: SpanId,
     parent_span_id: Option<SpanId>,
     depth: usize,
     name: String,
-    /// From the start of the trace.
+    /// The time from the start of the trace to the start of the span.
     start_ms: Option<f64>,
     duration_ms: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -101,7 +102,7 @@ fn page(trace: &Trace, position: Option<(usize, usize)>) -> Answer<Output> {
     // A page is either outline or folded spans, so that its depths read as one tree.
     let section = if first < outlined { outlined } else { total };
     let spans =
-        room.fill(all.take(section).skip(first).map(|(node, fold)| Line::of(&tree.nodes[node], fold)));
+        room.fill(all.take(section).skip(first).map(|(node, fold)| SpanLine::of(&tree.nodes[node], fold)));
 
     let next = first.saturating_add(spans.len());
     let next_cursor = (next < total).then(|| cursor::write(next, total));
@@ -128,7 +129,7 @@ fn page(trace: &Trace, position: Option<(usize, usize)>) -> Answer<Output> {
     answer
 }
 
-impl Line {
+impl SpanLine {
     fn of(node: &Node<'_>, folded: Option<Fold>) -> Self {
         let (span, short) = (node.span, |text: &str| clip(text, LINE_TEXT_BYTES).into_owned());
         let called = node.tool_call.and_then(|call| call.tool_name.as_deref());

@@ -24,23 +24,23 @@ use spanbook_schema::{Error, Reply, query::Query};
 
 use crate::answer::Answer;
 
-/// In the order in which clients list them.
-pub(crate) static ALL: &[Entry] = &[
-    Entry::of::<search_traces::SearchTraces>(),
-    Entry::of::<get_trace::GetTrace>(),
-    Entry::of::<get_span::GetSpan>(),
-    Entry::of::<get_conversation::GetConversation>(),
-    Entry::of::<compare_traces::CompareTraces>(),
-    Entry::of::<query_sql::QuerySql>(),
-    Entry::of::<describe_schema::DescribeSchema>(),
-    Entry::of::<check_history_complete::CheckHistoryComplete>(),
-    Entry::of::<verify_decision::VerifyDecision>(),
-    Entry::of::<get_status::GetStatus>(),
+/// Every tool, in the order in which clients list them.
+pub(crate) static ALL: &[RegisteredTool] = &[
+    RegisteredTool::of::<search_traces::SearchTraces>(),
+    RegisteredTool::of::<get_trace::GetTrace>(),
+    RegisteredTool::of::<get_span::GetSpan>(),
+    RegisteredTool::of::<get_conversation::GetConversation>(),
+    RegisteredTool::of::<compare_traces::CompareTraces>(),
+    RegisteredTool::of::<query_sql::QuerySql>(),
+    RegisteredTool::of::<describe_schema::DescribeSchema>(),
+    RegisteredTool::of::<check_history_complete::CheckHistoryComplete>(),
+    RegisteredTool::of::<verify_decision::VerifyDecision>(),
+    RegisteredTool::of::<get_status::GetStatus>(),
 ];
 
 trait Tool {
     const NAME: &str;
-    /// Written for a model: what it answers, and when another tool is the better one.
+    /// The description is written for a model: what the tool answers, and when another tool is the better one.
     const DESCRIPTION: &str;
     type Input: DeserializeOwned + JsonSchema + Send;
     type Output: Serialize + JsonSchema;
@@ -58,14 +58,14 @@ pub(crate) struct Sources<'a> {
     pub(crate) audit: &'a dyn AuditLog,
 }
 
-/// A tool without its types.
-pub(crate) struct Entry {
+/// A [`Tool`] with its input and output as JSON, so that all tools fit in one list.
+pub(crate) struct RegisteredTool {
     pub(crate) name: &'static str,
     pub(crate) describe: fn() -> model::Tool,
     pub(crate) call: fn(Sources<'_>, JsonObject) -> Reply<'_, Json>,
 }
 
-impl Entry {
+impl RegisteredTool {
     const fn of<T: Tool + 'static>() -> Self {
         Self { name: T::NAME, describe: describe::<T>, call: call::<T> }
     }

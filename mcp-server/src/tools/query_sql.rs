@@ -13,7 +13,7 @@ use crate::{
     budget::{self, Room},
 };
 
-/// No more of even the narrowest rows fit a reply.
+/// A reply cannot hold more rows than this, however narrow they are.
 const MOST_ROWS: usize = 4000;
 const LEAST_CELL_BYTES: usize = 400;
 

@@ -53,7 +53,7 @@ pub struct SqlResult {
 }
 
 impl SqlResult {
-    /// For a result that was cut after `rows`, by the `limit` or by its size.
+    /// The hint for a result that was cut after `rows`, by the `limit` or by its size.
     pub fn truncation_hint(rows: usize, limit: usize) -> String {
         let way =
             if rows >= limit && limit < Sql::MAX_LIMIT { "raise the limit" } else { "select fewer columns" };
@@ -62,8 +62,8 @@ impl SqlResult {
         )
     }
 
-    /// RFC 4180, with NULL as an empty field. Text that a spreadsheet would run as a formula gets an
-    /// apostrophe in front.
+    /// Writes CSV as in RFC 4180, with NULL as an empty field. Text that a spreadsheet would run as a formula
+    /// gets an apostrophe in front.
     pub fn to_csv(&self) -> String {
         let header: Vec<Json> = self.columns.iter().map(|column| column.name.as_str().into()).collect();
         let line = |row: &Vec<Json>| row.iter().map(csv_field).collect::<Vec<_>>().join(",") + "\n";

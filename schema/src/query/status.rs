@@ -11,7 +11,7 @@ use crate::{removal::RetentionStatus, time::Timestamp};
 pub struct Status {
     pub version: String,
     pub format_version: u32,
-    /// Whose SQL the views speak.
+    /// The SQL dialect in which queries must be written.
     pub sql_dialect: String,
     pub size_bytes: u64,
     pub signals: Vec<SignalStatus>,
@@ -19,7 +19,7 @@ pub struct Status {
     pub upstreams: Vec<Delivery>,
     /// Absent when no server is running.
     pub server: Option<ServerStatus>,
-    /// What is known to be damaged in the store's file. Lists above that it hides are empty.
+    /// What is known to be damaged in the store's file. A list that cannot be read because of it is empty.
     #[serde(default)]
     pub damage: Option<String>,
     /// A warning for each torn commit that was set aside when the store was opened.
@@ -81,7 +81,7 @@ impl Status {
 pub struct ServerStatus {
     pub started: Timestamp,
     pub ingest: Vec<IngestCounts>,
-    /// What this server forwards comes back to it.
+    /// Whether records that this server forwards come back to it.
     pub loop_detected: bool,
     /// Absent when everything is kept.
     pub retention: Option<RetentionStatus>,
@@ -131,7 +131,7 @@ pub struct AnalysisStatus {
     pub version: u32,
     /// Records that are stored but not analysed yet. The next query waits for them.
     pub pending: u64,
-    /// How long the oldest of them has waited. Only a reading node measures it.
+    /// How long the oldest pending record has waited. Only a reading node measures it.
     #[serde(default)]
     pub lag_ms: Option<u64>,
     /// Records still to be analysed again after new rules or prices. Their old rows are served meanwhile.
@@ -150,7 +150,7 @@ pub struct Delivery {
     pub rejected: u64,
     /// Those of `rejected` that `spanbook upstream replay` can send again.
     pub set_aside: u64,
-    /// Removed by the store's size limit before the upstream took them.
+    /// Records that the store's size limit removed before the upstream took them.
     pub lost: u64,
     pub last_success: Option<Timestamp>,
     pub last_error: Option<String>,

@@ -23,7 +23,7 @@ impl TraceRef {
         &self.0
     }
 
-    /// `None` for a prefix.
+    /// Returns `None` if this is only the start of an id.
     pub fn whole(&self) -> Option<TraceId> {
         self.0.parse().ok()
     }
@@ -78,9 +78,9 @@ impl fmt::Display for TraceRef {
 pub struct Trace {
     #[serde(flatten)]
     pub row: TraceRow,
-    /// In order of their start.
+    /// The spans, in order of their start.
     pub spans: Vec<SpanRow>,
-    /// In order of their time.
+    /// The log records, in order of their time.
     pub logs: Vec<LogRow>,
     /// The rows behind the count `llm_calls`.
     pub counted_llm_calls: Vec<LlmCall>,
@@ -95,7 +95,7 @@ pub struct Trace {
     pub evaluations: Vec<Evaluation>,
     /// The audit's decisions of which an event carries this trace id.
     pub decisions: Vec<DecisionRow>,
-    /// One for each upstream that takes traces.
+    /// How far the spans have come, for each upstream that takes traces.
     pub deliveries: Vec<TraceDelivery>,
 }
 
@@ -106,7 +106,7 @@ pub struct TraceDelivery {
     pub delivered: usize,
     pub pending: usize,
     pub rejected: usize,
-    /// Stored before the upstream was added, and so never sent.
+    /// Spans that were stored before the upstream was added, and so were never sent.
     pub skipped: usize,
     /// The upstream has refused some spans without saying which, so `delivered` may be too high.
     pub is_uncertain: bool,

@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-/// Between asking a command to stop and killing it.
+/// How long a command that was asked to stop gets before it is killed.
 const GRACE: Duration = Duration::from_secs(2);
 /// A process that the command left running may hold its pipes for ever. So once the command has ended,
 /// they are read for only so long, and for no more than a pipe can hold.

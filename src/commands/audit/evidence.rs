@@ -17,7 +17,7 @@ pub(super) struct Evidence {
     digest: Sha256,
 }
 
-pub(super) struct Saved {
+pub(super) struct SavedEvidence {
     pub(super) reference: String,
     pub(super) sha256: String,
 }
@@ -45,13 +45,13 @@ impl Evidence {
         }
     }
 
-    pub(super) fn save(self) -> Result<Saved, Error> {
+    pub(super) fn save(self) -> Result<SavedEvidence, Error> {
         self.file.and_then(|file| file.sync_all()).map_err(|error| unsaved(&self.path, &error))?;
         let reference = self.path.to_string_lossy().into_owned();
-        Ok(Saved { reference, sha256: const_hex::encode(self.digest.finalize()) })
+        Ok(SavedEvidence { reference, sha256: const_hex::encode(self.digest.finalize()) })
     }
 
-    /// For a command that never ran.
+    /// Removes the file of a command that never ran.
     pub(super) fn discard(self) {
         let _ = fs::remove_file(self.path);
     }

@@ -55,7 +55,7 @@ fn fresh_key_suffix() -> String {
     format!("{}-{random:08x}", chrono::Utc::now().format("%Y%m%dT%H%M%S%3fZ"))
 }
 
-/// For arguments: an unset shell variable must not pass for a name.
+/// Parses an argument that must not be empty, so that an unset shell variable cannot pass for a name.
 fn name(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("it is empty; is a variable unset?") } else { Ok(text.to_owned()) }
 }

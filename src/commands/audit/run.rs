@@ -76,7 +76,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let Some(recording) = recording else {
         let redactor = Redactor::new(&Default::default())?;
         let ending = child::run(&args.command, args.timeout, &redactor, &|_: &[u8]| {}).await;
-        return Ok(ExitCode::from(Seen::of(&ending, &args).status));
+        return Ok(ExitCode::from(ObservedResult::of(&ending, &args).status));
     };
     let evidence =
         Evidence::create(&recording.evidence_folder, &args.decision, &args.check, &recording.key_suffix);
@@ -93,7 +93,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
 
     let began = Instant::now();
     let ending = child::run(&args.command, args.timeout, &recording.redactor, &save).await;
-    let seen = Seen::of(&ending, &args);
+    let seen = ObservedResult::of(&ending, &args);
     let saved = match (evidence.into_inner(), ending) {
         (Some(evidence), Ending::Unavailable(_)) => {
             evidence.discard();
@@ -158,7 +158,7 @@ impl<'a> Recording<'a> {
         Ok(Self { args, log, redactor, evidence_folder, own_folders, key_suffix, revision, tree })
     }
 
-    /// Redacted before it is cut, since half a secret would not be recognised.
+    /// The command line is redacted before it is cut, since half a secret would not be recognised.
     fn command_line(&self) -> String {
         let words: Vec<_> = self.args.command.iter().map(|word| word.to_string_lossy()).collect();
         let line = self.redactor.redact_text(&words.join(" ")).into_owned();
@@ -195,14 +195,14 @@ impl<'a> Recording<'a> {
 }
 
 /// An ending in the audit's words, and as the status that a shell or `timeout` would give.
-struct Seen {
+struct ObservedResult {
     result: CheckResult,
     exit_code: Option<i32>,
     reason: Option<String>,
     status: u8,
 }
 
-impl Seen {
+impl ObservedResult {
     fn of(ending: &Ending, args: &Args) -> Self {
         let (result, reason, status) = match ending {
             Ending::Exited(status) => match (status.code(), status.signal().unwrap_or_default()) {

@@ -21,7 +21,7 @@ use crate::{
 };
 
 const LOW_DISK: ByteSize = ByteSize::gib(1);
-/// Too little for a checkpoint.
+/// Less free space than this is too little for a checkpoint.
 const FULL_DISK: ByteSize = ByteSize::mib(64);
 
 pub(super) fn config(folder: &DataFolder) -> (Check, Option<Config>) {

@@ -1,4 +1,4 @@
-//! `spanbook doctor`: follows the way of the data, from the ports to each upstream, and says what to do.
+//! `spanbook doctor`: checks each step that data takes, from the ports to each upstream, and says what to do.
 
 mod backlog;
 mod local;
@@ -28,7 +28,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct DoctorReport {
     /// No check failed.
     ok: bool,
     checks: Vec<Check>,
@@ -80,8 +80,8 @@ pub(super) async fn run(global: &Global, args: Args) -> super::Outcome {
         ));
     }
 
-    let report = Report::new(checks, diagnoses);
-    super::present(&report, args.json, Report::write)?;
+    let report = DoctorReport::new(checks, diagnoses);
+    super::present(&report, args.json, DoctorReport::write)?;
     Ok(super::yes_or_no(report.ok))
 }
 
@@ -107,7 +107,8 @@ fn store(status: Option<&Result<Status, Error>>) -> Vec<Check> {
     [check].into_iter().chain(warnings).collect()
 }
 
-/// Those given to `serve` as flags, and all of a remote server's. Their keys never leave that process.
+/// The upstreams that were given to `serve` as flags, and all those of a remote server. Their keys never
+/// leave that process.
 fn known_only_to_the_server(status: &Status, probed: &[UpstreamDiagnosis]) -> Vec<String> {
     let running =
         status.upstreams.iter().filter(|upstream| upstream.is_configured && status.server.is_some());
@@ -126,7 +127,7 @@ fn failure(name: &str, context: &str, error: &Error) -> Check {
     Check { fix: error.hint.clone(), ..Check::new(name, CheckOutcome::Failed, detail) }
 }
 
-impl Report {
+impl DoctorReport {
     fn new(checks: Vec<Check>, upstreams: Vec<UpstreamDiagnosis>) -> Self {
         let own = checks.iter().map(|check| (check.name.as_str(), check));
         let of_upstreams = upstreams
