@@ -10,11 +10,13 @@
 //! The result does not depend on the order of the observations, and unrelated ones do not affect each
 //! other, so a store may analyse each related group alone, or everything at once.
 
+mod assembly;
 mod attributes;
 mod calls;
 mod clusters;
 mod completeness;
 mod content;
+mod correlation;
 mod cues;
 pub mod diagnosis;
 mod dialects;
@@ -23,13 +25,11 @@ mod forest;
 mod groups;
 mod observation;
 mod observer;
-mod one_trace;
 mod prices;
 mod reader;
 mod runs;
 mod subjects;
 mod summary;
-mod ties;
 mod tools;
 mod transcript;
 mod usage;
@@ -52,12 +52,12 @@ use spanbook_schema::{
 
 use self::forest::Forest;
 pub use self::{
+    correlation::CorrelationKey,
     cues::{CueKind, TurnCue},
     observation::Observation,
     observer::Observer,
     prices::{Price, Prices},
     subjects::Subject,
-    ties::CorrelationKey,
 };
 
 /// Raise this whenever the same records would give other rows. Stores then rebuild theirs.

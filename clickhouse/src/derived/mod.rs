@@ -1,8 +1,8 @@
 //! The derived tables: a cache of [`spanbook_analysis`] over the raw ones.
 
-mod gathering;
+mod correlation;
+mod related;
 mod rows;
-mod ties;
 mod words;
 
 use chrono::Utc;
@@ -10,7 +10,7 @@ use spanbook_analysis as analysis;
 use spanbook_analysis::Prices;
 use spanbook_otlp::Signal;
 
-pub(crate) use self::gathering::{Gathering, UnitKey, unit_key};
+pub(crate) use self::related::{Gathering, UnitKey, unit_key};
 use crate::{
     Result, blocking,
     claim::Claim,
@@ -70,7 +70,7 @@ impl Analyser {
         let prices = self.prices.clone();
         let (groups, ties, units) = blocking(move || {
             let groups = gathering.analyse(&prices);
-            (groups.len() as u64, ties::block(&groups), rows::block(&groups, first_version))
+            (groups.len() as u64, correlation::block(&groups), rows::block(&groups, first_version))
         })
         .await?;
         self.claim.hold(connection).await?;

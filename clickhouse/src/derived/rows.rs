@@ -8,7 +8,7 @@ use spanbook_schema::{
 };
 
 use super::{
-    gathering::{Group, Members, UnitKey, unit_key},
+    related::{Group, Members, UnitKey, unit_key},
     words,
 };
 use crate::{

@@ -8,10 +8,10 @@ use spanbook_analysis::{Analysis, Observer, TraceKey};
 use spanbook_otlp::{Seq, Signal};
 
 use super::{
+    observed::{self, Members, Units},
     rebuild::Rebuild,
     related,
     tables::{self, Group},
-    units::{self, Members, Units},
 };
 use crate::{Core, error::Result, inbox::Next, raw, select::sorted_distinct, state, texts::Interner};
 
@@ -161,8 +161,8 @@ impl Analyser {
         let gone: HashSet<Seq> = Signal::ALL.iter().flat_map(|signal| gone.of(*signal)).copied().collect();
         let mut rest = Units::default();
         let outdated = core.database.read(|connection| {
-            let outdated = units::groups_with(connection, keys)?;
-            let mut seqs = units::members_of(connection, &outdated)?;
+            let outdated = observed::groups_with(connection, keys)?;
+            let mut seqs = observed::members_of(connection, &outdated)?;
             seqs.retain(|seq| !gone.contains(&seq));
             for part in seqs.parts(2048) {
                 raw::load(connection, &part)?.iter().for_each(|stored| rest.add(&mut self.observer, stored));

@@ -6,11 +6,11 @@
 
 mod analyser;
 pub(crate) mod contents;
+mod observed;
 mod rebuild;
 mod related;
 mod removal;
 mod tables;
-mod units;
 pub(crate) mod unused;
 
 use std::time::{Duration, Instant};
@@ -24,8 +24,8 @@ use tokio::sync::watch;
 
 use self::{analyser::Analyser, rebuild::Rebuild};
 pub(crate) use self::{
+    observed::group_of_trace,
     removal::{records_of_traces, without},
-    units::group_of_trace,
 };
 use crate::{
     Core, Store,

@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use spanbook_analysis::{CorrelationKey, Observation, Observer, TraceKey};
 use spanbook_otlp::Seq;
 
-use super::units::{self, Units};
+use super::observed::{self, Units};
 use crate::{
     error::Result,
     raw::{self, Seqs},
@@ -34,7 +34,7 @@ fn conversation_keys<'a>(
 ) -> impl Iterator<Item = u64> {
     let (is_trace, mut previous) = (matches!(unit, TraceKey::Trace(_)), None);
     let ids = observations.filter(move |_| is_trace).filter_map(Observation::conversation_id);
-    ids.filter(move |id| previous.replace(*id) != Some(id)).map(units::conversation_key)
+    ids.filter(move |id| previous.replace(*id) != Some(id)).map(observed::conversation_key)
 }
 
 /// Adds to `units` every stored record that is related to them, and returns the groups that those
@@ -54,7 +54,7 @@ pub(super) fn gather(
             return Ok(sorted_distinct(outdated));
         }
         let present: HashSet<Seq> = units.observations().map(Observation::seq).collect();
-        let mut absent = units::members_of(connection, &groups)?;
+        let mut absent = observed::members_of(connection, &groups)?;
         absent.retain(|seq| !present.contains(&seq));
         for part in absent.parts(RECORDS_AT_ONCE) {
             raw::load(connection, &part)?.iter().for_each(|stored| units.add(observer, stored));
@@ -70,19 +70,19 @@ fn stored_relatives(
 ) -> Result<Vec<u64>> {
     let (mut unit_keys, mut conversations, mut responses) = (Vec::new(), Vec::new(), Vec::new());
     for (unit, members) in &units.0 {
-        let keys = conversation_keys(unit, members.observations.iter()).chain([units::key(unit)]);
+        let keys = conversation_keys(unit, members.observations.iter()).chain([observed::key(unit)]);
         unit_keys.extend(keys.filter(|key| searched.insert(Search::TraceKey(*key))));
         if matches!(unit, TraceKey::Conversation(_))
-            && searched.insert(Search::Conversation(units::key(unit)))
+            && searched.insert(Search::Conversation(observed::key(unit)))
         {
-            conversations.push(units::key(unit));
+            conversations.push(observed::key(unit));
         }
         let ties =
             members.observations.iter().flat_map(Observation::ties).map(|tie| Tie::from(tie.counterpart()));
         responses.extend(ties.filter(|tie| searched.insert(Search::Response(tie.key, tie.seconds))));
     }
     let mut groups =
-        if unit_keys.is_empty() { Vec::new() } else { units::groups_with(connection, &unit_keys)? };
+        if unit_keys.is_empty() { Vec::new() } else { observed::groups_with(connection, &unit_keys)? };
     if !conversations.is_empty() {
         let sql = format!("SELECT group_no FROM store.ties WHERE {}", select::among("key", &conversations));
         groups.extend(select::column::<u64>(connection, &sql, [])?);

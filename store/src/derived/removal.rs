@@ -6,13 +6,13 @@ use parking_lot::MutexGuard;
 use spanbook_analysis::TraceKey;
 use spanbook_otlp::TraceId;
 
-use super::{Derived, analyser::Analyser, units};
+use super::{Derived, analyser::Analyser, observed};
 use crate::{Core, error::Result, raw::Seqs, select::sorted_distinct};
 
 /// The records that were analysed with any of `traces`.
 pub(crate) fn records_of_traces(connection: &Connection, traces: &HashSet<TraceId>) -> Result<Seqs> {
-    let keys: Vec<u64> = traces.iter().map(|id| units::key(&TraceKey::Trace(*id))).collect();
-    units::members_of(connection, &units::groups_with(connection, &keys)?)
+    let keys: Vec<u64> = traces.iter().map(|id| observed::key(&TraceKey::Trace(*id))).collect();
+    observed::members_of(connection, &observed::groups_with(connection, &keys)?)
 }
 
 /// Runs `delete`, which deletes the records `gone` of `units`, in one transaction with a new analysis of
@@ -26,7 +26,7 @@ pub(crate) fn without(
     let mut slot = core.derived.analyser.lock();
     let mut analyser = slot.take().map_or_else(|| core.database.read(Analyser::load), Ok)?;
     let may_be_in_memory = gone.last() > Some(analyser.analysed_through());
-    let keys = sorted_distinct(units.iter().map(units::key));
+    let keys = sorted_distinct(units.iter().map(observed::key));
     let outcome = analyser.write_without(core, &keys, gone, delete);
     // Also after a failure, since a commit that reported one may still have reached the disk.
     if may_be_in_memory {

@@ -5,7 +5,7 @@ use spanbook_analysis::{Analysis, TraceKey};
 use spanbook_otlp::Signal;
 use spanbook_schema::rows::{MessageList, Share, ToolCall, Totals, TraceRow};
 
-use super::{contents::NewContents, related::StoredUnit, units};
+use super::{contents::NewContents, observed, related::StoredUnit};
 use crate::{columns::Columns, error::Result, select, state, texts::Interner};
 
 /// The tables whose rows belong to a group.
@@ -96,7 +96,7 @@ fn columns<'r, 'g, T>(rows: &'r [Owned<'g, T>]) -> Columns<'r, Owned<'g, T>> {
 
 fn append_index(connection: &Connection, groups: &[Group]) -> Result<()> {
     columns(&owned(groups, |group| &group.members))
-        .u64(|(_, member)| units::key(&member.unit))
+        .u64(|(_, member)| observed::key(&member.unit))
         .u64_list(|(_, member)| member.seqs.of(Signal::Traces))
         .u64_list(|(_, member)| member.seqs.of(Signal::Logs))
         .u64_list(|(_, member)| member.seqs.of(Signal::Metrics))

@@ -15,7 +15,7 @@ use spanbook_schema::{
 use super::{
     accesses, audit_references,
     choice::{self, DeletionSet, Needs},
-    naming::{candidates, for_each_record, naming},
+    mentions::{candidates, for_each_record, naming},
     step, sweep,
 };
 use crate::{

@@ -10,7 +10,7 @@ mod audit_references;
 mod buffer;
 mod choice;
 mod forget;
-mod naming;
+mod mentions;
 mod retention;
 mod size_limit;
 mod step;

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 use spanbook_analysis::{CorrelationKey, Observation, TraceKey};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::gathering::{Group, UnitKey};
+use super::related::{Group, UnitKey};
 use crate::{Result, block::Block, connection::Connection, sql};
 
 /// A trace's tie to a conversation that it names, which that conversation's untraced logs look for.

@@ -11,7 +11,7 @@ use spanbook_otlp::Seq;
 use spanbook_schema::outbox::Stored;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::ties;
+use super::correlation;
 use crate::{
     Result, blocking,
     connection::Connection,
@@ -72,7 +72,7 @@ impl Gathering {
     /// Records that may be new, and all that is stored and related to them.
     pub(crate) async fn around(connection: &Connection, records: Vec<RecordKey>) -> Result<Self> {
         let gathering = Self::default().read(connection, records).await?;
-        let mut units = ties::find(connection, &gathering.observations).await?;
+        let mut units = correlation::find(connection, &gathering.observations).await?;
         let conversations: HashSet<&str> =
             gathering.observations.iter().filter_map(Observation::conversation_id).collect();
         units.extend(
