@@ -1,24 +1,40 @@
-//! Taking the rows of one trace out of an analysis.
+//! Putting one trace or one conversation together for a query, from records and their analysis.
 
-use spanbook_otlp::TraceId;
+use foldhash::HashSet;
+use spanbook_otlp::{Seq, TraceId};
 use spanbook_schema::{
-    query::Trace,
-    rows::{LogRow, SpanRow},
+    outbox::Stored,
+    query::{Conversation, ConversationRow, Trace},
+    rows::{LlmCall, LogRow, MessageList, SpanRow, ToolCall},
 };
 
-use crate::Analysis;
+use crate::{
+    Analysis, TurnCue,
+    diagnosis::{self, Transcript},
+};
 
 impl Analysis {
-    /// Takes one trace out of the analysis of its group. `None` if it has no span there.
-    pub fn into_trace(self, id: TraceId, mut spans: Vec<SpanRow>, mut logs: Vec<LogRow>) -> Option<Trace> {
-        fn keep<T>(mut rows: Vec<T>, is_ours: impl Fn(&T) -> bool) -> Vec<T> {
-            rows.retain(is_ours);
-            rows
+    /// Takes one trace out of the analysis of its group, and returns it with the `Seq` of each span that it
+    /// shows. Returns `None` if the group has no span of the trace.
+    ///
+    /// `records` must hold the trace's records, with the `Seq` that each was observed under. It may hold others.
+    pub fn into_trace(self, id: TraceId, records: &[Stored]) -> Option<(Trace, Vec<Seq>)> {
+        let row = self.traces.into_iter().find(|row| row.trace_id == id)?;
+        let superseded: HashSet<Seq> = self.superseded.into_iter().collect();
+        let (mut spans, mut span_seqs, mut logs) = (Vec::new(), Vec::new(), Vec::new());
+        for Stored { seqs, batch, .. } in records {
+            for (span, seq) in batch.spans().iter().zip(seqs) {
+                if span.trace_id() == id && !superseded.contains(seq) {
+                    spans.push(SpanRow::from(span));
+                    span_seqs.push(*seq);
+                }
+            }
+            logs.extend(batch.logs().iter().filter(|log| log.trace_id() == Some(id)).map(LogRow::from));
         }
         spans.sort_by_key(|span| (span.start_time, span.span_id));
         logs.sort_by_key(|log| log.time);
-        Some(Trace {
-            row: self.traces.into_iter().find(|row| row.trace_id == id)?,
+        let trace = Trace {
+            row,
             spans,
             logs,
             counted_llm_calls: keep(self.llm_calls, |row| row.trace_id == Some(id)),
@@ -30,6 +46,42 @@ impl Analysis {
             evaluations: keep(self.evaluations, |row| row.trace_id == Some(id)),
             decisions: Vec::new(),
             deliveries: Vec::new(),
-        })
+        };
+        Some((trace, span_seqs))
     }
+}
+
+/// The rows of one conversation, from which its transcript and its turns are made.
+#[derive(Debug, Default)]
+pub struct ConversationParts {
+    pub messages: Vec<MessageList>,
+    pub llm_calls: Vec<LlmCall>,
+    pub tool_calls: Vec<ToolCall>,
+    pub turn_cues: Vec<TurnCue>,
+}
+
+impl ConversationParts {
+    /// Takes the rows of the conversation `id` out of `analyses`.
+    pub fn from_analyses(id: &str, analyses: impl IntoIterator<Item = Analysis>) -> Self {
+        let is_ours = |conversation_id: &Option<String>| conversation_id.as_deref() == Some(id);
+        let mut parts = Self::default();
+        for analysis in analyses {
+            parts.messages.extend(keep(analysis.messages, |row| is_ours(&row.conversation_id)));
+            parts.llm_calls.extend(keep(analysis.llm_calls, |row| is_ours(&row.conversation_id)));
+            parts.tool_calls.extend(keep(analysis.tool_calls, |row| is_ours(&row.conversation_id)));
+            parts.turn_cues.extend(keep(analysis.turn_cues, |cue| cue.conversation_id == id));
+        }
+        parts
+    }
+
+    pub fn into_conversation(self, row: ConversationRow) -> Conversation {
+        let Transcript { messages, turns } =
+            diagnosis::transcript(&self.messages, &self.llm_calls, &self.tool_calls, &self.turn_cues);
+        Conversation { row, messages, turns, counted_llm_calls: self.llm_calls }
+    }
+}
+
+fn keep<T>(mut rows: Vec<T>, is_wanted: impl Fn(&T) -> bool) -> Vec<T> {
+    rows.retain(is_wanted);
+    rows
 }

@@ -4,15 +4,13 @@ use super::{Observation, forest::Forest};
 
 /// How far a log record's time may lie from that of the span that it repeats.
 const MAX_LOG_DELAY_NANOS: u64 = 30_000_000_000;
-/// How long after a span has ended a log record that names no span is still taken to be of it.
-pub(super) const LOG_LAG_NANOS: u64 = 1_000_000_000;
 /// How many neighbours in time a report is compared with, which keeps matching linear.
 const NEIGHBOURS: usize = 16;
 
 /// Disjoint sets of indexes, each named by its smallest member.
-pub(super) struct Sets(Vec<usize>);
+pub(super) struct DisjointSets(Vec<usize>);
 
-impl Sets {
+impl DisjointSets {
     pub(super) fn new(size: usize) -> Self {
         Self((0..size).collect())
     }
@@ -42,24 +40,30 @@ pub(super) enum Match {
 
 pub(super) struct Clusters<'f> {
     forest: &'f Forest<'f>,
-    sets: Sets,
+    sets: DisjointSets,
     /// For each set, a bit for each voice in it.
-    voices: Vec<u64>,
-    pub has_many_voices: bool,
+    instrumentations: Vec<u64>,
+    pub has_many_instrumentations: bool,
 }
 
 impl<'f> Clusters<'f> {
     pub(super) fn new(forest: &'f Forest, reports: &[usize]) -> Self {
         let mut known = Vec::new();
-        let mut voices = vec![0; forest.nodes.len()];
+        let mut instrumentations = vec![0; forest.nodes.len()];
         for &report in reports {
-            let voice = forest[report].record.voice;
-            if !known.contains(&voice) && known.len() < 63 {
-                known.push(voice);
+            let instrumentation = forest[report].record.instrumentation;
+            if !known.contains(&instrumentation) && known.len() < 63 {
+                known.push(instrumentation);
             }
-            voices[report] = 1 << known.iter().position(|other| *other == voice).unwrap_or(63);
+            instrumentations[report] =
+                1 << known.iter().position(|other| *other == instrumentation).unwrap_or(63);
         }
-        Self { forest, sets: Sets::new(voices.len()), voices, has_many_voices: known.len() > 1 }
+        Self {
+            forest,
+            sets: DisjointSets::new(instrumentations.len()),
+            instrumentations,
+            has_many_instrumentations: known.len() > 1,
+        }
     }
 
     pub(super) fn set_of(&mut self, report: usize) -> usize {
@@ -68,9 +72,9 @@ impl<'f> Clusters<'f> {
 
     pub(super) fn join(&mut self, a: usize, b: usize, certainty: Match) {
         let (a, b) = (self.sets.find(a), self.sets.find(b));
-        if certainty == Match::Certain || self.voices[a] & self.voices[b] == 0 {
+        if certainty == Match::Certain || self.instrumentations[a] & self.instrumentations[b] == 0 {
             let set = self.sets.join(a, b);
-            self.voices[set] = self.voices[a] | self.voices[b];
+            self.instrumentations[set] = self.instrumentations[a] | self.instrumentations[b];
         }
     }
 
@@ -81,7 +85,7 @@ impl<'f> Clusters<'f> {
         judge: impl Fn(usize, usize) -> Option<Match>,
     ) {
         let forest = self.forest;
-        self.join_by_time(keyed.map(|(key, index)| (key, forest[index].record.last(), index)), judge);
+        self.join_by_time(keyed.map(|(key, index)| (key, forest[index].record.last_time(), index)), judge);
     }
 
     /// The same, by another time than the reports' ends. `judge` gets the earlier one first.
@@ -96,8 +100,9 @@ impl<'f> Clusters<'f> {
         for (position, &(key, a_time, a)) in keyed.iter().enumerate() {
             let later = keyed[position + 1..].iter().take(NEIGHBOURS).take_while(|other| other.0 == key);
             for &(_, b_time, b) in later {
-                let found = judge(a, b)
-                    .filter(|found| *found == Match::Certain || self.voices[a] & self.voices[b] == 0);
+                let found = judge(a, b).filter(|found| {
+                    *found == Match::Certain || self.instrumentations[a] & self.instrumentations[b] == 0
+                });
                 pairs.extend(found.map(|certainty| (b_time - a_time, a, b, certainty)));
             }
         }
@@ -120,7 +125,7 @@ impl<'f> Clusters<'f> {
 
 /// Two spans must overlap, and one that starts as the other ends does not. Log records get some leeway.
 pub(super) fn coincide(a: &Observation, b: &Observation) -> bool {
-    let (start, end) = (a.start.max(b.start), a.last().min(b.last()));
+    let (start, end) = (a.start.max(b.start), a.last_time().min(b.last_time()));
     if a.is_span() && b.is_span() {
         start < end || a.contains(b) || b.contains(a)
     } else {

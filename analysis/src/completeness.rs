@@ -8,8 +8,8 @@ use super::{
     calls::Call,
     content::ToolRequest,
     forest::{Forest, Link, Node},
+    id_hash::IdHash,
     observation::Parent,
-    reader::IdHash,
     transcript::Transcripts,
 };
 
@@ -21,8 +21,8 @@ pub(super) fn gaps(
     tools: &[Vec<usize>],
 ) -> Vec<Gap> {
     let mut gaps = Vec::new();
-    for unit in &forest.units {
-        in_structure(&forest.nodes[unit.clone()], &mut gaps);
+    for range in &forest.key_ranges {
+        in_structure(&forest.nodes[range.clone()], &mut gaps);
     }
     unanswered(forest, calls, transcripts, tools, &mut gaps);
     gaps.sort_by_key(|gap| (gap.trace_id, gap.reason));

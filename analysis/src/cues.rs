@@ -4,12 +4,7 @@ use foldhash::HashMap;
 use spanbook_otlp::{SpanId, TraceId};
 use spanbook_schema::{rows::Direction, time::Timestamp};
 
-use super::{
-    Analysis, Observation,
-    calls::Call,
-    forest::Forest,
-    reader::{IdHash, Kind},
-};
+use super::{Analysis, Observation, calls::Call, facts::Kind, forest::Forest, id_hash::IdHash};
 
 /// It has the ids and the start of its record, by which the rows of that record are found.
 ///

@@ -2,44 +2,15 @@
 
 use foldhash::{HashMap, HashSet};
 use spanbook_otlp::TraceId;
-use spanbook_schema::{
-    conventions::Rule,
-    rows::{Evaluation, Finding},
-};
+use spanbook_schema::{conventions::Rule, rows::Finding};
 
 use super::{
     Analysis, Observation,
     calls::Call,
+    facts::StatedEvaluation,
     forest::{Forest, Node},
-    reader::{IdHash, Kind},
+    id_hash::IdHash,
 };
-
-/// An evaluation result as its record states it.
-#[derive(Debug, Clone)]
-pub(super) struct StatedEvaluation {
-    /// With the ids of the record that carries it.
-    pub row: Evaluation,
-    /// The response that it judges. Each event of a span may name another one.
-    pub response_id: Option<IdHash>,
-}
-
-impl Observation {
-    /// Whether the record is a call, a tool's execution or an agent, or a part of one.
-    pub(super) fn is_agent_work(&self) -> bool {
-        self.facts.kind.is_some_and(|kind| kind != Kind::Step)
-    }
-
-    /// The response that the record reports, as opposed to one that it judges.
-    pub(super) fn own_response(&self) -> Option<IdHash> {
-        self.facts.response_id.filter(|_| self.facts.evaluations.is_empty() || self.is_agent_work())
-    }
-
-    /// The responses of other records that this record's evaluations judge.
-    pub(super) fn judged_responses(&self) -> impl Iterator<Item = IdHash> {
-        let named = self.facts.evaluations.iter().filter_map(|evaluation| evaluation.response_id);
-        named.filter(|id| Some(*id) != self.own_response())
-    }
-}
 
 pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) {
     let mut responses = None;
@@ -126,7 +97,7 @@ impl<'a> Responses<'a> {
     /// Of several with one id, the last that began before the evaluation, or else the first.
     fn find(&self, id: IdHash, evaluation: &Node<'a>) -> Option<&'a Observation> {
         let candidates = Place::around(evaluation).find_map(|place| self.0.get(&(id, place)))?;
-        let earlier = candidates.partition_point(|record| record.start <= evaluation.record.last());
+        let earlier = candidates.partition_point(|record| record.start <= evaluation.record.last_time());
         Some(candidates[earlier.saturating_sub(1)])
     }
 }
@@ -136,7 +107,7 @@ impl<'a> Responses<'a> {
 /// That holds for the log record of a result, and for an evaluator's span with all that lies beneath it. A
 /// span that carries a result is taken for the judged one instead if it is an agent's work itself, or has
 /// such work beneath it and shows no sign of judging something else.
-pub(super) fn evaluating(forest: &Forest) -> Vec<bool> {
+pub(super) fn evaluating_nodes(forest: &Forest) -> Vec<bool> {
     let mut is_evaluating = vec![false; forest.nodes.len()];
     if forest.nodes.iter().all(|node| node.facts.evaluations.is_empty()) {
         return is_evaluating;

@@ -7,14 +7,14 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::{
     Observation,
+    facts::{Facts, Kind},
     observation::Parent,
-    reader::{Facts, Kind},
 };
 
 pub(super) struct Forest<'a> {
     pub nodes: Vec<Node<'a>>,
-    /// Each unit's nodes: its spans by start, then its log records by time.
-    pub units: Vec<Range<usize>>,
+    /// The nodes of each trace key: its spans by start, then its log records by time.
+    pub key_ranges: Vec<Range<usize>>,
     /// Every node, after its parent.
     pub top_down: Vec<usize>,
 }
@@ -78,7 +78,7 @@ impl Node<'_> {
     /// Whether both are in one trace, or one is a log record of the other's conversation.
     pub(super) fn is_beside(&self, other: &Self) -> bool {
         let is_untraced = self.record.trace_id().is_none() || other.record.trace_id().is_none();
-        self.record.unit == other.record.unit
+        self.record.trace_key == other.record.trace_key
             || (is_untraced
                 && self.ids.conversation.is_some()
                 && self.ids.conversation == other.ids.conversation)
@@ -96,9 +96,9 @@ impl<'a> Index<usize> for Forest<'a> {
 impl<'a> Forest<'a> {
     pub(super) fn new(group: &[&'a Observation]) -> Self {
         let (nodes, top_down) = (Vec::with_capacity(group.len()), Vec::with_capacity(group.len()));
-        let mut forest = Self { nodes, units: Vec::new(), top_down };
-        for unit in group.chunk_by(|a, b| a.unit == b.unit) {
-            forest.add_unit(unit);
+        let mut forest = Self { nodes, key_ranges: Vec::new(), top_down };
+        for records in group.chunk_by(|a, b| a.trace_key == b.trace_key) {
+            forest.add_trace(records);
         }
         forest.sort_top_down();
         forest.inherit();
@@ -109,14 +109,14 @@ impl<'a> Forest<'a> {
         self.top_down.iter().rev().copied()
     }
 
-    /// The ids of a unit as a whole: those of its root, else the earliest.
-    pub(super) fn unit_ids(&self, unit: Range<usize>) -> Ids<'a> {
-        let nodes = &self.nodes[unit];
+    /// The ids of a whole trace: those of its root, or else of the earliest record that has them.
+    pub(super) fn ids_of_trace(&self, range: Range<usize>) -> Ids<'a> {
+        let nodes = &self.nodes[range];
         let roots = nodes.iter().filter(|node| node.link == Link::Root);
         roots.chain(nodes).fold(Ids::default(), |ids, node| ids.or(node.ids))
     }
 
-    fn add_unit(&mut self, records: &[&'a Observation]) {
+    fn add_trace(&mut self, records: &[&'a Observation]) {
         let first = self.nodes.len();
         let mut spans = HashMap::with_capacity(records.len());
         spans.extend(
@@ -145,7 +145,7 @@ impl<'a> Forest<'a> {
                 ids: Ids::of(facts),
             });
         }
-        self.units.push(first..self.nodes.len());
+        self.key_ranges.push(first..self.nodes.len());
     }
 
     /// Climbs from each node to one that is already placed. Meeting its own path, it has found a cycle.
@@ -182,15 +182,15 @@ impl<'a> Forest<'a> {
         for node in &mut self.nodes {
             node.ids = node.ids.or(Ids::of(&node.record.sender.ids));
         }
-        for unit in &self.units {
-            let shared = Ids { agent: None, ..self.unit_ids(unit.clone()) };
+        for range in &self.key_ranges {
+            let shared = Ids { agent: None, ..self.ids_of_trace(range.clone()) };
             // A span above a run is no part of it, but one that lost its parent most likely is.
-            let root = self.nodes[unit.clone()].iter().find(|node| node.link == Link::Root);
+            let root = self.nodes[range.clone()].iter().find(|node| node.link == Link::Root);
             let is_only_run = |run: &&str| {
-                self.nodes[unit.clone()].iter().all(|node| node.ids.run.is_none_or(|own| own == *run))
+                self.nodes[range.clone()].iter().all(|node| node.ids.run.is_none_or(|own| own == *run))
             };
             let run = root.and_then(|root| root.ids.run).or_else(|| shared.run.filter(is_only_run));
-            for node in &mut self.nodes[unit.clone()] {
+            for node in &mut self.nodes[range.clone()] {
                 node.ids = node.ids.or(Ids { run: run.filter(|_| node.is_adrift), ..shared });
             }
         }

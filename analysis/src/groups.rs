@@ -6,39 +6,40 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::{
     CorrelationKey, Observation, TraceKey,
-    clusters::Sets,
-    reader::{CHOICE_RANK, Kind},
+    clusters::DisjointSets,
+    facts::{CHOICE_RANK, Kind},
 };
 
-/// Within a group, each unit's records lie together: its spans by start, then its log records by time.
+/// Within a group, the records of each trace key lie together: its spans by start, then its log records by time.
 pub(super) fn related(observations: &[Observation]) -> Vec<Vec<&Observation>> {
     let mut sorted: Vec<&Observation> = observations.iter().collect();
     sorted.sort_unstable_by(|a, b| order(a, b));
     keep_histories_as_sent(&mut sorted);
-    let units: Vec<&[&Observation]> = sorted.chunk_by(|a, b| a.unit == b.unit).collect();
-    if units.len() == 1 {
+    let by_key: Vec<&[&Observation]> = sorted.chunk_by(|a, b| a.trace_key == b.trace_key).collect();
+    if by_key.len() == 1 {
         return vec![sorted];
     }
-    let mut sets = Sets::new(units.len());
-    join_conversations(&units, &mut sets);
-    join_ties(&units, &mut sets);
-    let mut groups = vec![Vec::new(); units.len()];
-    for (index, unit) in units.iter().enumerate() {
-        groups[sets.find(index)].extend_from_slice(unit);
+    let mut sets = DisjointSets::new(by_key.len());
+    join_by_conversation(&by_key, &mut sets);
+    join_by_correlation(&by_key, &mut sets);
+    let mut groups = vec![Vec::new(); by_key.len()];
+    for (index, records) in by_key.iter().enumerate() {
+        groups[sets.find(index)].extend_from_slice(records);
     }
     groups.retain(|group| !group.is_empty());
     groups
 }
 
 fn order(a: &Observation, b: &Observation) -> Ordering {
-    fn unit(record: &Observation) -> (u8, Option<&spanbook_otlp::TraceId>, &str) {
-        match &record.unit {
+    // The `Seq` of a record that stands alone is left out, since it depends on the order of arrival.
+    fn rank_of_key(record: &Observation) -> (u8, Option<&spanbook_otlp::TraceId>, &str) {
+        match &record.trace_key {
             TraceKey::Trace(trace_id) => (0, Some(trace_id), ""),
             TraceKey::Conversation(id) => (1, None, id),
             TraceKey::Alone(_) => (2, None, ""),
         }
     }
-    let place = |record: &Observation| {
+    let rank_within_key = |record: &Observation| {
         let time = if record.is_span() { record.start } else { record.end };
         (
             !record.is_span(),
@@ -50,17 +51,19 @@ fn order(a: &Observation, b: &Observation) -> Ordering {
             record.seq,
         )
     };
-    unit(a).cmp(&unit(b)).then_with(|| place(a).cmp(&place(b)))
+    rank_of_key(a).cmp(&rank_of_key(b)).then_with(|| rank_within_key(a).cmp(&rank_within_key(b)))
 }
 
-/// A coarse clock gives all the messages of a history one time. Their roles order a single turn, but
-/// of several turns only the order of sending tells.
+/// A coarse clock gives all the messages of a history one time. Their roles put a single turn in order, but
+/// several turns can only be put in the order in which they were sent.
 fn keep_histories_as_sent(sorted: &mut [&Observation]) {
     let is_message = |record: &Observation| {
         !record.is_span() && record.facts.is(Kind::Message) && record.facts.ordinal < CHOICE_RANK
     };
     let is_same_moment = |a: &&Observation, b: &&Observation| {
-        is_message(a) && is_message(b) && (&a.unit, a.end, a.observed) == (&b.unit, b.end, b.observed)
+        is_message(a)
+            && is_message(b)
+            && (&a.trace_key, a.end, a.observed) == (&b.trace_key, b.end, b.observed)
     };
     for moment in sorted.chunk_by_mut(is_same_moment) {
         if moment.windows(2).any(|pair| pair[0].facts.ordinal == pair[1].facts.ordinal) {
@@ -69,38 +72,47 @@ fn keep_histories_as_sent(sorted: &mut [&Observation]) {
     }
 }
 
-fn join_conversations(units: &[&[&Observation]], sets: &mut Sets) {
-    let mut conversations = HashMap::new();
-    for (index, unit) in units.iter().enumerate() {
-        if let TraceKey::Conversation(id) = &unit[0].unit {
-            conversations.insert(id.as_str(), index);
+/// Joins each conversation's untraced log records with the traces that name the conversation.
+fn join_by_conversation(by_key: &[&[&Observation]], sets: &mut DisjointSets) {
+    let mut untraced_logs = HashMap::new();
+    for (index, records) in by_key.iter().enumerate() {
+        if let TraceKey::Conversation(id) = &records[0].trace_key {
+            untraced_logs.insert(id.as_str(), index);
         }
     }
-    for (index, unit) in units.iter().enumerate().filter(|_| !conversations.is_empty()) {
-        for conversation in unit.iter().filter_map(|record| conversations.get(record.conversation_id()?)) {
-            sets.join(index, *conversation);
+    if untraced_logs.is_empty() {
+        return;
+    }
+    for (index, records) in by_key.iter().enumerate() {
+        for id in records.iter().filter_map(|record| record.conversation_of_trace()) {
+            if let Some(logs) = untraced_logs.get(id) {
+                sets.join(index, *logs);
+            }
         }
     }
 }
 
-fn join_ties(units: &[&[&Observation]], sets: &mut Sets) {
-    let mut ties = Vec::new();
-    for (index, unit) in units.iter().enumerate() {
-        ties.extend(unit.iter().flat_map(|record| record.ties()).map(|tie| (tie, index)));
+/// Joins the records whose correlation keys match, in one sweep through time for each pair of hashes.
+fn join_by_correlation(by_key: &[&[&Observation]], sets: &mut DisjointSets) {
+    let mut keys = Vec::new();
+    for (index, records) in by_key.iter().enumerate() {
+        keys.extend(records.iter().flat_map(|record| record.correlation_keys()).map(|key| (key, index)));
     }
-    let keys = |tie: &CorrelationKey| (tie.key.min(tie.sought_key), tie.key.max(tie.sought_key));
-    ties.sort_unstable_by_key(|(tie, _)| (keys(tie), tie.start_unix_nano));
-    for same_keys in ties.chunk_by(|a, b| keys(&a.0) == keys(&b.0)).filter(|ties| ties.len() > 1) {
-        // For each of the two keys, the end and the unit of the ties that have begun.
-        let mut open: [Vec<(u64, usize)>; 2] = Default::default();
-        for &(tie, index) in same_keys {
-            let sought = &mut open[usize::from(tie.sought_key > tie.key)];
-            sought.retain(|(end, _)| tie.start_unix_nano <= *end);
-            sought.iter().for_each(|(_, other)| _ = sets.join(*other, index));
-            // They are one set now, so the longest stands for all.
-            let longest = sought.drain(..).max();
-            sought.extend(longest);
-            open[usize::from(tie.key > tie.sought_key)].push((tie.end_unix_nano, index));
+    let hashes = |key: &CorrelationKey| (key.key.min(key.sought_key), key.key.max(key.sought_key));
+    keys.sort_unstable_by_key(|(key, _)| (hashes(key), key.start_unix_nano));
+    for same_hashes in keys.chunk_by(|a, b| hashes(&a.0) == hashes(&b.0)).filter(|keys| keys.len() > 1) {
+        // For the lower and for the higher hash, the periods that have begun: each one's end and its set.
+        let mut begun: [Vec<(u64, usize)>; 2] = Default::default();
+        for &(key, index) in same_hashes {
+            let sought = &mut begun[usize::from(key.sought_key > key.key)];
+            sought.retain(|(end, _)| key.start_unix_nano <= *end);
+            for (_, other) in sought.iter() {
+                sets.join(*other, index);
+            }
+            // They are one set now, so the period that ends last can stand for all of them.
+            let last_to_end = sought.drain(..).max();
+            sought.extend(last_to_end);
+            begun[usize::from(key.key > key.sought_key)].push((key.end_unix_nano, index));
         }
     }
 }

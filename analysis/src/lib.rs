@@ -1,14 +1,17 @@
-//! From spans and logs to calls, messages, findings and completeness, as a pure function in two steps.
+//! Works out from OTLP records what an agent did: its calls, messages and costs, and what went wrong.
 //!
-//! An [`Observer`] reads each record once, alone, into a small [`Observation`]. [`analyse`] then
-//! relates the observations that belong together:
+//! The analysis is a pure function in two steps. An [`Observer`] reads each record once, alone, into a small
+//! [`Observation`]. Then [`analyse`] makes rows from each group of related observations. Related are:
 //!
-//! - those with the same [`TraceKey`];
-//! - a [`TraceKey::Conversation`] and every trace in which an observation names that conversation;
-//! - units whose observations have overlapping [`CorrelationKey`]s: the reports of one call, and its evaluations.
+//! - observations with the same [`TraceKey`];
+//! - a conversation's untraced log records, and every trace that names that conversation;
+//! - observations whose [`CorrelationKey`]s match: the reports of one call, and its evaluations.
 //!
-//! The result does not depend on the order of the observations, and unrelated ones do not affect each
-//! other, so a store may analyse each related group alone, or everything at once.
+//! The result does not depend on the order of the observations, and groups do not affect each other. So a
+//! store may analyse only the groups that new records change, which [`load_related`] finds for it.
+//!
+//! The crate does no I/O and knows no async runtime. A store answers its questions through [`RecordIndex`]
+//! and [`ForgetSearch`].
 
 mod assembly;
 mod attributes;
@@ -17,12 +20,17 @@ mod clusters;
 mod completeness;
 mod content;
 mod correlation;
+mod counted;
 mod cues;
 pub mod diagnosis;
 mod dialects;
 mod evaluations;
+mod facts;
 mod forest;
+mod forget;
 mod groups;
+mod id_hash;
+mod index;
 mod observation;
 mod observer;
 mod prices;
@@ -52,9 +60,12 @@ use spanbook_schema::{
 
 use self::forest::Forest;
 pub use self::{
-    correlation::CorrelationKey,
+    assembly::ConversationParts,
+    correlation::{CorrelationKey, SoughtKeys},
     cues::{CueKind, TurnCue},
-    observation::Observation,
+    forget::{ForgetChoice, ForgetSearch, Mention, choose_to_forget},
+    index::{RecordIndex, conversations_of_trace, load_groups, load_related},
+    observation::{Observation, TraceKey},
     observer::Observer,
     prices::{Price, Prices},
     subjects::Subject,
@@ -66,16 +77,6 @@ pub const VERSION: u32 = 4;
 /// Differs whenever the same records could give other rows. A store keeps it, to tell when to rebuild.
 pub fn fingerprint(prices: &Prices) -> String {
     format!("{VERSION} {}", prices.fingerprint())
-}
-
-/// The smallest set of records that is analysed together.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum TraceKey {
-    Trace(TraceId),
-    /// Log records with this conversation id and no trace id.
-    Conversation(String),
-    /// A data point, or a log record with neither id.
-    Alone(Seq),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -114,12 +115,24 @@ impl<'a> RelatedRecords<'a> {
         groups::related(observations).into_iter().map(Self).collect()
     }
 
-    /// Each unit's observations lie together.
+    /// The observations that have the same trace key lie together.
     pub fn observations(&self) -> &[&'a Observation] {
         &self.0
     }
 
-    /// The group's own rows of what [`analyse`] gives. If a rule panics, it gets findings that say so.
+    /// The observations of each trace key in turn. No slice is empty.
+    pub fn by_trace_key(&self) -> impl Iterator<Item = &[&'a Observation]> {
+        self.0.chunk_by(|a, b| a.trace_key == b.trace_key)
+    }
+
+    /// Whether a store must keep this group, given its analysis. Most data points and plain log records give no
+    /// rows, and have no trace or conversation that a later record could join.
+    pub fn needs_rows(&self, analysis: &Analysis) -> bool {
+        let are_all_alone = self.0.iter().all(|record| matches!(record.trace_key, TraceKey::Alone(_)));
+        !are_all_alone || *analysis != Analysis::default()
+    }
+
+    /// This group's part of what [`analyse`] gives. If a rule panics, the result is only findings that say so.
     pub fn analyse(&self, prices: &Prices) -> Analysis {
         let rows = catch_unwind(AssertUnwindSafe(|| {
             let mut analysis = Analysis::default();
@@ -127,8 +140,8 @@ impl<'a> RelatedRecords<'a> {
             analysis
         }));
         rows.unwrap_or_else(|_| {
-            let units = self.0.chunk_by(|a, b| a.unit == b.unit);
-            let findings = units.map(|unit| analysis_failed(unit[0].trace_id())).collect();
+            let findings =
+                self.by_trace_key().map(|records| analysis_failed(records[0].trace_id())).collect();
             Analysis { findings, ..Analysis::default() }
         })
     }
@@ -143,14 +156,14 @@ fn analysis_failed(trace_id: Option<TraceId>) -> Finding {
 fn analyse_group(group: Vec<&Observation>, prices: &Prices, analysis: &mut Analysis) {
     let group = versions::without_superseded(group, analysis);
     let forest = Forest::new(&group);
-    let mut ledger = summary::Ledger::new(&forest);
-    let calls = calls::count(&forest, prices, &mut ledger, analysis);
-    let tools = tools::count(&forest, &mut ledger, analysis);
+    let mut counted_calls = counted::CountedCalls::new(&forest);
+    let calls = calls::count(&forest, prices, &mut counted_calls, analysis);
+    let tools = tools::count(&forest, &mut counted_calls, analysis);
     evaluations::write(&forest, &calls, analysis);
     let transcripts = transcript::write(&forest, &calls, analysis);
     cues::write(&forest, &calls, analysis);
     let gaps = completeness::gaps(&forest, &calls, &transcripts, &tools);
-    summary::write(&forest, ledger, &gaps, analysis);
+    summary::write(&forest, counted_calls, &gaps, analysis);
     analysis.gaps.extend(gaps);
     analysis.findings.extend(group.iter().flat_map(|record| &record.findings).cloned());
 }

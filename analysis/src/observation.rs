@@ -1,6 +1,6 @@
 //! What is kept of a record between reading it and relating it to others.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use spanbook_otlp::{Seq, SpanId, TraceId};
 use spanbook_schema::{
@@ -9,15 +9,30 @@ use spanbook_schema::{
 };
 
 use super::{
-    TraceKey,
-    reader::{Facts, Fill},
+    facts::{Facts, Fill, Kind},
+    id_hash::IdHash,
 };
+
+/// How long after a span's end a log record that names no span may still be about that span.
+pub(super) const LOG_LAG_NANOS: u64 = 1_000_000_000;
+/// The times from 1973 to 2191. Any other comes from a clock that was not set, or not read in nanoseconds.
+pub(super) const PLAUSIBLE_NANOS: Range<u64> = 100_000_000_000_000_000..7_000_000_000_000_000_000;
+
+/// A record's trace, or what stands in for one. Records with the same key are always analysed together.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum TraceKey {
+    Trace(TraceId),
+    /// Log records with this conversation id and no trace id.
+    Conversation(String),
+    /// A data point, or a log record with neither id.
+    Alone(Seq),
+}
 
 /// What analysis needs to know of one record.
 #[derive(Debug, Clone)]
 pub struct Observation {
     pub(super) seq: Seq,
-    pub(super) unit: TraceKey,
+    pub(super) trace_key: TraceKey,
     pub(super) sender: Arc<Sender>,
     /// A span's own id, or that of the span that a log record was written in.
     pub(super) span_id: Option<SpanId>,
@@ -26,7 +41,7 @@ pub struct Observation {
     pub(super) start: u64,
     pub(super) end: u64,
     /// A voice is one instrumentation: a scope with its dialect or event name. It reports no call twice.
-    pub(super) voice: u64,
+    pub(super) instrumentation: u64,
     /// These two order records that have the same time and no id of their own.
     pub(super) observed: u64,
     pub(super) digest: u64,
@@ -73,7 +88,7 @@ impl Observation {
     /// For a record that was observed before it had its place.
     pub fn set_seq(&mut self, seq: Seq) {
         self.seq = seq;
-        if let TraceKey::Alone(own) = &mut self.unit {
+        if let TraceKey::Alone(own) = &mut self.trace_key {
             *own = seq;
         }
     }
@@ -92,16 +107,21 @@ impl Observation {
         self.sender.service_name.as_deref().filter(|_| self.is_span())
     }
 
-    pub fn unit(&self) -> &TraceKey {
-        &self.unit
+    pub fn trace_key(&self) -> &TraceKey {
+        &self.trace_key
     }
 
     pub fn conversation_id(&self) -> Option<&str> {
         self.facts.conversation_id.as_deref().or(self.sender.ids.conversation_id.as_deref())
     }
 
+    /// The conversation that a record of a trace names. That conversation's untraced logs are related to it.
+    pub fn conversation_of_trace(&self) -> Option<&str> {
+        self.trace_id().and(self.conversation_id())
+    }
+
     pub(super) fn trace_id(&self) -> Option<TraceId> {
-        match self.unit {
+        match self.trace_key {
             TraceKey::Trace(trace_id) => Some(trace_id),
             TraceKey::Conversation(_) | TraceKey::Alone(_) => None,
         }
@@ -112,12 +132,12 @@ impl Observation {
     }
 
     /// The end, or the start of a span whose end is missing or before it.
-    pub(super) fn last(&self) -> u64 {
+    pub(super) fn last_time(&self) -> u64 {
         self.end.max(self.start)
     }
 
     pub(super) fn contains(&self, other: &Self) -> bool {
-        self.start <= other.start && other.last() <= self.last()
+        self.start <= other.start && other.last_time() <= self.last_time()
     }
 
     pub(super) fn start_time(&self) -> Option<Timestamp> {
@@ -126,6 +146,22 @@ impl Observation {
 
     pub(super) fn duration_ms(&self) -> Option<f64> {
         time::duration_ms(self.start, self.end).filter(|_| self.is_span() || self.facts.duration_nanos > 0)
+    }
+
+    /// Whether the record is a call, a tool's execution or an agent, or a part of one.
+    pub(super) fn is_agent_work(&self) -> bool {
+        self.facts.kind.is_some_and(|kind| kind != Kind::Step)
+    }
+
+    /// The response that the record reports, as opposed to one that it judges.
+    pub(super) fn own_response(&self) -> Option<IdHash> {
+        self.facts.response_id.filter(|_| self.facts.evaluations.is_empty() || self.is_agent_work())
+    }
+
+    /// The responses of other records that this record's evaluations judge.
+    pub(super) fn judged_responses(&self) -> impl Iterator<Item = IdHash> {
+        let named = self.facts.evaluations.iter().filter_map(|evaluation| evaluation.response_id);
+        named.filter(|id| Some(*id) != self.own_response())
     }
 
     /// Gives the findings and evaluations the record's ids.

@@ -19,8 +19,9 @@ use super::{
     attributes::Attributes,
     content::MessageCache,
     dialects,
+    facts::Facts,
     observation::{Observation, Parent, Sender, SpanFacts},
-    reader::{Facts, Reader},
+    reader::Reader,
 };
 
 const ERROR_CHARS: usize = 1000;
@@ -67,7 +68,7 @@ impl Observer {
             Batch::Points(_) => None,
         };
         Observation {
-            unit: trace_id.map_or(TraceKey::Alone(seq), TraceKey::Trace),
+            trace_key: trace_id.map_or(TraceKey::Alone(seq), TraceKey::Trace),
             is_unread: true,
             ..self.only_findings(seq, vec![super::analysis_failed(trace_id)])
         }
@@ -96,12 +97,12 @@ impl Observer {
         let dropped = span.dropped_attributes_count | span.dropped_events_count | span.dropped_links_count;
         let observation = Observation {
             seq,
-            unit: TraceKey::Trace(record.trace_id()),
+            trace_key: TraceKey::Trace(record.trace_id()),
             span_id: Some(record.span_id()),
             span: Some(SpanFacts { name: span.name.clone(), parent, has_error_status }),
             start: span.start_time_unix_nano,
             end: span.end_time_unix_nano,
-            voice: xxh3_64_with_seed(facts.dialect.as_bytes(), sender.scope_hash)
+            instrumentation: xxh3_64_with_seed(facts.dialect.as_bytes(), sender.scope_hash)
                 ^ u64::from(facts.is_only_the_end),
             observed: 0,
             digest: 0,
@@ -140,7 +141,7 @@ impl Observer {
         let end = record.time_unix_nano();
         let observation = Observation {
             seq,
-            unit: record
+            trace_key: record
                 .trace_id()
                 .map(TraceKey::Trace)
                 .or_else(by_conversation)
@@ -149,7 +150,7 @@ impl Observer {
             span: None,
             start: end.checked_sub(facts.duration_nanos).unwrap_or(end),
             end,
-            voice: xxh3_64_with_seed(name.as_bytes(), !sender.scope_hash),
+            instrumentation: xxh3_64_with_seed(name.as_bytes(), !sender.scope_hash),
             observed: record.item.observed_time_unix_nano,
             digest: xxh3_64_with_seed(&record.item.encode_to_vec(), sender.service_hash ^ sender.scope_hash),
             has_dropped_data: record.item.dropped_attributes_count != 0,
@@ -176,12 +177,12 @@ impl Observer {
         let digest = texts.fold(0, |seed, text| xxh3_64_with_seed(text.as_bytes(), seed));
         Observation {
             seq,
-            unit: TraceKey::Alone(seq),
+            trace_key: TraceKey::Alone(seq),
             span_id: None,
             span: None,
             start: 0,
             end: 0,
-            voice: 0,
+            instrumentation: 0,
             observed: 0,
             digest,
             has_dropped_data: false,

@@ -1,133 +1,18 @@
 //! What dialects read from and write to. Several may apply to one record; the first to give a fact wins.
 
-use std::sync::Arc;
-
 use serde_json::Value as Json;
 use spanbook_otlp::{AnyValue, trace::span::Event};
 use spanbook_schema::{
     conventions::{self, Rule},
-    rows::{Direction, Finding, RunStatus},
+    rows::{Direction, Finding},
 };
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     attributes::Attributes,
-    content::{MessageCache, Messages, payloads},
-    evaluations::StatedEvaluation,
+    content::{MessageCache, payloads},
+    facts::{Facts, Fill, Kind},
     usage::{Count, Excludes, Usage, UsageKeys},
 };
-
-/// The [`Facts::ordinal`] of a call's first answer. Those of its history are lower.
-pub(super) const CHOICE_RANK: u32 = 4;
-
-/// What a record stands for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// A request to a model.
-    Model,
-    /// An execution of a tool.
-    Tool,
-    /// A stage of its parent's tool execution.
-    ToolStage,
-    /// An agent's or a workflow's span, or a log record of its question or answer.
-    Agent,
-    /// Anything else that a framework marks: a chain, a step, a handoff.
-    Step,
-    /// What was sent to a model, on a record that is not the call. The call is counted by its response.
-    Request,
-    /// A log record of one message of a call.
-    Message,
-}
-
-/// All that dialects can say of one record.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Facts {
-    pub kind: Option<Kind>,
-    pub dialect: &'static str,
-    pub failed: bool,
-    /// What a record that failed says about it.
-    pub error: Option<String>,
-    /// It is the log record of a prompt that a user entered, whether or not it has the text.
-    pub is_prompt: bool,
-    /// The prompt that it is, or that it works on.
-    pub prompt_id: Option<IdHash>,
-    pub usage: Usage,
-    pub provider: Option<String>,
-    pub request_model: Option<String>,
-    pub response_model: Option<String>,
-    pub finish_reason: Option<String>,
-    pub response_id: Option<IdHash>,
-    pub request_id: Option<IdHash>,
-    /// What the span that opens a stream shares with the record of its end, where they have no id in common.
-    pub stream_id: Option<IdHash>,
-    pub tool_name: Option<String>,
-    pub call_id: Option<String>,
-    pub arguments: Option<Arc<str>>,
-    pub result: Option<Arc<str>>,
-    /// Indexed by [`Direction`].
-    pub messages: [Messages; 3],
-    pub has_cut_content: bool,
-    pub has_attachment: bool,
-    /// For a log record, or the end of a stream, how long before it the operation began.
-    pub duration_nanos: u64,
-    /// It covers only the end of a call, so it does not tell how long that took.
-    pub is_only_the_end: bool,
-    /// Its instrumentation does not make it the current span, so its client's span is not its child.
-    pub is_never_current: bool,
-    /// Orders log records that have the same time.
-    pub ordinal: u32,
-    pub conversation_id: Option<String>,
-    pub user_id: Option<String>,
-    pub agent_name: Option<String>,
-    pub run_id: Option<String>,
-    pub parent_run_id: Option<String>,
-    pub run_status: Option<RunStatus>,
-    /// The sender says that the run goes on after this span, as when it waits for a person or a retry.
-    pub is_run_waiting: bool,
-    pub evaluations: Vec<StatedEvaluation>,
-}
-
-impl Facts {
-    pub(super) fn is(&self, kind: Kind) -> bool {
-        self.kind == Some(kind)
-    }
-
-    pub(super) fn model(&self) -> Option<&str> {
-        self.response_model.as_deref().or(self.request_model.as_deref())
-    }
-
-    pub(super) fn messages(&self, direction: Direction) -> &Messages {
-        &self.messages[direction as usize]
-    }
-
-    pub(super) fn has_messages(&self) -> bool {
-        self.messages.iter().any(|list| !list.is_empty())
-    }
-}
-
-/// An id that is only ever compared.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct IdHash(pub u64);
-
-impl From<&str> for IdHash {
-    fn from(id: &str) -> Self {
-        Self(xxh3_64(id.as_bytes()))
-    }
-}
-
-pub(super) trait Fill {
-    /// Takes `text` unless it is empty or there is a value already.
-    fn fill(&mut self, text: Option<impl AsRef<str>>);
-}
-
-impl<T: for<'a> From<&'a str>> Fill for Option<T> {
-    #[inline]
-    fn fill(&mut self, text: Option<impl AsRef<str>>) {
-        if self.is_none() {
-            *self = text.filter(|text| !text.as_ref().is_empty()).map(|text| text.as_ref().into());
-        }
-    }
-}
 
 pub(super) struct Reader<'a, 'c> {
     /// A span's name, or a log record's event name.

@@ -3,8 +3,8 @@
 use spanbook_schema::rows::RunStatus;
 
 use super::{
+    facts::Kind,
     forest::{Forest, Link, Node},
-    reader::Kind,
 };
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ impl<'a> Run<'a> {
             _ if facts.is_run_waiting => {
                 // The run's own span has the last word over the spans that end together with it.
                 let is_own_span = opens_run || facts.is(Kind::Agent);
-                let until = record.last().saturating_add(is_own_span.into());
+                let until = record.last_time().saturating_add(is_own_span.into());
                 self.waited_until = self.waited_until.max(Some(until));
                 return;
             }
@@ -75,7 +75,7 @@ impl<'a> Run<'a> {
             }
             _ => return,
         };
-        self.statuses.push((evidence, record.last(), status));
+        self.statuses.push((evidence, record.last_time(), status));
     }
 }
 

@@ -48,6 +48,14 @@ impl Subject {
         Self::of_metadata_name(METADATA_PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix))?)
     }
 
+    /// The column in which the views show this kind of id.
+    pub fn column(self) -> &'static str {
+        match self {
+            Self::Conversation => "conversation_id",
+            Self::User => "user_id",
+        }
+    }
+
     pub(crate) fn of_metadata_name(name: &str) -> Option<Self> {
         match name.replace(['_', '.', '-'], "").to_ascii_lowercase().as_str() {
             "sessionid" | "conversationid" | "threadid" | "chatid" => Some(Self::Conversation),

@@ -9,15 +9,15 @@ use super::{
     Analysis,
     calls::{repeats, uncounted},
     clusters::{Clusters, Match, coincide, differ},
+    counted::CountedCalls,
+    facts::{Facts, Kind},
     forest::{Forest, Ids, Node},
-    reader::{Facts, Kind},
-    summary::Ledger,
 };
 
 /// Returns the nodes that report each execution. The first gives the row its ids and times.
 pub(super) fn count<'a>(
     forest: &Forest<'a>,
-    ledger: &mut Ledger<'a>,
+    counted_calls: &mut CountedCalls<'a>,
     analysis: &mut Analysis,
 ) -> Vec<Vec<usize>> {
     let is_report = |index: &usize| {
@@ -34,10 +34,10 @@ pub(super) fn count<'a>(
     let executions = clusters.finish(&reports, |index| {
         let Node { record, facts, .. } = forest[index];
         let is_inner = forest[index].parent().is_some_and(|parent| forest[parent].facts.is(Kind::Tool));
-        (!record.is_span(), !facts.is(Kind::Tool), is_inner, Reverse(record.last() - record.start))
+        (!record.is_span(), !facts.is(Kind::Tool), is_inner, Reverse(record.last_time() - record.start))
     });
     for execution in &executions {
-        write(forest, execution, ledger, analysis);
+        write(forest, execution, counted_calls, analysis);
     }
     executions
 }
@@ -58,17 +58,20 @@ fn join_nested(forest: &Forest, clusters: &mut Clusters) {
             clusters.join(outer, index, Match::Certain);
         } else if node.facts.is(Kind::Tool) && same_name(forest[outer].facts, node.facts) {
             // A tool that calls itself does so with other arguments, or more than once.
-            let is_same_voice = forest[outer].record.voice == node.record.voice;
+            let is_same_instrumentation = forest[outer].record.instrumentation == node.record.instrumentation;
             let is_same = match forest[outer].facts.call_id.as_ref().zip(node.facts.call_id.as_ref()) {
                 Some((a, b)) if a == b => true,
-                Some(_) if is_same_voice => false,
+                Some(_) if is_same_instrumentation => false,
                 // One piece of code gives a tool one name.
-                None if is_same_voice
+                None if is_same_instrumentation
                     && differ(forest[outer].facts.tool_name.as_ref(), node.facts.tool_name.as_ref()) =>
                 {
                     false
                 }
-                _ => !has_twin[outer] && (!is_same_voice || same_arguments(forest[outer].facts, node.facts)),
+                _ => {
+                    !has_twin[outer]
+                        && (!is_same_instrumentation || same_arguments(forest[outer].facts, node.facts))
+                }
             };
             if is_same {
                 has_twin[outer] |= node.record.is_span();
@@ -83,7 +86,7 @@ fn join_nested(forest: &Forest, clusters: &mut Clusters) {
 }
 
 fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clusters) {
-    if !clusters.has_many_voices {
+    if !clusters.has_many_instrumentations {
         return;
     }
     let facts = || reports.iter().map(|&index| (forest[index].facts, index));
@@ -125,12 +128,17 @@ fn same_arguments(a: &Facts, b: &Facts) -> bool {
     a.arguments.as_deref().zip(b.arguments.as_deref()).is_none_or(|(a, b)| compact(a).eq(compact(b)))
 }
 
-fn write<'a>(forest: &Forest<'a>, execution: &[usize], ledger: &mut Ledger<'a>, analysis: &mut Analysis) {
+fn write<'a>(
+    forest: &Forest<'a>,
+    execution: &[usize],
+    counted_calls: &mut CountedCalls<'a>,
+    analysis: &mut Analysis,
+) {
     let record = forest[execution[0]].record;
     let facts = || execution.iter().map(|index| forest[*index].facts);
     let ids = execution.iter().fold(Ids::default(), |ids, index| ids.or(forest[*index].ids));
     let is_error = facts().any(|facts| facts.failed);
-    ledger.add_tool_call(execution[0], ids, is_error);
+    counted_calls.add_tool_call(execution[0], ids, is_error);
     analysis.tool_calls.push(ToolCall {
         trace_id: record.trace_id(),
         span_id: record.span_id,

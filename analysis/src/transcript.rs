@@ -14,8 +14,9 @@ use super::{
     calls::Call,
     clusters::coincide,
     content::{Messages, Parsed},
+    facts::Kind,
     forest::{Forest, Ids, Node},
-    reader::{IdHash, Kind},
+    id_hash::IdHash,
 };
 
 /// How far the log record of a request may lie from the start of its call.
@@ -78,7 +79,7 @@ pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) ->
         let mut row = list(node, node.ids, *direction, messages);
         // An agent's span starts before its calls, but its answer comes after them.
         if *direction == Direction::Output && node.record.is_span() {
-            row.time = time::from_nanos(node.record.last()).or(row.time);
+            row.time = time::from_nanos(node.record.last_time()).or(row.time);
         }
         analysis.messages.push(row);
     }

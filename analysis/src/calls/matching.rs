@@ -1,9 +1,10 @@
 //! Decides which reports that are not nested are of the same call: by an id, or by their counts and times.
 
 use crate::{
-    clusters::{Clusters, LOG_LAG_NANOS, Match, coincide, differ},
+    clusters::{Clusters, Match, coincide, differ},
+    facts::{Facts, Kind},
     forest::{Forest, Node},
-    reader::{Facts, Kind},
+    observation::LOG_LAG_NANOS,
 };
 
 /// Joins reports that are not nested: siblings, other branches, other traces and log records.
@@ -15,17 +16,18 @@ pub(super) fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clus
         let (x, y) = (a.facts.usage, b.facts.usage);
         // Scripted and cached models repeat their ids, but hardly their counts too.
         let counts_fit = !x.contradicts(&y)
-            || (a.record.voice != b.record.voice && (x.input == y.input || x.output == y.output));
+            || (a.record.instrumentation != b.record.instrumentation
+                && (x.input == y.input || x.output == y.output));
         let is_same = coincide(a.record, b.record) && are_related(a, b) && counts_fit;
         is_same.then_some(if are_spans { Match::Certain } else { Match::Likely })
     };
     clusters.join_by(nodes().filter_map(|(node, index)| Some((node.facts.response_id?, index))), by_id);
     clusters.join_by(nodes().filter_map(|(node, index)| Some((node.facts.request_id?, index))), by_id);
-    if !clusters.has_many_voices {
+    if !clusters.has_many_instrumentations {
         return;
     }
     // A stream is read from about when it opened, however long it then lasts.
-    let opened = |Node { record, facts, .. }: &Node| record.last().saturating_sub(facts.duration_nanos);
+    let opened = |Node { record, facts, .. }: &Node| record.last_time().saturating_sub(facts.duration_nanos);
     let streams = nodes().filter_map(|(node, index)| Some((node.facts.stream_id?, opened(node), index)));
     clusters.join_by_time(streams, |a, b| {
         let (opening, end) = (&forest[a], &forest[b]);
@@ -83,10 +85,10 @@ fn join_counts_to_spans_without(forest: &Forest, reports: &[usize], clusters: &m
     clusters.join_by(spans.into_iter().chain(logs()).map(|index| ((), index)), |a, b| {
         let (span, log) =
             if forest[a].record.is_span() { (&forest[a], &forest[b]) } else { (&forest[b], &forest[a]) };
-        let during = span.record.start..=span.record.last().saturating_add(LOG_LAG_NANOS);
+        let during = span.record.start..=span.record.last_time().saturating_add(LOG_LAG_NANOS);
         let is_same = span.record.is_span()
             && !log.record.is_span()
-            && during.contains(&log.record.last())
+            && during.contains(&log.record.last_time())
             && log.record.start.saturating_add(LOG_LAG_NANOS) >= span.record.start
             && span.is_beside(log)
             && !differ(span.ids.run, log.ids.run)
@@ -104,7 +106,7 @@ fn are_siblings_with_models(a: &Node, b: &Node) -> bool {
 }
 
 fn are_related(a: &Node, b: &Node) -> bool {
-    a.is_beside(b) || a.record.is_tied_to(b.record)
+    a.is_beside(b) || a.record.is_correlated_with(b.record)
 }
 
 fn may_be_same(a: &Facts, b: &Facts) -> bool {

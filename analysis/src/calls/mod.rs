@@ -14,9 +14,9 @@ use spanbook_schema::{
 use super::{
     Analysis, Prices,
     clusters::Clusters,
+    counted::CountedCalls,
+    facts::Facts,
     forest::{Forest, Ids, Link},
-    reader::Facts,
-    summary::Ledger,
     usage::Usage,
 };
 
@@ -26,7 +26,7 @@ pub(super) type Call = Vec<usize>;
 pub(super) fn count<'a>(
     forest: &Forest<'a>,
     prices: &Prices,
-    ledger: &mut Ledger<'a>,
+    counted_calls: &mut CountedCalls<'a>,
     analysis: &mut Analysis,
 ) -> Vec<Call> {
     let (mut reports, mut rollups) = rollups::separate(forest);
@@ -41,7 +41,7 @@ pub(super) fn count<'a>(
     let mut calls = clusters.finish(&reports, |index| {
         let node = &forest[index];
         let is_alone = node.link == Link::Root;
-        let length = node.record.last() - node.record.start;
+        let length = node.record.last_time() - node.record.start;
         (
             !node.record.is_span(),
             is_alone,
@@ -51,14 +51,14 @@ pub(super) fn count<'a>(
         )
     });
     for call in &calls {
-        write(forest, call, false, prices, ledger, analysis);
+        write(forest, call, false, prices, counted_calls, analysis);
     }
 
     rollups.extend(wrappers);
     rollups.sort_unstable();
     for (rollup, is_only_account) in rollups.iter().zip(rollups::judge(forest, &rollups, &calls)) {
         if is_only_account {
-            write(forest, &[*rollup], true, prices, ledger, analysis);
+            write(forest, &[*rollup], true, prices, counted_calls, analysis);
             calls.push(vec![*rollup]);
         } else {
             let explanation = "it sums up or repeats the calls made within it, which are counted themselves";
@@ -84,7 +84,7 @@ fn duration_ms(forest: &Forest, call: &[usize]) -> Option<f64> {
         return Some(duration_ms);
     }
     // A stream lasts from its opening to its end, which may never have been reported.
-    time::duration_ms(whole.record.start, nodes().find(|node| node.facts.is_only_the_end)?.record.last())
+    time::duration_ms(whole.record.start, nodes().find(|node| node.facts.is_only_the_end)?.record.last_time())
 }
 
 fn write<'a>(
@@ -92,7 +92,7 @@ fn write<'a>(
     call: &[usize],
     is_rollup: bool,
     prices: &Prices,
-    ledger: &mut Ledger<'a>,
+    counted_calls: &mut CountedCalls<'a>,
     analysis: &mut Analysis,
 ) {
     let record = forest[call[0]].record;
@@ -127,7 +127,7 @@ fn write<'a>(
         is_rollup,
         error: first(|facts| &facts.error).map(Into::into),
     };
-    ledger.add_call(call[0], ids, &row);
+    counted_calls.add_model_call(call[0], ids, &row);
     analysis.llm_calls.push(row);
     for &other in &call[1..] {
         let explanation = repeats(forest, other, call[0], "call");
@@ -139,7 +139,9 @@ pub(super) fn repeats(forest: &Forest, report: usize, counted: usize, thing: &st
     let (report, counted) = (forest[report].record, forest[counted].record);
     let subject = if report.is_span() { "span" } else { "log record" };
     let other = match (counted.span_id.filter(|_| counted.is_span()), counted.trace_id()) {
-        (Some(span), Some(trace)) if report.unit != counted.unit => format!("span {span} of trace {trace}"),
+        (Some(span), Some(trace)) if report.trace_key != counted.trace_key => {
+            format!("span {span} of trace {trace}")
+        }
         (Some(span), _) => format!("span {span}"),
         (None, _) => "another log record".to_owned(),
     };

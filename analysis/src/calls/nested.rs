@@ -3,8 +3,8 @@
 use super::matching::same_model;
 use crate::{
     clusters::{Clusters, Match},
+    facts::Kind,
     forest::{Forest, Node},
-    reader::Kind,
     usage::Usage,
 };
 
@@ -104,7 +104,7 @@ fn relation(forest: &Forest, outer: usize, inner: &[Inner]) -> Relation {
 
 fn repeats(forest: &Forest, outer: usize, inner: &Inner) -> bool {
     // Two instrumentations may differ on the cache, and so on the input. One does not differ from itself.
-    let has_two_voices = forest[outer].record.voice != forest[inner.index].record.voice;
+    let has_two_voices = forest[outer].record.instrumentation != forest[inner.index].record.instrumentation;
     let (outer, facts) = (forest[outer].facts, forest[inner.index].facts);
     let (a, b) = (outer.usage, inner.usage);
     let shares_a_count = (a.input > Some(0) && a.input == b.input)

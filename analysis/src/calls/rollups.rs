@@ -1,7 +1,7 @@
 //! Usage on a span that is not itself a call: it counts only when it is the only account there is.
 
 use super::{Call, merged_usage};
-use crate::{clusters::LOG_LAG_NANOS, forest::Forest, reader::Kind};
+use crate::{facts::Kind, forest::Forest, observation::LOG_LAG_NANOS};
 
 /// How many calls without a way up a roll-up is compared with, which keeps the search linear.
 const MAX_CANDIDATES: usize = 256;
@@ -59,10 +59,10 @@ pub(super) fn judge(forest: &Forest, rollups: &[usize], calls: &[Call]) -> Vec<b
     }
 
     // A call whose way up is lost is taken to lie beneath the spans that were open when it ended.
-    adrift.sort_unstable_by_key(|&report| (forest[report].record.last(), report));
+    adrift.sort_unstable_by_key(|&report| (forest[report].record.last_time(), report));
     let spans_adrift_call = |rollup: usize| {
         let rollup = &forest[rollup];
-        let first = adrift.partition_point(|report| forest[*report].record.last() < rollup.record.start);
+        let first = adrift.partition_point(|report| forest[*report].record.last_time() < rollup.record.start);
         // Of two roll-ups that are both adrift, neither is known to hold the other.
         let may_lie_beneath = |report: &&usize| !rollup.is_adrift || rollups.binary_search(report).is_err();
         let during = adrift[first..]
@@ -71,8 +71,10 @@ pub(super) fn judge(forest: &Forest, rollups: &[usize], calls: &[Call]) -> Vec<b
             .filter(may_lie_beneath)
             .map(|report| &forest[*report]);
         during
-            .take_while(|call| call.record.last() <= rollup.record.last().saturating_add(LOG_LAG_NANOS))
-            .filter(|call| !call.record.is_span() || call.record.last() <= rollup.record.last())
+            .take_while(|call| {
+                call.record.last_time() <= rollup.record.last_time().saturating_add(LOG_LAG_NANOS)
+            })
+            .filter(|call| !call.record.is_span() || call.record.last_time() <= rollup.record.last_time())
             .any(|call| call.is_beside(rollup))
     };
     let is_only_account =

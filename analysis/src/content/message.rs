@@ -7,7 +7,7 @@ use spanbook_otlp::json_text;
 use spanbook_schema::rows::{Direction, Message};
 
 use super::part::{self, field, text_field};
-use crate::reader::IdHash;
+use crate::id_hash::IdHash;
 
 /// A message, with what analysis asks of it, so that its parts are never parsed again.
 #[derive(Debug)]

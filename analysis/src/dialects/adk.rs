@@ -1,7 +1,10 @@
 //! Google ADK: the conventions, with payloads under `gcp.vertex.agent.*`.
 
 use super::Dialect;
-use crate::reader::{Fill, Kind, Reader};
+use crate::{
+    facts::{Fill, Kind},
+    reader::Reader,
+};
 
 pub(super) const DIALECT: Dialect = Dialect {
     name: "adk",

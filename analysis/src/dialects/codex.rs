@@ -5,7 +5,8 @@ use spanbook_schema::rows::Direction;
 
 use super::Dialect;
 use crate::{
-    reader::{Fill, Kind, Reader},
+    facts::{Fill, Kind},
+    reader::Reader,
     usage::{Excludes, UsageKeys},
 };
 

@@ -7,7 +7,8 @@ use spanbook_schema::rows::Direction;
 use super::Dialect;
 use crate::{
     content::Parsed,
-    reader::{Fill, Kind, Reader},
+    facts::{Fill, Kind},
+    reader::Reader,
     usage::{Excludes, UsageKeys},
 };
 

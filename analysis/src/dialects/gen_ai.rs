@@ -6,8 +6,9 @@ use spanbook_schema::rows::{Direction, Evaluation};
 use super::Dialect;
 use crate::{
     attributes::{Attributes, payload},
-    evaluations::StatedEvaluation,
-    reader::{Fill, Kind, Reader},
+    facts::StatedEvaluation,
+    facts::{Fill, Kind},
+    reader::Reader,
     usage::{Excludes, UsageKeys},
 };
 

@@ -7,7 +7,8 @@ use spanbook_schema::rows::Direction;
 use super::Dialect;
 use crate::{
     attributes::{Attributes, payload},
-    reader::{CHOICE_RANK, Kind, Reader},
+    facts::{CHOICE_RANK, Kind},
+    reader::Reader,
 };
 
 pub(super) const DIALECT: Dialect = Dialect {

@@ -3,7 +3,8 @@
 use super::Dialect;
 use crate::{
     content::payloads::unquoted,
-    reader::{Fill, Kind, Reader},
+    facts::{Fill, Kind},
+    reader::Reader,
     usage::Excludes,
 };
 

@@ -3,7 +3,10 @@
 use spanbook_schema::rows::RunStatus;
 
 use super::Dialect;
-use crate::reader::{Facts, Fill, Kind, Reader};
+use crate::{
+    facts::{Facts, Fill, Kind},
+    reader::Reader,
+};
 
 pub(super) const DIALECT: Dialect =
     Dialect { name: "handwritten", applies: |reader| !reader.is_log, kind, read };

@@ -3,11 +3,7 @@
 use spanbook_otlp::json_text;
 
 use super::Dialect;
-use crate::{
-    attributes::Attributes,
-    reader::{Kind, Reader},
-    usage::Usage,
-};
+use crate::{attributes::Attributes, facts::Kind, reader::Reader, usage::Usage};
 
 pub(super) const DIALECT: Dialect = Dialect {
     name: "langchain",

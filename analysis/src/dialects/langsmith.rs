@@ -2,7 +2,8 @@
 
 use super::Dialect;
 use crate::{
-    reader::{Fill, Kind, Reader},
+    facts::{Fill, Kind},
+    reader::Reader,
     usage::Excludes,
 };
 

@@ -1,7 +1,10 @@
 //! Mastra: the conventions, with content under `mastra.TYPE.input` and `mastra.TYPE.output`.
 
 use super::Dialect;
-use crate::reader::{Fill, Kind, Reader};
+use crate::{
+    facts::{Fill, Kind},
+    reader::Reader,
+};
 
 pub(super) const DIALECT: Dialect =
     Dialect { name: "mastra", applies: |reader| reader.attributes.has_namespace("mastra"), kind, read };

@@ -23,7 +23,8 @@ use spanbook_schema::{conventions::Rule, rows::Direction};
 
 use super::{
     attributes::Attributes,
-    reader::{Facts, Fill, Kind, Reader},
+    facts::{Facts, Fill, Kind},
+    reader::Reader,
 };
 
 struct Dialect {

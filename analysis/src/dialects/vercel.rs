@@ -7,7 +7,8 @@ use super::Dialect;
 use crate::{
     Subject,
     content::payloads::unquoted,
-    reader::{Fill, Kind, Reader},
+    facts::{Fill, Kind},
+    reader::Reader,
     usage::{Excludes, UsageKeys},
 };
 

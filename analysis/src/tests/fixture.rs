@@ -151,7 +151,7 @@ pub(super) fn check(records: &[Json], expected: Json) {
 
 #[test]
 fn every_dialect_fixture_gives_its_rows() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/analysis/tests/dialects");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/tests/dialects");
     let paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!paths.is_empty());
     for path in paths {

@@ -7,6 +7,7 @@ mod fixture;
 mod messages;
 mod observing;
 mod prices;
+mod related;
 mod runs;
 mod scale;
 

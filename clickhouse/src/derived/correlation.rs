@@ -1,69 +1,68 @@
-//! How a record finds stored units that its own ids do not name.
+//! The table `ties`, by which a record finds the rows of `units` that its own ids do not name.
 
-use foldhash::{HashMap, HashSet};
-use spanbook_analysis::{CorrelationKey, Observation, TraceKey};
+use spanbook_analysis::{CorrelationKey, Observation, SoughtKeys};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::related::{Group, UnitKey};
 use crate::{Result, block::Block, connection::Connection, sql};
 
-/// A trace's tie to a conversation that it names, which that conversation's untraced logs look for.
-fn to_conversation(id: &str) -> CorrelationKey {
+/// A row of the table `ties`.
+pub(super) struct CorrelationRow {
+    key: CorrelationKey,
+    /// The key of the row of `units` that it leads to.
+    leads_to: u128,
+    last_arrival: u64,
+}
+
+/// A conversation that a trace names is stored like a correlation key, with both times 0.
+fn key_of_conversation(id: &str) -> CorrelationKey {
     let key = xxh3_64(id.as_bytes());
     CorrelationKey { key, sought_key: key, start_unix_nano: 0, end_unix_nano: 0 }
 }
 
-pub(super) fn block(groups: &[Group]) -> Block {
-    let mut ties = Vec::new();
-    for group in groups {
-        let (last_arrival, mut named) = (group.last_arrival(), None);
-        for &(unit, observation) in &group.observations {
-            let conversation = observation.conversation_id().filter(|id| {
-                matches!(observation.unit(), TraceKey::Trace(_))
-                    && named.replace((unit, *id)) != Some((unit, *id))
-            });
-            let own = observation.ties().chain(conversation.map(to_conversation));
-            ties.extend(own.map(|tie| (tie, unit, last_arrival)));
+/// The rows for `observations`, which are all the records of one trace key.
+pub(super) fn rows(observations: &[&Observation], leads_to: u128, last_arrival: u64) -> Vec<CorrelationRow> {
+    let own_keys = observations.iter().flat_map(|observation| observation.correlation_keys());
+    let conversations = spanbook_analysis::conversations_of_trace(observations);
+    let keys = own_keys.chain(conversations.into_iter().map(key_of_conversation));
+    keys.map(|key| CorrelationRow { key, leads_to, last_arrival }).collect()
+}
+
+pub(super) fn block<'r>(rows: impl IntoIterator<Item = &'r CorrelationRow>) -> Block {
+    let rows = Vec::from_iter(rows);
+    let mut block = Block::new(rows.len());
+    block
+        .columns(rows)
+        .add("key", |row| row.key.key)
+        .add("first_time", |row| row.key.start_unix_nano)
+        .add("last_time", |row| row.key.end_unix_nano)
+        .add("unit", |row| row.leads_to)
+        .add("last_arrival", |row| row.last_arrival);
+    block
+}
+
+/// The keys of the rows of `units` whose traces name one of these conversations.
+pub(super) async fn find_traces_naming(
+    connection: &Connection,
+    conversation_ids: &[String],
+) -> Result<Vec<u128>> {
+    match SoughtKeys::new(conversation_ids.iter().map(|id| key_of_conversation(id)).collect()) {
+        Some(sought) => find(connection, &sought).await,
+        None => Ok(Vec::new()),
+    }
+}
+
+/// The keys of the rows of `units` that have a correlation key which is sought.
+pub(super) async fn find(connection: &Connection, sought: &SoughtKeys) -> Result<Vec<u128>> {
+    let (start, end) = sought.period();
+    let sql = format!(
+        "SELECT key, first_time, last_time, unit FROM ties WHERE last_time >= {start} AND first_time <= {end} AND {}",
+        sql::among("key", sought.keys())
+    );
+    let mut found = Vec::new();
+    for (key, first_time, last_time, leads_to) in connection.fetch::<(u64, u64, u64, u128)>(&sql).await? {
+        if sought.matches(key, first_time, last_time) {
+            found.push(leads_to);
         }
     }
-    let mut block = Block::new(ties.len());
-    block
-        .columns(ties)
-        .add("key", |(tie, ..)| tie.key)
-        .add("first_time", |(tie, ..)| tie.start_unix_nano)
-        .add("last_time", |(tie, ..)| tie.end_unix_nano)
-        .add("unit", |(_, unit, _)| unit)
-        .add("last_arrival", |(.., last_arrival)| last_arrival);
-    block
-}
-
-/// The stored units that `observations` are tied to.
-pub(super) async fn find(connection: &Connection, observations: &[Observation]) -> Result<Vec<UnitKey>> {
-    let conversations: HashSet<&str> = observations
-        .iter()
-        .filter_map(|it| if let TraceKey::Conversation(id) = it.unit() { Some(id.as_str()) } else { None })
-        .collect();
-    let conversations = conversations.into_iter().map(to_conversation).collect();
-    let responses =
-        observations.iter().flat_map(Observation::ties).map(CorrelationKey::counterpart).collect();
-    Ok([overlapping(connection, conversations).await?, overlapping(connection, responses).await?].concat())
-}
-
-async fn overlapping(connection: &Connection, wanted: Vec<CorrelationKey>) -> Result<Vec<UnitKey>> {
-    let earliest = wanted.iter().map(|tie| tie.start_unix_nano).min();
-    let Some((earliest, latest)) = earliest.zip(wanted.iter().map(|tie| tie.end_unix_nano).max()) else {
-        return Ok(Vec::new());
-    };
-    let mut by_key: HashMap<u64, Vec<CorrelationKey>> = HashMap::default();
-    wanted.into_iter().for_each(|tie| by_key.entry(tie.key).or_default().push(tie));
-    let sql = format!(
-        "SELECT key, first_time, last_time, unit FROM ties WHERE last_time >= {earliest} AND first_time <= {latest} AND {}",
-        sql::among("key", by_key.keys().copied())
-    );
-    let mut found: Vec<(u64, u64, u64, UnitKey)> = connection.fetch(&sql).await?;
-    found.retain(|(key, first, last, _)| {
-        let overlaps = |tie: &CorrelationKey| tie.start_unix_nano <= *last && *first <= tie.end_unix_nano;
-        by_key.get(key).is_some_and(|ties| ties.iter().any(overlaps))
-    });
-    Ok(found.into_iter().map(|(.., unit)| unit).collect())
+    Ok(found)
 }

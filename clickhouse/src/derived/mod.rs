@@ -10,7 +10,7 @@ use spanbook_analysis as analysis;
 use spanbook_analysis::Prices;
 use spanbook_otlp::Signal;
 
-pub(crate) use self::related::{Gathering, UnitKey, unit_key};
+pub(crate) use self::related::{LoadedRecords, RowKey, row_key_of_trace};
 use crate::{
     Result, blocking,
     claim::Claim,
@@ -66,11 +66,12 @@ impl Analyser {
 
     async fn analyse(&mut self, entries: &[InboxEntry], first_version: u64) -> Result<u64> {
         let connection = &self.connection;
-        let gathering = Gathering::around(connection, inbox::keys(connection, entries).await?).await?;
+        let loaded = LoadedRecords::related_to(connection, inbox::keys(connection, entries).await?).await?;
         let prices = self.prices.clone();
         let (groups, ties, units) = blocking(move || {
-            let groups = gathering.analyse(&prices);
-            (groups.len() as u64, correlation::block(&groups), rows::block(&groups, first_version))
+            let groups = loaded.analyse(&prices);
+            let correlations = groups.iter().flat_map(|group| &group.correlations);
+            (groups.len() as u64, correlation::block(correlations), rows::block(&groups, first_version))
         })
         .await?;
         self.claim.hold(connection).await?;

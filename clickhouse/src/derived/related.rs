@@ -1,189 +1,236 @@
-//! Finding and reading all the records that must be analysed together with some others.
+//! Loading the records that must be analysed together, and analysing them.
+//!
+//! The table `units` has a row for each trace key, which lists its records. The first row of a group names the
+//! other rows as its `relatives`, and they name it.
 
 use std::mem;
 
 use clickhouse::Row;
 use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
-use spanbook_analysis as analysis;
-use spanbook_analysis::{Analysis, Observation, Observer, Prices, TraceKey};
-use spanbook_otlp::Seq;
-use spanbook_schema::outbox::Stored;
+use spanbook_analysis::{
+    Analysis, Observation, Observer, Prices, RecordIndex, RelatedRecords, SoughtKeys, TraceKey,
+};
+use spanbook_otlp::{Seq, TraceId};
+use spanbook_schema::{Error, outbox::Stored};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::correlation;
+use super::correlation::{self, CorrelationRow};
 use crate::{
     Result, blocking,
     connection::Connection,
-    raw::{KeyList, Loader, RecordKey},
+    raw::{self, KeyList, Loader, RecordKey},
     sql,
 };
 
-pub(crate) type UnitKey = u128;
+/// The key of a row of `units`: a hash of its trace key, or else the identity of its one record.
+pub(crate) type RowKey = u128;
 
-/// `None` for a record that stands alone, whose key is its own.
-pub(crate) fn unit_key(unit: &TraceKey) -> Option<UnitKey> {
-    match unit {
-        TraceKey::Trace(id) => Some(xxh3_128_with_seed(id.as_bytes(), 1)),
-        TraceKey::Conversation(id) => Some(xxh3_128_with_seed(id.as_bytes(), 2)),
-        TraceKey::Alone(_) => None,
-    }
+pub(crate) fn row_key_of_trace(id: TraceId) -> RowKey {
+    xxh3_128_with_seed(id.as_bytes(), 1)
 }
 
+/// Records in memory, as observations.
 #[derive(Default)]
-pub(crate) struct Gathering {
+pub(crate) struct LoadedRecords {
     observer: Observer,
     observations: Vec<Observation>,
-    /// By each observation's `seq`.
-    places: HashMap<Seq, (UnitKey, RecordKey)>,
-    pub(crate) units: HashMap<UnitKey, Members>,
-    records_sought: HashSet<RecordKey>,
-    units_sought: HashSet<UnitKey>,
+    /// The stored record behind each observation, by the observation's `seq`.
+    record_keys: HashMap<Seq, RecordKey>,
+    pub(crate) by_row: HashMap<RowKey, RecordsOfKey>,
+    /// The records that were asked for, whether or not they are still stored.
+    requested: HashSet<RecordKey>,
 }
 
+/// The loaded records that have one trace key.
 #[derive(Default)]
-pub(crate) struct Members {
+pub(crate) struct RecordsOfKey {
     pub(crate) records: Vec<RecordKey>,
-    /// Of its spans.
+    /// The services that sent its spans.
     pub(super) services: Vec<String>,
-    /// The `last_arrival` of the unit's row, if it has one.
+    /// The `last_arrival` of the key's stored row, if it has one.
     stored_arrival: Option<u64>,
 }
 
-/// Related units, analysed.
-pub(crate) struct Group<'g> {
-    /// The first one's row holds the analysis.
-    pub(super) units: Vec<(UnitKey, &'g Members)>,
-    pub(super) observations: Vec<(UnitKey, &'g Observation)>,
+/// A group of related records with its analysis.
+pub(crate) struct AnalysedGroup<'g> {
+    /// Its rows in `units`, of which the first holds the analysis.
+    pub(super) rows: Vec<(RowKey, &'g RecordsOfKey)>,
+    pub(super) correlations: Vec<CorrelationRow>,
+    pub(super) first_arrival: u64,
+    /// It never decreases, or retention would delete a row and leave an older version of it.
+    pub(super) last_arrival: u64,
     pub(crate) analysis: Analysis,
     /// The digests of the spans that other versions replace.
-    pub(crate) superseded: Vec<u64>,
+    pub(super) superseded: Vec<u64>,
 }
 
-#[derive(Row, Deserialize)]
-struct StoredUnit {
-    key: UnitKey,
-    last_arrival: u64,
-    relatives: Vec<UnitKey>,
-    keys: KeyList,
-}
-
-impl Gathering {
-    /// Records that may be new, and all that is stored and related to them.
-    pub(crate) async fn around(connection: &Connection, records: Vec<RecordKey>) -> Result<Self> {
-        let gathering = Self::default().read(connection, records).await?;
-        let mut units = correlation::find(connection, &gathering.observations).await?;
-        let conversations: HashSet<&str> =
-            gathering.observations.iter().filter_map(Observation::conversation_id).collect();
-        units.extend(
-            conversations.into_iter().filter_map(|id| unit_key(&TraceKey::Conversation(id.to_owned()))),
-        );
-        gathering.with_units(connection, units).await
+impl LoadedRecords {
+    /// Loads records that may be new, and every stored record that is related to them.
+    pub(crate) async fn related_to(connection: &Connection, new_records: Vec<RecordKey>) -> Result<Self> {
+        let mut index = Index { connection, loaded: Self::default() };
+        index.read(new_records).await?;
+        spanbook_analysis::load_related(&mut index).await?;
+        Ok(index.loaded)
     }
 
-    /// Adds these stored units, the stored records of those that it has, and the rest of their groups.
-    pub(crate) async fn with_units(
-        mut self,
-        connection: &Connection,
-        mut keys: Vec<UnitKey>,
-    ) -> Result<Self> {
-        loop {
-            keys.extend(self.units.keys());
-            keys.retain(|key| self.units_sought.insert(*key));
-            if keys.is_empty() {
-                return Ok(self);
-            }
-            let (columns, among) = (KeyList::COLUMNS, sql::among("key", mem::take(&mut keys)));
-            // Without FINAL, ClickHouse reads the other columns only where the key matches.
-            let sql = format!(
-                "SELECT key, last_arrival, relatives, {columns} FROM units WHERE {among} \
-                 ORDER BY version DESC LIMIT 1 BY key"
-            );
-            let mut records = Vec::new();
-            for unit in connection.fetch::<StoredUnit>(&sql).await? {
-                self.units.entry(unit.key).or_default().stored_arrival = Some(unit.last_arrival);
-                keys.extend(unit.relatives);
-                records.extend(unit.keys.into_keys());
-            }
-            self = self.read(connection, records).await?;
-        }
+    /// Adds the records of these rows, and of the other rows of their groups.
+    pub(crate) async fn with_groups(self, connection: &Connection, rows: Vec<RowKey>) -> Result<Self> {
+        let mut index = Index { connection, loaded: self };
+        spanbook_analysis::load_groups(&mut index, rows).await?;
+        Ok(index.loaded)
     }
 
-    async fn read(mut self, connection: &Connection, mut records: Vec<RecordKey>) -> Result<Self> {
-        records.retain(|key| self.records_sought.insert(*key));
-        self.observations.reserve(records.len());
-        let mut loader = Loader::new(connection, records);
-        while let Some(part) = loader.next().await? {
-            self = blocking(move || self.observe(&part.decode())).await?;
+    /// Reads the full records of one loaded row, each with the `seq` of its observation.
+    pub(crate) async fn read_in_full(&self, connection: &Connection, row: RowKey) -> Result<Vec<Stored>> {
+        let keys = self.by_row.get(&row).map_or(Vec::new(), |of_key| of_key.records.clone());
+        let seqs: HashMap<RecordKey, Seq> = self.record_keys.iter().map(|(seq, key)| (*key, *seq)).collect();
+        let mut records = raw::load(connection, keys).await?;
+        for stored in &mut records {
+            for (index, seq) in stored.seqs.iter_mut().enumerate() {
+                let key = RecordKey::of(&stored.batch, index, stored.digests[index]);
+                *seq = seqs.get(&key).copied().unwrap_or(*seq);
+            }
         }
-        Ok(self)
+        Ok(records)
+    }
+
+    fn row_key(&self, key: &TraceKey) -> RowKey {
+        match key {
+            TraceKey::Trace(id) => row_key_of_trace(*id),
+            TraceKey::Conversation(id) => xxh3_128_with_seed(id.as_bytes(), 2),
+            TraceKey::Alone(seq) => {
+                let record = self.record_keys[seq];
+                u128::from(record.time) << 64 | u128::from(record.digest)
+            }
+        }
     }
 
     fn observe(mut self, Stored { seqs, digests, batch }: &Stored) -> Self {
         for (index, (&arrival, &digest)) in seqs.iter().zip(digests).enumerate() {
-            // Two collectors can give two records the same arrival.
-            let seq = (arrival..).find(|seq| !self.places.contains_key(seq)).unwrap_or(arrival);
-            let observation = self.observer.record(seq, batch, index);
+            // Two collectors can give two records the same arrival, but each observation needs its own `seq`.
+            let seq = (arrival..).find(|seq| !self.record_keys.contains_key(seq)).unwrap_or(arrival);
             let record = RecordKey::of(batch, index, digest);
-            let key =
-                unit_key(observation.unit()).unwrap_or(u128::from(record.time) << 64 | u128::from(digest));
-            let members = self.units.entry(key).or_default();
-            members.records.push(record);
+            self.record_keys.insert(seq, record);
+            let observation = self.observer.record(seq, batch, index);
+            let row = self.row_key(observation.trace_key());
+            let of_key = self.by_row.entry(row).or_default();
+            of_key.records.push(record);
             if let Some(service) = observation.span_service()
-                && !members.services.iter().any(|known| known == service)
+                && !of_key.services.iter().any(|known| known == service)
             {
-                members.services.push(service.to_owned());
+                of_key.services.push(service.to_owned());
             }
-            self.places.insert(seq, (key, record));
             self.observations.push(observation);
         }
         self
     }
 
-    /// The groups whose rows must be written. A stored unit with no record left is one, and empty. This blocks.
-    pub(crate) fn analyse(&self, prices: &Prices) -> Vec<Group<'_>> {
-        let related = analysis::RelatedRecords::split(&self.observations);
-        let mut groups: Vec<Group> = related.iter().map(|group| self.analyse_group(group, prices)).collect();
-        groups.retain(Group::needs_rows);
-        let emptied = self.units.iter().filter(|(_, members)| members.records.is_empty());
-        groups.extend(emptied.map(|(key, members)| Group {
-            units: vec![(*key, members)],
-            observations: Vec::new(),
-            analysis: Analysis::default(),
-            superseded: Vec::new(),
-        }));
+    /// Returns the groups whose rows must be written. A stored row that has no record left is an empty group,
+    /// so that it gets replaced. This blocks.
+    pub(crate) fn analyse(&self, prices: &Prices) -> Vec<AnalysedGroup<'_>> {
+        let mut groups = Vec::new();
+        for related in RelatedRecords::split(&self.observations) {
+            let group = self.analyse_group(&related, prices);
+            let replaces_row = group.rows.iter().any(|(_, of_key)| of_key.stored_arrival.is_some());
+            if replaces_row || related.needs_rows(&group.analysis) {
+                groups.push(group);
+            }
+        }
+        for (row, of_key) in self.by_row.iter().filter(|(_, of_key)| of_key.records.is_empty()) {
+            groups.push(AnalysedGroup {
+                rows: vec![(*row, of_key)],
+                correlations: Vec::new(),
+                first_arrival: 0,
+                last_arrival: of_key.stored_arrival.unwrap_or(0),
+                analysis: Analysis::default(),
+                superseded: Vec::new(),
+            });
+        }
         groups
     }
 
-    fn analyse_group<'g>(&'g self, group: &analysis::RelatedRecords<'g>, prices: &Prices) -> Group<'g> {
-        let observations: Vec<_> =
-            group.observations().iter().map(|it| (self.places[&it.seq()].0, *it)).collect();
-        let units = observations.chunk_by(|a, b| a.0 == b.0).map(|of_unit| of_unit[0].0);
-        let analysis = group.analyse(prices);
-        Group {
-            units: units.map(|key| (key, &self.units[&key])).collect(),
-            superseded: analysis.superseded.iter().map(|seq| self.places[seq].1.digest).collect(),
-            observations,
-            analysis,
+    fn analyse_group(&self, group: &RelatedRecords, prices: &Prices) -> AnalysedGroup<'_> {
+        let rows: Vec<(RowKey, &RecordsOfKey)> = group
+            .by_trace_key()
+            .map(|observations| self.row_key(observations[0].trace_key()))
+            .map(|row| (row, &self.by_row[&row]))
+            .collect();
+        let arrivals = group.observations().iter().map(|observation| observation.seq());
+        let stored_arrivals = rows.iter().filter_map(|(_, of_key)| of_key.stored_arrival);
+        let first_arrival = arrivals.clone().min().unwrap_or(0);
+        let last_arrival = arrivals.chain(stored_arrivals).max().unwrap_or(0);
+        let mut correlations = Vec::new();
+        for (observations, (row, _)) in group.by_trace_key().zip(&rows) {
+            correlations.extend(correlation::rows(observations, *row, last_arrival));
         }
+        let analysis = group.analyse(prices);
+        let superseded = analysis.superseded.iter().map(|seq| self.record_keys[seq].digest).collect();
+        AnalysedGroup { rows, correlations, first_arrival, last_arrival, analysis, superseded }
     }
 }
 
-impl Group<'_> {
-    /// Most data points and plain logs give no rows, and nothing will ever look for them.
-    fn needs_rows(&self) -> bool {
-        let is_alone =
-            matches!(self.observations[..], [(_, only)] if matches!(only.unit(), TraceKey::Alone(_)));
-        !is_alone || self.units[0].1.stored_arrival.is_some() || self.analysis != Analysis::default()
+struct Index<'c> {
+    connection: &'c Connection,
+    loaded: LoadedRecords,
+}
+
+impl Index<'_> {
+    /// Reads and observes those of `records` that were not asked for before.
+    async fn read(&mut self, mut records: Vec<RecordKey>) -> Result<()> {
+        records.retain(|key| self.loaded.requested.insert(*key));
+        self.loaded.observations.reserve(records.len());
+        let mut loader = Loader::new(self.connection, records);
+        while let Some(part) = loader.next().await? {
+            let loaded = mem::take(&mut self.loaded);
+            self.loaded = blocking(move || loaded.observe(&part.decode())).await?;
+        }
+        Ok(())
+    }
+}
+
+impl RecordIndex for Index<'_> {
+    type Id = RowKey;
+    type Error = Error;
+
+    fn observations(&self) -> impl Iterator<Item = &Observation> {
+        self.loaded.observations.iter()
     }
 
-    pub(super) fn first_arrival(&self) -> u64 {
-        self.observations.iter().map(|(_, it)| it.seq()).min().unwrap_or(0)
+    /// A row's key follows from its trace key, so this needs no query.
+    async fn find_trace_keys(&self, keys: Vec<TraceKey>) -> Result<Vec<RowKey>> {
+        Ok(keys.iter().map(|key| self.loaded.row_key(key)).collect())
     }
 
-    /// It never goes back, or retention would delete a row and leave an older version of it.
-    pub(super) fn last_arrival(&self) -> u64 {
-        let stored = self.units.iter().filter_map(|(_, members)| members.stored_arrival);
-        self.observations.iter().map(|(_, it)| it.seq()).chain(stored).max().unwrap_or(0)
+    async fn find_traces_naming(&self, conversation_ids: Vec<String>) -> Result<Vec<RowKey>> {
+        correlation::find_traces_naming(self.connection, &conversation_ids).await
+    }
+
+    async fn find_correlated(&self, sought: SoughtKeys) -> Result<Vec<RowKey>> {
+        correlation::find(self.connection, &sought).await
+    }
+
+    async fn load(&mut self, rows: Vec<RowKey>) -> Result<Vec<RowKey>> {
+        #[derive(Row, Deserialize)]
+        struct StoredRow {
+            key: RowKey,
+            last_arrival: u64,
+            relatives: Vec<RowKey>,
+            keys: KeyList,
+        }
+        let (columns, among) = (KeyList::COLUMNS, sql::among("key", rows));
+        // Without FINAL, ClickHouse reads the other columns only where the key matches.
+        let sql = format!(
+            "SELECT key, last_arrival, relatives, {columns} FROM units WHERE {among} \
+             ORDER BY version DESC LIMIT 1 BY key"
+        );
+        let (mut relatives, mut records) = (Vec::new(), Vec::new());
+        for row in self.connection.fetch::<StoredRow>(&sql).await? {
+            self.loaded.by_row.entry(row.key).or_default().stored_arrival = Some(row.last_arrival);
+            relatives.extend(row.relatives);
+            records.extend(row.keys.into_keys());
+        }
+        self.read(records).await?;
+        Ok(relatives)
     }
 }

@@ -1,14 +1,14 @@
 //! Analysed groups as rows of the table `units`.
 
 use foldhash::HashMap;
-use spanbook_analysis::{Analysis, TraceKey};
+use spanbook_analysis::Analysis;
 use spanbook_schema::{
     query::ThreadKind,
     rows::{IncompleteReason, Message, MessageList, RunShare, RunStatus, Share, Totals},
 };
 
 use super::{
-    related::{Group, Members, UnitKey, unit_key},
+    related::{AnalysedGroup, RecordsOfKey, RowKey, row_key_of_trace},
     words,
 };
 use crate::{
@@ -17,21 +17,21 @@ use crate::{
 };
 
 struct Row<'a> {
-    key: UnitKey,
+    key: RowKey,
     version: u64,
-    members: &'a Members,
-    group: &'a Group<'a>,
+    members: &'a RecordsOfKey,
+    group: &'a AnalysedGroup<'a>,
     arrivals: (u64, u64),
     /// Empty in all but the first row of a group.
     analysis: &'a Analysis,
 }
 
 /// Each group gets the next version.
-pub(super) fn block(groups: &[Group], first_version: u64) -> Block {
+pub(super) fn block(groups: &[AnalysedGroup], first_version: u64) -> Block {
     let (mut rows, nothing) = (Vec::new(), Analysis::default());
     for (version, group) in (first_version..).zip(groups) {
-        let arrivals = (group.first_arrival(), group.last_arrival());
-        for (index, &(key, members)) in group.units.iter().enumerate() {
+        let arrivals = (group.first_arrival, group.last_arrival);
+        for (index, &(key, members)) in group.rows.iter().enumerate() {
             let analysis = if index == 0 { &group.analysis } else { &nothing };
             rows.push(Row { key, version, members, group, arrivals, analysis });
         }
@@ -57,12 +57,12 @@ pub(super) fn block(groups: &[Group], first_version: u64) -> Block {
 
 impl Row<'_> {
     fn is_first(&self) -> bool {
-        self.key == self.group.units[0].0
+        self.key == self.group.rows[0].0
     }
 
     /// The first unit names the others, and they name it.
-    fn relatives(&self) -> Vec<UnitKey> {
-        let (first, others) = self.group.units.split_at(1);
+    fn relatives(&self) -> Vec<RowKey> {
+        let (first, others) = self.group.rows.split_at(1);
         if self.is_first() { others } else { first }.iter().map(|(key, _)| *key).collect()
     }
 
@@ -71,8 +71,8 @@ impl Row<'_> {
         if self.analysis.traces.is_empty() {
             return Vec::new();
         }
-        let units: HashMap<UnitKey, &Members> = self.group.units.iter().copied().collect();
-        let of_trace = |id| Some(units.get(&unit_key(&TraceKey::Trace(id))?)?.services.as_slice());
+        let units: HashMap<RowKey, &RecordsOfKey> = self.group.rows.iter().copied().collect();
+        let of_trace = |id| Some(units.get(&row_key_of_trace(id))?.services.as_slice());
         self.analysis.traces.iter().map(|trace| of_trace(trace.trace_id).unwrap_or_default()).collect()
     }
 }

@@ -1,11 +1,11 @@
-//! Which records a request to forget means.
+//! The searches by which a request to forget chooses its records, and the order in which they are deleted.
 
-use std::borrow::Cow;
+use std::{fmt::Display, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
-use spanbook_analysis::Subject;
-use spanbook_otlp::{Batch, Signal, TraceId};
-use spanbook_schema::removal::Forget;
+use spanbook_analysis::{ForgetChoice, ForgetSearch, Mention, Subject};
+use spanbook_otlp::{Signal, TraceId};
+use spanbook_schema::{Error, outbox::Stored, query::ThreadKind, removal::Forget};
 
 use crate::{
     Result, blocking,
@@ -17,143 +17,139 @@ use crate::{
 pub(super) struct Choice {
     pub(super) traces: HashSet<TraceId>,
     pub(super) conversations: Vec<String>,
-    /// In the order of deletion: others, those in the users' traces, and those that name the users. So a
-    /// forget that is cut short finds the rest when it is repeated.
+    /// The records to delete, indexed by [`Stage`].
     pub(super) records: [Vec<RecordKey>; 3],
 }
 
-/// A record with the ids that it carries, itself or on its resource.
-struct Mention {
-    key: RecordKey,
-    trace_id: Option<TraceId>,
-    users: Vec<String>,
-    conversations: Vec<String>,
+/// Records are deleted in this order, so that a forget that is cut short finds the rest when it is repeated.
+#[derive(Clone, Copy)]
+enum Stage {
+    Other,
+    InTraceOfUser,
+    NamesUser,
 }
 
 pub(super) async fn choose(connection: &Connection, request: &Forget) -> Result<Choice> {
-    let users = &request.user_ids;
-    let mut mentions = naming(connection, Subject::User, users).await?;
-    let mut traces = traces_shown_with(connection, "user_id", users).await?;
-    traces.extend(mentions.iter().filter_map(|mention| mention.trace_id));
-    let (naming_users, traces_of_users) = (mentions.len(), traces.clone());
-    let mut conversations = request.conversation_ids.clone();
-    if !users.is_empty() {
-        let theirs = threads_of(connection, "conversation", &traces, users).await?;
-        conversations.extend(without_other_users(connection, theirs, users).await?);
+    let ForgetChoice {
+        traces,
+        traces_of_users,
+        conversations,
+        records_naming_conversations,
+        records_naming_users,
+    } = spanbook_analysis::choose_to_forget(&Search { connection }, request).await?;
+    let by_stage = [
+        (Stage::Other, records_naming_conversations),
+        (Stage::Other, records_of_traces(connection, &traces).await?),
+        (Stage::InTraceOfUser, records_of_traces(connection, &traces_of_users).await?),
+        (Stage::NamesUser, records_naming_users),
+    ];
+    // A record that is in several lists keeps the latest of its stages.
+    let mut stages: HashMap<RecordKey, Stage> = HashMap::default();
+    for (stage, keys) in by_stage {
+        stages.extend(keys.into_iter().map(|key| (key, stage)));
     }
-    mentions.extend(naming(connection, Subject::Conversation, &conversations).await?);
-    traces.extend(mentions.iter().filter_map(|mention| mention.trace_id));
-    traces.extend(traces_shown_with(connection, "conversation_id", &conversations).await?);
-    traces.extend(&request.trace_ids);
-
-    let mut turns: HashMap<RecordKey, usize> = mentions.iter().map(|mention| (mention.key, 0)).collect();
-    for (turn, traces) in [&traces, &traces_of_users].into_iter().enumerate() {
-        for signal in [Signal::Traces, Signal::Logs].into_iter().filter(|_| !traces.is_empty()) {
-            let of_traces = raw::keys(connection, signal, &is_among("trace_id", traces)).await?;
-            turns.extend(of_traces.into_iter().map(|(key, _)| (key, turn)));
-        }
-    }
-    turns.extend(mentions[..naming_users].iter().map(|mention| (mention.key, 2)));
     let mut records = [const { Vec::new() }; 3];
-    turns.into_iter().for_each(|(key, turn)| records[turn].push(key));
+    for (key, stage) in stages {
+        records[stage as usize].push(key);
+    }
     Ok(Choice { traces, conversations, records })
 }
 
-pub(super) fn is_among(column: &str, values: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+async fn records_of_traces(connection: &Connection, traces: &HashSet<TraceId>) -> Result<Vec<RecordKey>> {
+    let mut records = Vec::new();
+    if !traces.is_empty() {
+        for signal in [Signal::Traces, Signal::Logs] {
+            let found = raw::keys(connection, signal, &is_among("trace_id", traces)).await?;
+            records.extend(found.into_iter().map(|(key, _)| key));
+        }
+    }
+    Ok(records)
+}
+
+/// A condition that a text column is one of `values`.
+pub(super) fn is_among(column: &str, values: impl IntoIterator<Item = impl Display>) -> String {
     format!("{column} IN (SELECT arrayJoin({}))", sql::texts(values))
 }
 
-/// The runs or conversations of these traces and users.
+/// The ids of the runs, or of the conversations, of these traces and users.
 pub(super) async fn threads_of(
     connection: &Connection,
-    kind: &str,
+    kind: ThreadKind,
     traces: &HashSet<TraceId>,
     users: &[String],
 ) -> Result<Vec<String>> {
-    let theirs = format!("{} OR {}", is_among("trace_id", traces), is_among("user_id", users));
-    connection
-        .fetch(&format!("SELECT DISTINCT id FROM share_rows WHERE kind = '{kind}' AND ({theirs})"))
-        .await
+    let is_theirs = format!("{} OR {}", is_among("trace_id", traces), is_among("user_id", users));
+    let sql = format!("SELECT DISTINCT id FROM share_rows WHERE kind = '{}' AND ({is_theirs})", kind.name());
+    connection.fetch(&sql).await
 }
 
-/// The traces that the views show with one of `ids` in `column`, by whatever rule.
-async fn traces_shown_with(
-    connection: &Connection,
-    column: &str,
-    ids: &[String],
-) -> Result<HashSet<TraceId>> {
-    let from = |view| format!("SELECT coalesce(trace_id, '') FROM {view} WHERE {}", is_among(column, ids));
-    let found: Vec<String> =
-        connection.fetch(&["traces", "share_rows"].map(from).join(" UNION DISTINCT ")).await?;
-    Ok(found.iter().filter_map(|id| id.parse().ok()).collect())
+struct Search<'c> {
+    connection: &'c Connection,
 }
 
-/// A conversation that several people share does not go with one of them.
-async fn without_other_users(
-    connection: &Connection,
-    mut conversations: Vec<String>,
-    users: &[String],
-) -> Result<Vec<String>> {
-    let sql = format!(
-        "SELECT DISTINCT id FROM share_rows WHERE kind = 'conversation' AND {} AND user_id IS NOT NULL AND NOT {}",
-        is_among("id", &conversations),
-        is_among("user_id", users)
-    );
-    let mut shared: HashSet<String> = connection.fetch(&sql).await?.into_iter().collect();
-    // The views show one user for all the untraced records of a conversation, so those are read too.
-    for mention in naming(connection, Subject::Conversation, &conversations).await? {
-        if !mention.users.is_empty() && !mention.users.iter().any(|user| users.contains(user)) {
-            shared.extend(mention.conversations);
+impl ForgetSearch for Search<'_> {
+    type RecordId = RecordKey;
+    type Error = Error;
+
+    async fn mentions(&self, subject: Subject, ids: &[String]) -> Result<Vec<Mention<RecordKey>>> {
+        let mut loader = Loader::new(self.connection, candidates(self.connection, ids).await?);
+        let ids: Arc<HashSet<String>> = Arc::new(ids.iter().cloned().collect());
+        let mut mentions = Vec::new();
+        while let Some(part) = loader.next().await? {
+            let ids = Arc::clone(&ids);
+            mentions.extend(blocking(move || mentions_in(&part.decode(), subject, &ids)).await?);
         }
+        Ok(mentions)
     }
-    conversations.retain(|id| !shared.contains(id));
-    Ok(conversations)
+
+    async fn traces_shown_with(&self, subject: Subject, ids: &[String]) -> Result<HashSet<TraceId>> {
+        let has_id = is_among(subject.column(), ids);
+        let select_from = |view| format!("SELECT coalesce(trace_id, '') FROM {view} WHERE {has_id}");
+        let sql = ["traces", "share_rows"].map(select_from).join(" UNION DISTINCT ");
+        let found: Vec<String> = self.connection.fetch(&sql).await?;
+        Ok(found.iter().filter_map(|id| id.parse().ok()).collect())
+    }
+
+    async fn conversations_of(&self, traces: &HashSet<TraceId>, users: &[String]) -> Result<Vec<String>> {
+        threads_of(self.connection, ThreadKind::Conversation, traces, users).await
+    }
+
+    async fn conversations_with_other_users(
+        &self,
+        conversations: &[String],
+        users: &[String],
+    ) -> Result<Vec<String>> {
+        let sql = format!(
+            "SELECT DISTINCT id FROM share_rows WHERE kind = 'conversation' AND {} AND user_id IS NOT NULL AND NOT {}",
+            is_among("id", conversations),
+            is_among("user_id", users)
+        );
+        self.connection.fetch(&sql).await
+    }
 }
 
-/// The records that carry one of `ids`, whether or not analysis made anything of it.
-async fn naming(connection: &Connection, subject: Subject, ids: &[String]) -> Result<Vec<Mention>> {
-    /// As many as `multiSearchAny` takes.
+/// The records whose stored text may hold one of `ids`, so that the others need not be decoded.
+async fn candidates(connection: &Connection, ids: &[String]) -> Result<Vec<RecordKey>> {
+    /// `multiSearchAny` takes no more than this.
     const IDS_PER_SCAN: usize = 255;
     let mut candidates = Vec::new();
     for ids in ids.chunks(IDS_PER_SCAN) {
         let needles = sql::texts(ids.iter().map(|id| Subject::unescaped_part(id)));
-        // An id that was sent as a number is text only in the JSON.
+        // An id that was sent as a number is text only in the JSON columns.
         for (signal, json) in Signal::ALL.into_iter().zip(["events, links", "''", "exemplars"]) {
             let may_hold = format!("multiSearchAny(concat(origin, resource, attributes, {json}), {needles})");
-            candidates
-                .extend(raw::keys(connection, signal, &may_hold).await?.into_iter().map(|(key, _)| key));
+            let found = raw::keys(connection, signal, &may_hold).await?;
+            candidates.extend(found.into_iter().map(|(key, _)| key));
         }
     }
-    let (mut loader, mut mentions) = (Loader::new(connection, candidates), Vec::new());
-    while let Some(part) = loader.next().await? {
-        let mut found: Vec<Mention> = blocking(|| {
-            let stored = part.decode();
-            let each = stored.digests.iter().enumerate();
-            each.map(|(index, digest)| Mention::of(&stored.batch, index, *digest)).collect()
-        })
-        .await?;
-        found.retain(|mention| mention.ids(subject).iter().any(|id| ids.contains(id)));
-        mentions.append(&mut found);
-    }
-    Ok(mentions)
+    Ok(candidates)
 }
 
-impl Mention {
-    fn of(batch: &Batch, index: usize, digest: u64) -> Self {
-        let ids = |subject: Subject| subject.ids_on(batch, index).into_iter().map(Cow::into_owned).collect();
-        let trace_id = match batch {
-            Batch::Spans(spans) => Some(spans[index].trace_id()),
-            Batch::Logs(logs) => logs[index].trace_id(),
-            Batch::Points(_) => None,
-        };
-        let (users, conversations) = (ids(Subject::User), ids(Subject::Conversation));
-        Self { key: RecordKey::of(batch, index, digest), trace_id, users, conversations }
+fn mentions_in(stored: &Stored, subject: Subject, ids: &HashSet<String>) -> Vec<Mention<RecordKey>> {
+    let mut mentions = Vec::new();
+    for (index, digest) in stored.digests.iter().enumerate() {
+        let key = RecordKey::of(&stored.batch, index, *digest);
+        mentions.extend(Mention::read(key, &stored.batch, index, subject, ids));
     }
-
-    fn ids(&self, subject: Subject) -> &[String] {
-        match subject {
-            Subject::User => &self.users,
-            Subject::Conversation => &self.conversations,
-        }
-    }
+    mentions
 }

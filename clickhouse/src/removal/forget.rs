@@ -2,23 +2,25 @@
 
 use std::time::Duration;
 
-use spanbook_analysis::TraceKey;
 use spanbook_otlp::Signal;
-use spanbook_schema::removal::{Forget, Forgotten, Names, Removed};
+use spanbook_schema::{
+    query::ThreadKind,
+    removal::{Forget, Forgotten, Names, Removed},
+};
 use tokio::time::{Instant, sleep};
 
 use super::choice::{self, Choice, is_among};
 use crate::{
     Reader, Result,
     connection::Connection,
-    derived::{Gathering, unit_key},
+    derived::{LoadedRecords, row_key_of_trace},
     inbox::{self, Listing, Reason},
     raw, sql,
 };
 
 /// How long ClickHouse gets to remove the files of the parts that it has replaced.
 const CLEAN_UP_WAIT: Duration = Duration::from_secs(90);
-/// Finding an id reads whole tables.
+/// The time limit for one statement. It is long, because finding an id reads whole tables.
 const SEARCH_TIME: Duration = Duration::from_secs(3600);
 
 pub(crate) async fn forget(reader: &Reader, request: &Forget) -> Result<(Forgotten, Names)> {
@@ -26,12 +28,12 @@ pub(crate) async fn forget(reader: &Reader, request: &Forget) -> Result<(Forgott
     let connection = &reader.connection.clone().with_timeout(SEARCH_TIME);
     let choice = choice::choose(connection, request).await?;
     let conversations =
-        choice::threads_of(connection, "conversation", &choice.traces, &request.user_ids).await?;
+        choice::threads_of(connection, ThreadKind::Conversation, &choice.traces, &request.user_ids).await?;
     let names = Names {
         upstream: None,
         trace_ids: choice.traces.iter().copied().collect(),
         conversation_ids: choice.conversations.clone(),
-        run_ids: choice::threads_of(connection, "run", &choice.traces, &[]).await?,
+        run_ids: choice::threads_of(connection, ThreadKind::Run, &choice.traces, &[]).await?,
     };
     let mut forgotten = Forgotten { removed: count(connection, &choice).await?, ..Forgotten::default() };
     if request.dry_run {
@@ -67,29 +69,35 @@ pub(crate) async fn forget(reader: &Reader, request: &Forget) -> Result<(Forgott
 }
 
 async fn count(connection: &Connection, choice: &Choice) -> Result<Removed> {
-    let of = |table| {
+    let select_from = |table| {
         format!(
             "SELECT coalesce(trace_id, '') AS id FROM {table} WHERE {}",
             is_among("trace_id", &choice.traces)
         )
     };
-    let traces = format!("SELECT uniqExact(id) FROM ({} UNION ALL {})", of("raw_spans"), of("raw_logs"));
+    let traces = format!(
+        "SELECT uniqExact(id) FROM ({} UNION ALL {})",
+        select_from("raw_spans"),
+        select_from("raw_logs")
+    );
     let mut removed = Removed { traces: connection.value(&traces).await?, ..Removed::default() };
-    choice.records.iter().flatten().for_each(|key| removed.count(key.signal));
+    for key in choice.records.iter().flatten() {
+        removed.count(key.signal);
+    }
     Ok(removed)
 }
 
-/// Every version of the rows of their groups goes with the records. What is left of the groups is listed
-/// for analysis first, so that it comes back even if this is cut short.
+/// Deletes the chosen records, and every version of the derived rows of their groups. The groups' records are
+/// listed in the inbox first, so that those which remain get their rows back even if this is cut short.
 async fn delete(connection: &Connection, Choice { traces, records, .. }: Choice) -> Result<()> {
-    let traces = traces.into_iter().filter_map(|id| unit_key(&TraceKey::Trace(id))).collect();
-    let units =
-        Gathering::around(connection, records.concat()).await?.with_units(connection, traces).await?.units;
-    if !units.is_empty() {
-        let keys = units.values().flat_map(|members| &members.records).copied().collect();
+    let rows_of_traces = traces.into_iter().map(row_key_of_trace).collect();
+    let loaded = LoadedRecords::related_to(connection, records.concat()).await?;
+    let rows = loaded.with_groups(connection, rows_of_traces).await?.by_row;
+    if !rows.is_empty() {
+        let keys = rows.values().flat_map(|of_key| &of_key.records).copied().collect();
         inbox::add(connection, &Listing { keys, bytes: 0 }, Reason::Change).await?;
-        connection.delete("units", &sql::among("key", units.keys().copied())).await?;
-        connection.delete("ties", &sql::among("unit", units.keys().copied())).await?;
+        connection.delete("units", &sql::among("key", rows.keys().copied())).await?;
+        connection.delete("ties", &sql::among("unit", rows.keys().copied())).await?;
     }
     for (signal, condition) in records.into_iter().flat_map(raw::conditions) {
         connection.delete(raw::table(signal), &condition).await?;
@@ -97,7 +105,7 @@ async fn delete(connection: &Connection, Choice { traces, records, .. }: Choice)
     Ok(())
 }
 
-/// Returns whether no file holds a deleted row any more.
+/// Has ClickHouse rewrite its files. Returns whether no file holds a deleted row any more.
 async fn erase(connection: &Connection) -> Result<bool> {
     for table in Signal::ALL.map(raw::table).into_iter().chain(["units"]) {
         connection.purge(table).await?;

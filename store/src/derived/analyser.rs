@@ -1,14 +1,14 @@
-//! When to analyse what.
+//! Deciding when observed records are analysed, and writing their rows.
 
 use std::time::{Duration, Instant};
 
 use duckdb::Connection;
 use foldhash::HashSet;
-use spanbook_analysis::{Analysis, Observer, TraceKey};
+use spanbook_analysis::{Observer, TraceKey};
 use spanbook_otlp::{Seq, Signal};
 
 use super::{
-    observed::{self, Members, Units},
+    observed::{ObservedRecords, RecordsOfKey},
     rebuild::Rebuild,
     related,
     tables::{self, Group},
@@ -24,14 +24,14 @@ const WRITE_EVERY: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Requests on parallel connections overtake each other, so a root's children may follow it closely.
 const OVERTAKING_RECORDS: u64 = 2048;
-/// Past either of these, nothing waits any longer.
+/// Analysis starts at once when this many records, or this many bytes of content, are waiting.
 const MOST_WAITING_RECORDS: usize = 50_000;
 const MOST_WAITING_BYTES: usize = 64 << 20;
 
 pub(super) struct Analyser {
     observer: Observer,
-    /// Observed, but not in the derived tables yet.
-    waiting: Units,
+    /// The records that were observed, but are not in the derived tables yet.
+    waiting: ObservedRecords,
     observed: Seq,
     analysed_through: Seq,
     last_write: (Instant, Seq),
@@ -47,7 +47,7 @@ impl Analyser {
         let rebuild: Option<Rebuild> = state::get(connection, state::REBUILD)?;
         Ok(Self {
             observer: Observer::default(),
-            waiting: Units::default(),
+            waiting: ObservedRecords::default(),
             observed: analysed_through,
             analysed_through,
             last_write: (Instant::now(), analysed_through),
@@ -79,14 +79,14 @@ impl Analyser {
         self.read_on(core)?;
         let is_asked = wanted > self.analysed_through && self.observed >= wanted;
         let (written_at, written_through) = self.last_write;
-        let is_crowded =
-            self.waiting.len() > MOST_WAITING_RECORDS || self.waiting.content_bytes() > MOST_WAITING_BYTES;
+        let is_over_limit = self.waiting.record_count() > MOST_WAITING_RECORDS
+            || self.waiting.content_bytes() > MOST_WAITING_BYTES;
         let is_time = self.observed - written_through >= WRITE_EVERY_RECORDS
             || self.reads_since_write >= WRITE_EVERY_READS
             || written_at.elapsed() >= WRITE_EVERY;
-        if self.observed > self.analysed_through && (is_asked || is_time || is_crowded) {
-            // In a crowd, everything that waits is wanted.
-            let wanted = if is_crowded {
+        if self.observed > self.analysed_through && (is_asked || is_time || is_over_limit) {
+            // When too much is waiting, all of it is written.
+            let wanted = if is_over_limit {
                 self.observed
             } else if is_asked {
                 wanted
@@ -119,21 +119,21 @@ impl Analyser {
         Ok(())
     }
 
-    /// Writes the units that look whole, have waited long, or hold a record up to `wanted`.
+    /// Writes the traces that look complete, have waited long, or hold a record up to `wanted`.
     fn write_due(&mut self, core: &Core, wanted: Seq) -> Result<u64> {
         let now = Instant::now();
-        let is_due = |unit: &TraceKey, members: &mut Members| {
-            let looks_whole = members.has_root && members.last_seq + OVERTAKING_RECORDS <= self.observed;
-            looks_whole
-                || members.first_seq <= wanted
-                || matches!(unit, TraceKey::Alone(_))
-                || now - members.since > LONGEST_WAIT
+        let is_due = |key: &TraceKey, records: &mut RecordsOfKey| {
+            let looks_complete = records.has_root && records.last_seq + OVERTAKING_RECORDS <= self.observed;
+            looks_complete
+                || records.first_seq <= wanted
+                || matches!(key, TraceKey::Alone(_))
+                || now - records.first_observed_at > LONGEST_WAIT
         };
-        let due = Units(self.waiting.0.extract_if(is_due).collect());
-        let first_waiting = self.waiting.0.values().map(|members| members.first_seq).min();
+        let due = ObservedRecords { by_key: self.waiting.by_key.extract_if(is_due).collect() };
+        let first_waiting = self.waiting.by_key.values().map(|records| records.first_seq).min();
         let through = first_waiting.map_or(self.observed, |seq| seq - 1);
         (self.last_write, self.reads_since_write) = ((now, self.observed), 0);
-        if due.0.is_empty() && through == self.analysed_through {
+        if due.by_key.is_empty() && through == self.analysed_through {
             return Ok(0);
         }
         let analyses =
@@ -143,30 +143,29 @@ impl Analyser {
     }
 
     fn rebuild_some(&mut self, core: &Core, mut rebuild: Rebuild) -> Result<u64> {
-        let mut units = Units::default();
-        rebuild.done = read_stored(core, &mut self.observer, (rebuild.done, rebuild.through), &mut units)?;
-        let analyses = self.write(core, units, |connection| rebuild.save(connection))?;
+        let mut records = ObservedRecords::default();
+        rebuild.done = read_stored(core, &mut self.observer, (rebuild.done, rebuild.through), &mut records)?;
+        let analyses = self.write(core, records, |connection| rebuild.save(connection))?;
         self.rebuild = Some(rebuild).filter(|rebuild| rebuild.pending() > 0);
         Ok(analyses)
     }
 
-    /// Replaces the groups of the units with `keys` by what is left of them without the records `gone`.
+    /// Replaces the groups that hold `keys` by what is left of them without the records `deleted`.
     pub(super) fn write_without(
         &mut self,
         core: &Core,
-        keys: &[u64],
-        gone: &raw::Seqs,
+        keys: &[TraceKey],
+        deleted: &raw::Seqs,
         delete: impl FnOnce(&Connection) -> Result<()>,
     ) -> Result<()> {
-        let gone: HashSet<Seq> = Signal::ALL.iter().flat_map(|signal| gone.of(*signal)).copied().collect();
-        let mut rest = Units::default();
+        let deleted: HashSet<Seq> =
+            Signal::ALL.iter().flat_map(|signal| deleted.of(*signal)).copied().collect();
+        let mut rest = ObservedRecords::default();
         let outdated = core.database.read(|connection| {
-            let outdated = observed::groups_with(connection, keys)?;
-            let mut seqs = observed::members_of(connection, &outdated)?;
-            seqs.retain(|seq| !gone.contains(&seq));
-            for part in seqs.parts(2048) {
-                raw::load(connection, &part)?.iter().for_each(|stored| rest.add(&mut self.observer, stored));
-            }
+            let outdated = related::groups_with(connection, keys)?;
+            let mut seqs = related::records_of_groups(connection, &outdated)?;
+            seqs.retain(|seq| !deleted.contains(&seq));
+            rest.load(connection, &mut self.observer, &seqs)?;
             Ok(sorted_distinct(outdated))
         })?;
         self.replace(core, &outdated, rest, delete).map(drop)
@@ -177,34 +176,32 @@ impl Analyser {
         Ok(())
     }
 
-    /// Replaces the rows of `units` and their relatives, in one transaction with `note_progress`.
+    /// Replaces the rows of `records` and of all that is related to them, in one transaction with `note_progress`.
     fn write(
         &mut self,
         core: &Core,
-        mut units: Units,
+        mut records: ObservedRecords,
         note_progress: impl FnOnce(&Connection) -> Result<()>,
     ) -> Result<u64> {
-        let outdated =
-            core.database.read(|connection| related::gather(connection, &mut self.observer, &mut units))?;
-        self.replace(core, &outdated, units, note_progress)
+        let outdated = core
+            .database
+            .read(|connection| related::load_related(connection, &mut self.observer, &mut records))?;
+        self.replace(core, &outdated, records, note_progress)
     }
 
     fn replace(
         &mut self,
         core: &Core,
         outdated: &[u64],
-        units: Units,
+        records: ObservedRecords,
         note_progress: impl FnOnce(&Connection) -> Result<()>,
     ) -> Result<u64> {
         let mut groups = Vec::new();
-        for (members, analysis) in units.analyse(&core.prices) {
-            // Most data points and plain logs give no rows, and nothing will ever look for them.
-            if !matches!(members[0].unit, TraceKey::Alone(_)) || analysis != Analysis::default() {
-                self.last_group += 1;
-                groups.push(Group { number: self.last_group, members, analysis });
-            }
+        for (members, analysis) in related::analyse(records, &core.prices) {
+            self.last_group += 1;
+            groups.push(Group { number: self.last_group, members, analysis });
         }
-        // Before the transaction, which must not wait for the writer: a checkpoint may be waiting for both.
+        // This takes the writer's lock, so it comes before the transaction: a checkpoint may be waiting for both.
         let mut rows = tables::Rows::new(&groups, &mut self.contents);
         rows.contents.find_pieces(&core.writer);
         core.database.write(|connection| {
@@ -223,11 +220,13 @@ fn read_stored(
     core: &Core,
     observer: &mut Observer,
     (after, through): (Seq, Seq),
-    units: &mut Units,
+    records: &mut ObservedRecords,
 ) -> Result<Seq> {
     core.database.read(|connection| {
         let seqs = raw::next_seqs(connection, &Signal::ALL, (after, through), READ_BYTES)?;
-        raw::load(connection, &seqs)?.iter().for_each(|stored| units.add(observer, stored));
+        for stored in &raw::load(connection, &seqs)? {
+            records.observe(observer, stored);
+        }
         Ok(seqs.last().unwrap_or(through))
     })
 }

@@ -23,10 +23,7 @@ use spanbook_schema::{Error, ErrorCode};
 use tokio::sync::watch;
 
 use self::{analyser::Analyser, rebuild::Rebuild};
-pub(crate) use self::{
-    observed::group_of_trace,
-    removal::{records_of_traces, without},
-};
+pub(crate) use self::{related::records_analysed_with, removal::delete_and_reanalyse};
 use crate::{
     Core, Store,
     error::{Result, StoreError},

@@ -1,144 +1,219 @@
-//! Finding the stored units that must be analysed together with those in memory.
+//! The index by which related records are found.
+//!
+//! The table `units` has a row for each trace key, with its group and its records. The table `ties` has each
+//! group's correlation keys, and the conversations that its traces name.
 
-use duckdb::Connection;
+use duckdb::{Connection, Row, types::Value};
 use foldhash::HashSet;
-use spanbook_analysis::{CorrelationKey, Observation, Observer, TraceKey};
-use spanbook_otlp::Seq;
+use futures_util::FutureExt;
+use spanbook_analysis::{
+    Analysis, CorrelationKey, Observation, Observer, Prices, RecordIndex, RelatedRecords, SoughtKeys,
+    TraceKey,
+};
+use spanbook_otlp::{Seq, Signal, TraceId};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::observed::{self, Units};
+use super::observed::ObservedRecords;
 use crate::{
-    error::Result,
-    raw::{self, Seqs},
+    error::{Result, StoreError},
+    raw::Seqs,
     select::{self, sorted_distinct},
 };
 
-/// How a group can be found by a record of another unit.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Tie {
-    pub(super) key: u64,
-    /// The first and last second of a call. A trace's tie to its conversation has none.
-    pub(super) seconds: Option<(i64, i64)>,
-}
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
-impl From<CorrelationKey> for Tie {
-    fn from(CorrelationKey { key, start_unix_nano: start, end_unix_nano: end, .. }: CorrelationKey) -> Self {
-        let second = |nanos: u64| (nanos / 1_000_000_000).cast_signed();
-        Self { key, seconds: Some((second(start.min(end)), second(start.max(end)))) }
+/// The hash under which a trace key is stored. Keys whose hashes collide are merely loaded together.
+pub(super) fn key_hash(key: &TraceKey) -> u64 {
+    match key {
+        TraceKey::Trace(id) => xxh3_64_with_seed(id.as_bytes(), 1),
+        TraceKey::Conversation(id) => conversation_hash(id),
+        TraceKey::Alone(seq) => xxh3_64_with_seed(&seq.to_le_bytes(), 3),
     }
 }
 
-/// The keys of the conversations that a trace's observations name.
-fn conversation_keys<'a>(
-    unit: &TraceKey,
-    observations: impl Iterator<Item = &'a Observation>,
-) -> impl Iterator<Item = u64> {
-    let (is_trace, mut previous) = (matches!(unit, TraceKey::Trace(_)), None);
-    let ids = observations.filter(move |_| is_trace).filter_map(Observation::conversation_id);
-    ids.filter(move |id| previous.replace(*id) != Some(id)).map(observed::conversation_key)
+fn conversation_hash(id: &str) -> u64 {
+    xxh3_64_with_seed(id.as_bytes(), 2)
 }
 
-/// Adds to `units` every stored record that is related to them, and returns the groups that those
-/// came from, whose rows are now outdated.
-pub(super) fn gather(
-    connection: &Connection,
-    observer: &mut Observer,
-    units: &mut Units,
-) -> Result<Vec<u64>> {
-    const RECORDS_AT_ONCE: usize = 2048;
-    let mut outdated = HashSet::default();
-    let mut searched = HashSet::default();
-    loop {
-        let mut groups = stored_relatives(connection, units, &mut searched)?;
-        groups.retain(|group| outdated.insert(*group));
-        if groups.is_empty() {
-            return Ok(sorted_distinct(outdated));
-        }
-        let present: HashSet<Seq> = units.observations().map(Observation::seq).collect();
-        let mut absent = observed::members_of(connection, &groups)?;
-        absent.retain(|seq| !present.contains(&seq));
-        for part in absent.parts(RECORDS_AT_ONCE) {
-            raw::load(connection, &part)?.iter().for_each(|stored| units.add(observer, stored));
-        }
-    }
-}
-
-/// Searches for what `units` are related to, leaving out what was `searched` before.
-fn stored_relatives(
-    connection: &Connection,
-    units: &Units,
-    searched: &mut HashSet<Search>,
-) -> Result<Vec<u64>> {
-    let (mut unit_keys, mut conversations, mut responses) = (Vec::new(), Vec::new(), Vec::new());
-    for (unit, members) in &units.0 {
-        let keys = conversation_keys(unit, members.observations.iter()).chain([observed::key(unit)]);
-        unit_keys.extend(keys.filter(|key| searched.insert(Search::TraceKey(*key))));
-        if matches!(unit, TraceKey::Conversation(_))
-            && searched.insert(Search::Conversation(observed::key(unit)))
-        {
-            conversations.push(observed::key(unit));
-        }
-        let ties =
-            members.observations.iter().flat_map(Observation::ties).map(|tie| Tie::from(tie.counterpart()));
-        responses.extend(ties.filter(|tie| searched.insert(Search::Response(tie.key, tie.seconds))));
-    }
-    let mut groups =
-        if unit_keys.is_empty() { Vec::new() } else { observed::groups_with(connection, &unit_keys)? };
-    if !conversations.is_empty() {
-        let sql = format!("SELECT group_no FROM store.ties WHERE {}", select::among("key", &conversations));
-        groups.extend(select::column::<u64>(connection, &sql, [])?);
-    }
-    groups.extend(groups_with_responses(connection, responses)?);
-    Ok(groups)
-}
-
-#[derive(PartialEq, Eq, Hash)]
-enum Search {
-    TraceKey(u64),
-    Conversation(u64),
-    Response(u64, Option<(i64, i64)>),
-}
-
-fn groups_with_responses(connection: &Connection, mut wanted: Vec<Tie>) -> Result<Vec<u64>> {
-    let windows = wanted.iter().filter_map(|tie| tie.seconds);
-    let Some((first, last)) = windows.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))) else {
-        return Ok(Vec::new());
-    };
-    wanted.sort_unstable();
-    let keys: Vec<u64> = wanted.iter().map(|tie| tie.key).collect();
-    let sql = format!(
-        "SELECT group_no, key, first_second, last_second FROM store.ties \
-         WHERE last_second >= {first} AND first_second <= {last} AND {}",
-        select::among("key", &keys)
-    );
-    let mut groups = Vec::new();
-    select::for_each(connection, &sql, [], |row| {
-        let (key, first, last): (u64, i64, i64) = (row.get(1)?, row.get(2)?, row.get(3)?);
-        let same_key =
-            wanted[keys.partition_point(|other| *other < key)..].iter().take_while(|tie| tie.key == key);
-        if same_key.filter_map(|tie| tie.seconds).any(|(start, end)| start <= last && first <= end) {
-            groups.push(row.get(0)?);
-        }
-        Ok(())
-    })?;
-    Ok(groups)
-}
-
-/// A unit, ready to be stored.
-pub(super) struct StoredUnit {
-    pub(super) unit: TraceKey,
+/// What the index holds for one trace key.
+pub(super) struct IndexEntry {
+    pub(super) trace_key: TraceKey,
     pub(super) seqs: Seqs,
-    pub(super) ties: Vec<Tie>,
-    /// Those of its spans.
+    pub(super) correlations: Vec<CorrelationRow>,
+    /// The services that sent its spans.
     pub(super) services: Vec<String>,
 }
 
-impl StoredUnit {
-    /// `observations` are all of one unit's, and `seqs` its records.
-    pub(super) fn new(observations: &[&Observation], seqs: Seqs) -> Self {
-        let (unit, all) = (observations[0].unit(), || observations.iter().copied());
-        let conversations = conversation_keys(unit, all()).map(|key| Tie { key, seconds: None });
-        let ties = sorted_distinct(all().flat_map(Observation::ties).map(Tie::from).chain(conversations));
-        let services = sorted_distinct(all().filter_map(Observation::span_service));
-        Self { unit: unit.clone(), seqs, ties, services: services.into_iter().map(str::to_owned).collect() }
+/// A row of the table `ties`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct CorrelationRow {
+    pub(super) key: u64,
+    /// The first and the last second of a correlation key's period. The row of a conversation has none.
+    pub(super) seconds: Option<(i64, i64)>,
+}
+
+impl From<CorrelationKey> for CorrelationRow {
+    fn from(key: CorrelationKey) -> Self {
+        let second = |unix_nano: u64| (unix_nano / NANOS_PER_SECOND).cast_signed();
+        Self { key: key.key, seconds: Some((second(key.start_unix_nano), second(key.end_unix_nano))) }
     }
+}
+
+impl IndexEntry {
+    /// `observations` and `seqs` are all the records of one trace key.
+    fn new(observations: &[&Observation], seqs: Seqs) -> Self {
+        let (mut correlations, mut services) = (Vec::new(), Vec::new());
+        for observation in observations {
+            correlations.extend(observation.correlation_keys().map(CorrelationRow::from));
+            services.extend(observation.span_service());
+        }
+        for id in spanbook_analysis::conversations_of_trace(observations) {
+            correlations.push(CorrelationRow { key: conversation_hash(id), seconds: None });
+        }
+        Self {
+            trace_key: observations[0].trace_key().clone(),
+            seqs,
+            correlations: sorted_distinct(correlations),
+            services: sorted_distinct(services).into_iter().map(str::to_owned).collect(),
+        }
+    }
+}
+
+/// Analyses `records`, and returns the groups that need rows, in commit order.
+pub(super) fn analyse(mut records: ObservedRecords, prices: &Prices) -> Vec<(Vec<IndexEntry>, Analysis)> {
+    let mut observations = Vec::with_capacity(records.record_count());
+    for of_key in records.by_key.values_mut() {
+        observations.append(&mut of_key.observations);
+    }
+    let mut groups = RelatedRecords::split(&observations);
+    groups.sort_by_cached_key(|group| group.observations().iter().map(|it| it.seq()).min());
+    let mut analysed = Vec::new();
+    for group in &groups {
+        let analysis = group.analyse(prices);
+        if !group.needs_rows(&analysis) {
+            continue;
+        }
+        let mut entries = Vec::new();
+        for of_key in group.by_trace_key() {
+            let seqs = records.by_key.remove(of_key[0].trace_key()).map(|removed| removed.seqs);
+            entries.push(IndexEntry::new(of_key, seqs.unwrap_or_default()));
+        }
+        analysed.push((entries, analysis));
+    }
+    analysed
+}
+
+/// Adds to `records` every stored record that is related to them. Returns the numbers of the groups that those
+/// came from, whose rows are now outdated.
+pub(super) fn load_related(
+    connection: &Connection,
+    observer: &mut Observer,
+    records: &mut ObservedRecords,
+) -> Result<Vec<u64>> {
+    let mut index = Index { connection, observer, records };
+    let outdated = spanbook_analysis::load_related(&mut index).now_or_never();
+    outdated.expect("DuckDB's calls block, so the search never has to wait").map(sorted_distinct)
+}
+
+struct Index<'a> {
+    connection: &'a Connection,
+    observer: &'a mut Observer,
+    records: &'a mut ObservedRecords,
+}
+
+impl RecordIndex for Index<'_> {
+    /// A group's number.
+    type Id = u64;
+    type Error = StoreError;
+
+    fn observations(&self) -> impl Iterator<Item = &Observation> {
+        self.records.observations()
+    }
+
+    async fn find_trace_keys(&self, keys: Vec<TraceKey>) -> Result<Vec<u64>> {
+        groups_with(self.connection, &keys)
+    }
+
+    async fn find_traces_naming(&self, conversation_ids: Vec<String>) -> Result<Vec<u64>> {
+        let hashes: Vec<u64> = conversation_ids.iter().map(|id| conversation_hash(id)).collect();
+        let sql = format!("SELECT group_no FROM store.ties WHERE {}", select::among("key", &hashes));
+        select::column(self.connection, &sql, [])
+    }
+
+    async fn find_correlated(&self, sought: SoughtKeys) -> Result<Vec<u64>> {
+        let (start, end) = sought.period();
+        let sql = format!(
+            "SELECT group_no, key, first_second, last_second FROM store.ties \
+             WHERE last_second >= {} AND first_second <= {} AND {}",
+            start / NANOS_PER_SECOND,
+            end / NANOS_PER_SECOND,
+            select::among("key", &sought.keys())
+        );
+        let mut groups = Vec::new();
+        select::for_each(self.connection, &sql, [], |row| {
+            let (key, first_second, last_second): (u64, u64, u64) = (row.get(1)?, row.get(2)?, row.get(3)?);
+            // The stored period may have lasted until the end of its last second.
+            let end = last_second.saturating_mul(NANOS_PER_SECOND).saturating_add(NANOS_PER_SECOND - 1);
+            if sought.matches(key, first_second.saturating_mul(NANOS_PER_SECOND), end) {
+                groups.push(row.get(0)?);
+            }
+            Ok(())
+        })?;
+        Ok(groups)
+    }
+
+    async fn load(&mut self, groups: Vec<u64>) -> Result<Vec<u64>> {
+        let in_memory: HashSet<Seq> = self.records.observations().map(Observation::seq).collect();
+        let mut seqs = records_of_groups(self.connection, &groups)?;
+        seqs.retain(|seq| !in_memory.contains(&seq));
+        self.records.load(self.connection, self.observer, &seqs)?;
+        // A group's number stands for all of it, so nothing is left to load.
+        Ok(Vec::new())
+    }
+}
+
+/// The numbers of the groups that hold one of `keys`. A group may be listed more than once.
+pub(super) fn groups_with(connection: &Connection, keys: &[TraceKey]) -> Result<Vec<u64>> {
+    let select = "SELECT group_no FROM store.units WHERE";
+    match &sorted_distinct(keys.iter().map(key_hash))[..] {
+        [only] => select::column(connection, &format!("{select} key = ?"), [only]),
+        hashes => select::column(connection, &format!("{select} {}", select::among("key", hashes)), []),
+    }
+}
+
+pub(super) fn records_of_groups(connection: &Connection, groups: &[u64]) -> Result<Seqs> {
+    const FEW_GROUPS: usize = 8;
+    let mut seqs = Seqs::default();
+    let add_row = |row: &Row<'_>| {
+        for signal in Signal::ALL {
+            let Value::List(list) = row.get(signal as usize)? else {
+                return Err(StoreError::damaged("a row of the table units has no list of records"));
+            };
+            for value in list {
+                if let Value::UBigInt(seq) = value {
+                    seqs.extend(signal, [seq]);
+                }
+            }
+        }
+        Ok(())
+    };
+    let select = "SELECT span_seqs, log_seqs, point_seqs FROM store.units";
+    if groups.len() <= FEW_GROUPS {
+        let groups = sorted_distinct(groups.iter().copied());
+        select::for_each_among(connection, select, "group_no", &groups, add_row)?;
+    } else {
+        // These rows are small, so many of them are best found in one scan, however far apart they lie.
+        let sql = format!("{select} WHERE {}", select::among("group_no", groups));
+        select::for_each(connection, &sql, [], add_row)?;
+    }
+    Ok(seqs)
+}
+
+/// The records of `traces`, and all the records that were analysed with them.
+pub(crate) fn records_analysed_with(
+    connection: &Connection,
+    traces: impl IntoIterator<Item = TraceId>,
+) -> Result<Seqs> {
+    let keys: Vec<TraceKey> = traces.into_iter().map(TraceKey::Trace).collect();
+    records_of_groups(connection, &groups_with(connection, &keys)?)
 }

@@ -5,7 +5,10 @@ use spanbook_analysis::{Analysis, TraceKey};
 use spanbook_otlp::Signal;
 use spanbook_schema::rows::{MessageList, Share, ToolCall, Totals, TraceRow};
 
-use super::{contents::NewContents, observed, related::StoredUnit};
+use super::{
+    contents::NewContents,
+    related::{self, IndexEntry},
+};
 use crate::{columns::Columns, error::Result, select, state, texts::Interner};
 
 /// The tables whose rows belong to a group.
@@ -27,7 +30,7 @@ const TABLES: [&str; 13] = [
 
 pub(super) struct Group {
     pub(super) number: u64,
-    pub(super) members: Vec<StoredUnit>,
+    pub(super) members: Vec<IndexEntry>,
     pub(super) analysis: Analysis,
 }
 
@@ -96,12 +99,12 @@ fn columns<'r, 'g, T>(rows: &'r [Owned<'g, T>]) -> Columns<'r, Owned<'g, T>> {
 
 fn append_index(connection: &Connection, groups: &[Group]) -> Result<()> {
     columns(&owned(groups, |group| &group.members))
-        .u64(|(_, member)| observed::key(&member.unit))
+        .u64(|(_, member)| related::key_hash(&member.trace_key))
         .u64_list(|(_, member)| member.seqs.of(Signal::Traces))
         .u64_list(|(_, member)| member.seqs.of(Signal::Logs))
         .u64_list(|(_, member)| member.seqs.of(Signal::Metrics))
         .append(connection, "units")?;
-    columns(&owned(groups, |group| group.members.iter().flat_map(|member| &member.ties)))
+    columns(&owned(groups, |group| group.members.iter().flat_map(|member| &member.correlations)))
         .u64(|(_, tie)| tie.key)
         .i64(|(_, tie)| tie.seconds.map(|(first, _)| first))
         .i64(|(_, tie)| tie.seconds.map(|(_, last)| last))
@@ -113,7 +116,7 @@ fn append_index(connection: &Connection, groups: &[Group]) -> Result<()> {
 
 fn append_traces(connection: &Connection, groups: &[Group]) -> Result<()> {
     fn other_services<'g>(group: &'g Group, trace: &'g TraceRow) -> impl Iterator<Item = &'g str> {
-        let member = group.members.iter().find(|member| member.unit == TraceKey::Trace(trace.trace_id));
+        let member = group.members.iter().find(|member| member.trace_key == TraceKey::Trace(trace.trace_id));
         let services = member.into_iter().flat_map(|member| &member.services);
         services.map(String::as_str).filter(|name| Some(*name) != trace.service_name.as_deref())
     }

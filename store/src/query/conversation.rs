@@ -9,10 +9,7 @@ use duckdb::Connection;
 use foldhash::HashMap;
 use serde::Deserialize;
 use spanbook_analysis as analysis;
-use spanbook_analysis::{
-    Analysis, Observer, Prices,
-    diagnosis::{self, Transcript},
-};
+use spanbook_analysis::{Analysis, ConversationParts, Observer, Prices};
 use spanbook_otlp::{Signal, SpanId, TraceId};
 use spanbook_schema::{
     query::Conversation,
@@ -45,12 +42,11 @@ pub(super) fn read(connection: &Connection, id: &str) -> Result<Conversation, Fa
     let tool_calls: Vec<ToolCall> = select::rows(connection, &from("tool_calls"), [id])?;
     let lists =
         format!("SELECT * REPLACE (spanbook_hex(span_id) AS span_id) {}", from("store.message_lists"));
-    let lists = with_messages(connection, select::rows(connection, &lists, [id])?)?;
-    let Analysis { llm_calls: fresh_calls, turn_cues: mut cues, .. } = analyse_afresh(connection, id)?;
-    cues.retain(|cue| cue.conversation_id == id);
-    copy_errors(fresh_calls, &mut llm_calls, id);
-    let Transcript { messages, turns } = diagnosis::transcript(&lists, &llm_calls, &tool_calls, &cues);
-    Ok(Conversation { row, messages, turns, counted_llm_calls: llm_calls })
+    let messages = with_messages(connection, select::rows(connection, &lists, [id])?)?;
+    let fresh = ConversationParts::from_analyses(id, [analyse_afresh(connection, id)?]);
+    copy_errors(fresh.llm_calls, &mut llm_calls);
+    Ok(ConversationParts { messages, llm_calls, tool_calls, turn_cues: fresh.turn_cues }
+        .into_conversation(row))
 }
 
 fn analyse_afresh(connection: &Connection, id: &str) -> Result<Analysis> {
@@ -76,11 +72,12 @@ fn analyse_afresh(connection: &Connection, id: &str) -> Result<Analysis> {
     Ok(analysis::analyse(&observations, &Prices::default()))
 }
 
-fn copy_errors(fresh_calls: Vec<LlmCall>, calls: &mut [LlmCall], conversation_id: &str) {
+/// Gives each failed call the error of its fresh copy. Calls with the same ids and start are paired in order.
+fn copy_errors(fresh_calls: Vec<LlmCall>, calls: &mut [LlmCall]) {
     let key = |call: &LlmCall| (call.trace_id, call.span_id, call.start_time);
     let mut errors: HashMap<_, Vec<Option<String>>> = HashMap::default();
     for call in fresh_calls.into_iter().rev() {
-        if call.is_error && call.conversation_id.as_deref() == Some(conversation_id) {
+        if call.is_error {
             errors.entry(key(&call)).or_default().push(call.error);
         }
     }
@@ -89,6 +86,7 @@ fn copy_errors(fresh_calls: Vec<LlmCall>, calls: &mut [LlmCall], conversation_id
     }
 }
 
+/// Replaces the ids in each list by the messages that they stand for.
 fn with_messages(connection: &Connection, lists: Vec<StoredList>) -> Result<Vec<MessageList>> {
     let contents = contents::fetch(connection, lists.iter().flat_map(|list| &list.content_ids).copied())?;
     let messages: HashMap<u64, Arc<Message>> =

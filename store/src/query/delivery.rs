@@ -1,4 +1,4 @@
-//! Where some spans stand with each upstream, read off its cursor and what it refused.
+//! Whether each upstream has taken some spans, as told by its cursor and by the records that it refused.
 
 use duckdb::Connection;
 use foldhash::HashMap;
@@ -8,8 +8,9 @@ use spanbook_schema::query::TraceDelivery;
 
 use crate::{error::Result, select};
 
+/// A row of the table `lanes`: how far one upstream has come with one signal.
 #[derive(Deserialize)]
-struct Lane {
+struct LaneRow {
     upstream: String,
     start: Seq,
     cursor: Seq,
@@ -17,8 +18,9 @@ struct Lane {
     last_error: Option<String>,
 }
 
+/// A row of the table `set_aside`: a record that an upstream refused.
 #[derive(Deserialize)]
-struct SetAside {
+struct SetAsideRow {
     upstream: String,
     seq: Seq,
     reason: String,
@@ -27,15 +29,15 @@ struct SetAside {
 
 pub(super) fn of_spans(connection: &Connection, seqs: &[Seq]) -> Result<Vec<TraceDelivery>> {
     let lanes = "FROM store.lanes WHERE signal = ? ORDER BY upstream";
-    let lanes: Vec<Lane> = select::rows(connection, lanes, [Signal::Traces.name()])?;
+    let lanes: Vec<LaneRow> = select::rows(connection, lanes, [Signal::Traces.name()])?;
     if lanes.is_empty() {
         return Ok(Vec::new());
     }
     let set_aside = "FROM store.set_aside WHERE seq BETWEEN ? AND ?";
-    let set_aside: Vec<SetAside> =
+    let set_aside: Vec<SetAsideRow> =
         select::rows(connection, set_aside, [seqs.iter().min(), seqs.iter().max()])?;
     let set_aside: HashMap<_, _> = set_aside.iter().map(|span| ((&span.upstream, span.seq), span)).collect();
-    let of_lane = |lane: &Lane| {
+    let delivery_to = |lane: &LaneRow| {
         let mut delivery = TraceDelivery { upstream: lane.upstream.clone(), ..TraceDelivery::default() };
         for &seq in seqs {
             match set_aside.get(&(&lane.upstream, seq)) {
@@ -55,5 +57,5 @@ pub(super) fn of_spans(connection: &Connection, seqs: &[Seq]) -> Result<Vec<Trac
         }
         delivery
     };
-    Ok(lanes.iter().map(of_lane).collect())
+    Ok(lanes.iter().map(delivery_to).collect())
 }

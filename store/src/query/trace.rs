@@ -1,23 +1,21 @@
 //! One trace, read from the raw tables and analysed afresh. That takes fewer queries than collecting
-//! its rows from a dozen derived tables, and gives the same, since it is the same function.
+//! its rows from a dozen derived tables, and gives the same rows, since the same analysis made those.
 
 use duckdb::Connection;
-use foldhash::HashSet;
 use spanbook_analysis as analysis;
 use spanbook_analysis::{Observer, Prices};
 use spanbook_audit::DecisionFilter;
-use spanbook_otlp::{Batch, Seq, TraceId};
+use spanbook_otlp::{Batch, TraceId};
 use spanbook_schema::{
     outbox::Stored,
     query::{Trace, TraceRef},
-    rows::{LogRow, SpanRow},
 };
 
 use crate::{audit, derived, error::StoreError, raw, sandbox::Failure, select};
 
 fn resolve(connection: &Connection, id: &TraceRef) -> Result<TraceId, Failure> {
-    if let Some(whole) = id.whole() {
-        return Ok(whole);
+    if let Some(full_id) = id.whole() {
+        return Ok(full_id);
     }
     let mut candidates = Vec::new();
     let sql = "SELECT trace_id FROM store.traces WHERE starts_with(trace_id, ?) ORDER BY trace_id LIMIT 5";
@@ -34,24 +32,13 @@ pub(super) fn analysed(
     reference: &TraceRef,
 ) -> Result<Trace, Failure> {
     let id = resolve(connection, reference)?;
-    let group = raw::load(connection, &derived::group_of_trace(connection, id)?)?;
+    let group = raw::load(connection, &derived::records_analysed_with(connection, [id])?)?;
     let (mut observer, mut observations) = (Observer::default(), Vec::new());
     for stored in &group {
         observations.extend(observer.stored(stored));
     }
     let analysis = analysis::analyse(&observations, prices);
-    let superseded: HashSet<Seq> = analysis.superseded.iter().copied().collect();
-    let (mut spans, mut span_seqs, mut logs) = (Vec::new(), Vec::new(), Vec::new());
-    for Stored { seqs, batch, .. } in &group {
-        for (span, seq) in batch.spans().iter().zip(seqs) {
-            if span.trace_id() == id && !superseded.contains(seq) {
-                spans.push(SpanRow::from(span));
-                span_seqs.push(*seq);
-            }
-        }
-        logs.extend(batch.logs().iter().filter(|log| log.trace_id() == Some(id)).map(LogRow::from));
-    }
-    let mut trace = analysis.into_trace(id, spans, logs).ok_or_else(|| reference.not_found())?;
+    let (mut trace, span_seqs) = analysis.into_trace(id, &group).ok_or_else(|| reference.not_found())?;
     trace.deliveries = super::delivery::of_spans(connection, &span_seqs)?;
     trace.decisions = audit::decision_page(connection, &DecisionFilter::of_trace(id))?.decisions;
     Ok(trace)
@@ -61,7 +48,7 @@ pub(super) fn analysed(
 pub(super) fn records(connection: &Connection, ids: &[TraceId]) -> Result<Vec<Batch>, StoreError> {
     let mut seqs = raw::Seqs::default();
     for id in ids {
-        seqs.append(derived::group_of_trace(connection, *id)?);
+        seqs.append(derived::records_analysed_with(connection, [*id])?);
     }
     let only_ours = |stored: Stored| match std::sync::Arc::unwrap_or_clone(stored.batch) {
         Batch::Spans(spans) => {

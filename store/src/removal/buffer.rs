@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use spanbook_otlp::Signal;
 use spanbook_schema::removal::Removed;
 
-use super::{choice::Needs, step, sweep};
+use super::{choice::UpstreamNeeds, step, sweep};
 use crate::{Core, error::Result, raw, select};
 
 /// A sweep empties the caches of the writer and of the upstreams, so under load it is put off.
@@ -15,7 +15,7 @@ const IDLE_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) fn remove_delivered(core: &Core, removed: &mut Removed) -> Result<()> {
     let [spans, log_records, data_points] = core.database.write(|connection| {
-        let needs = Needs::load(connection)?;
+        let needs = UpstreamNeeds::load(connection)?;
         let is_delivered = |signal| {
             let (after, through) = needs.passed(signal).unwrap_or((0, 0));
             format!("seq > {after} AND seq <= {through} AND seq NOT IN (SELECT seq FROM store.set_aside)")

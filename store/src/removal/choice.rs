@@ -26,17 +26,21 @@ pub(super) struct StoredRecord {
 pub(super) type DeletionSet = Vec<StoredRecord>;
 
 /// `rest` follows the `WHERE` of a query on the signal's table.
-pub(super) fn entries(connection: &Connection, signal: Signal, rest: &str) -> Result<Vec<StoredRecord>> {
+pub(super) fn records_where(
+    connection: &Connection,
+    signal: Signal,
+    rest: &str,
+) -> Result<Vec<StoredRecord>> {
     let trace_id = if signal == Signal::Metrics { "NULL::VARCHAR" } else { "trace_id" };
     let sql = format!("SELECT seq, {trace_id}, bytes FROM {} WHERE {rest}", raw::table(signal).0);
-    let mut entries = Vec::new();
+    let mut records = Vec::new();
     select::for_each(connection, &sql, [], |row| {
         let trace_id = row.get::<_, Option<String>>(1)?.map(|id| id.parse()).transpose();
         let trace_id = trace_id.map_err(StoreError::damaged)?;
-        entries.push(StoredRecord { seq: row.get(0)?, signal, trace_id, bytes: row.get(2)? });
+        records.push(StoredRecord { seq: row.get(0)?, signal, trace_id, bytes: row.get(2)? });
         Ok(())
     })?;
-    Ok(entries)
+    Ok(records)
 }
 
 /// A condition that a row belongs to one of `traces`.
@@ -47,14 +51,14 @@ pub(super) fn in_traces<'a>(traces: impl IntoIterator<Item = &'a TraceId>) -> St
 
 /// Adds the other records of the traces of `entries`, without a scan of the tables: the analysis lists
 /// those that it has seen, and the others lie at the end.
-pub(super) fn complete(connection: &Connection, entries: &mut Vec<StoredRecord>) -> Result<()> {
+pub(super) fn add_rest_of_traces(connection: &Connection, records: &mut Vec<StoredRecord>) -> Result<()> {
     const FAR_APART: u64 = 16_384;
-    let traces: HashSet<TraceId> = entries.iter().filter_map(|entry| entry.trace_id).collect();
+    let traces: HashSet<TraceId> = records.iter().filter_map(|record| record.trace_id).collect();
     if traces.is_empty() {
         return Ok(());
     }
-    let known: HashSet<Seq> = entries.iter().map(|entry| entry.seq).collect();
-    let mut listed = derived::records_of_traces(connection, &traces)?;
+    let known: HashSet<Seq> = records.iter().map(|record| record.seq).collect();
+    let mut listed = derived::records_analysed_with(connection, traces.iter().copied())?;
     listed.retain(|seq| !known.contains(&seq));
     let analysed_through: Seq = state::get(connection, state::ANALYSED_THROUGH)?.unwrap_or(0);
     for signal in [Signal::Traces, Signal::Logs] {
@@ -62,40 +66,40 @@ pub(super) fn complete(connection: &Connection, entries: &mut Vec<StoredRecord>)
         let seqs = sorted_distinct(listed.of(signal).iter().copied());
         conditions.extend(seqs.chunk_by(|a, b| b - a < FAR_APART).map(|near| select::among("seq", near)));
         for condition in conditions {
-            let found = self::entries(connection, signal, &condition)?.into_iter();
-            entries.extend(found.filter(|entry| entry.trace_id.is_some_and(|id| traces.contains(&id))));
+            let found = records_where(connection, signal, &condition)?.into_iter();
+            records.extend(found.filter(|record| record.trace_id.is_some_and(|id| traces.contains(&id))));
         }
     }
     Ok(())
 }
 
 /// In the order in which their last records arrived.
-pub(super) fn into_wholes(mut entries: Vec<StoredRecord>) -> Vec<DeletionSet> {
-    entries.sort_unstable_by_key(|entry| entry.seq);
-    entries.dedup_by_key(|entry| entry.seq);
-    let (mut wholes, mut traces) = (Vec::new(), HashMap::<TraceId, DeletionSet>::default());
-    for entry in entries {
-        match entry.trace_id {
-            Some(id) => traces.entry(id).or_default().push(entry),
-            None => wholes.push(vec![entry]),
+pub(super) fn into_deletion_sets(mut records: Vec<StoredRecord>) -> Vec<DeletionSet> {
+    records.sort_unstable_by_key(|record| record.seq);
+    records.dedup_by_key(|record| record.seq);
+    let (mut sets, mut traces) = (Vec::new(), HashMap::<TraceId, DeletionSet>::default());
+    for record in records {
+        match record.trace_id {
+            Some(id) => traces.entry(id).or_default().push(record),
+            None => sets.push(vec![record]),
         }
     }
-    wholes.extend(traces.into_values());
-    wholes.sort_unstable_by_key(last_seq);
-    wholes
+    sets.extend(traces.into_values());
+    sets.sort_unstable_by_key(last_seq);
+    sets
 }
 
-pub(super) fn last_seq(whole: &DeletionSet) -> Seq {
-    whole[whole.len() - 1].seq
+pub(super) fn last_seq(set: &DeletionSet) -> Seq {
+    set[set.len() - 1].seq
 }
 
 /// What the upstreams have yet to take.
-pub(super) struct Needs {
-    lanes: Vec<Lane>,
+pub(super) struct UpstreamNeeds {
+    lanes: Vec<LaneProgress>,
 }
 
 #[derive(serde::Deserialize)]
-struct Lane {
+struct LaneProgress {
     upstream: String,
     signal: Signal,
     start: Seq,
@@ -104,9 +108,9 @@ struct Lane {
     set_aside: HashSet<Seq>,
 }
 
-impl Needs {
+impl UpstreamNeeds {
     pub(super) fn load(connection: &Connection) -> Result<Self> {
-        let mut lanes: Vec<Lane> =
+        let mut lanes: Vec<LaneProgress> =
             select::rows(connection, "SELECT upstream, signal, start, cursor FROM store.lanes", [])?;
         for lane in &mut lanes {
             let sql = "SELECT seq FROM store.set_aside WHERE upstream = ? AND signal = ?";
@@ -119,18 +123,18 @@ impl Needs {
         Ok(Self { lanes })
     }
 
-    fn lanes_of(&self, signal: Signal) -> impl Iterator<Item = &Lane> {
+    fn lanes_of(&self, signal: Signal) -> impl Iterator<Item = &LaneProgress> {
         self.lanes.iter().filter(move |lane| lane.signal == signal)
     }
 
     /// The upstreams that wait for a record, or refused it and can be offered it again.
-    pub(super) fn upstreams(&self, entry: &StoredRecord) -> impl Iterator<Item = &str> {
-        let needs = |lane: &&Lane| entry.seq > lane.cursor || lane.set_aside.contains(&entry.seq);
-        self.lanes_of(entry.signal).filter(needs).map(|lane| lane.upstream.as_str())
+    pub(super) fn upstreams(&self, record: &StoredRecord) -> impl Iterator<Item = &str> {
+        let needs = |lane: &&LaneProgress| record.seq > lane.cursor || lane.set_aside.contains(&record.seq);
+        self.lanes_of(record.signal).filter(needs).map(|lane| lane.upstream.as_str())
     }
 
-    pub(super) fn is_needed(&self, entry: &StoredRecord) -> bool {
-        self.upstreams(entry).next().is_some()
+    pub(super) fn is_needed(&self, record: &StoredRecord) -> bool {
+        self.upstreams(record).next().is_some()
     }
 
     /// Records of `signal` within `(after, through]` were offered to some upstream and wait for none.
@@ -140,12 +144,12 @@ impl Needs {
         lanes.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1)))
     }
 
-    pub(super) fn count(&self, wholes: &[DeletionSet]) -> Removed {
-        let traces = wholes.iter().filter(|whole| whole[0].trace_id.is_some()).count() as u64;
+    pub(super) fn count(&self, sets: &[DeletionSet]) -> Removed {
+        let traces = sets.iter().filter(|set| set[0].trace_id.is_some()).count() as u64;
         let mut removed = Removed { traces, ..Removed::default() };
-        for entry in wholes.iter().flatten() {
-            removed.count(entry.signal);
-            removed.undelivered += u64::from(self.is_needed(entry));
+        for record in sets.iter().flatten() {
+            removed.count(record.signal);
+            removed.undelivered += u64::from(self.is_needed(record));
         }
         removed
     }

@@ -1,12 +1,11 @@
 //! Forgetting traces, conversations and users.
 
-use std::borrow::Cow;
-
 use duckdb::Connection;
 use foldhash::HashSet;
+use futures_util::FutureExt;
 use serde_json::json;
-use spanbook_analysis::Subject;
-use spanbook_otlp::{Signal, TraceId};
+use spanbook_analysis::{ForgetSearch, Mention, Subject};
+use spanbook_otlp::{Seq, Signal, TraceId};
 use spanbook_schema::{
     Error,
     removal::{Forget, Forgotten, Names},
@@ -14,13 +13,13 @@ use spanbook_schema::{
 
 use super::{
     accesses, audit_references,
-    choice::{self, DeletionSet, Needs},
-    mentions::{candidates, for_each_record, naming},
-    step, sweep,
+    choice::{self, DeletionSet, UpstreamNeeds},
+    mentions, step, sweep,
 };
 use crate::{
     Core, Store, copy,
     error::{Result, StoreError},
+    raw::Seqs,
     select::{self, IN_LIST},
 };
 
@@ -39,10 +38,10 @@ impl Store {
 
 fn forget(core: &Core, request: &Forget, elsewhere: &Names) -> Result<Forgotten> {
     let _turn = core.removals.turn.lock();
-    let (wholes, whole_conversations) = core.database.read(|connection| choose(connection, request))?;
-    let subjects: Vec<String> = whole_conversations.into_iter().chain(request.user_ids.clone()).collect();
+    let (sets, forgotten_conversations) = core.database.read(|connection| choose(connection, request))?;
+    let subjects: Vec<String> = forgotten_conversations.into_iter().chain(request.user_ids.clone()).collect();
     let (conversations, mut forgotten) = core.database.read(|connection| {
-        let mut traces: HashSet<TraceId> = wholes.iter().filter_map(|whole| whole[0].trace_id).collect();
+        let mut traces: HashSet<TraceId> = sets.iter().filter_map(|set| set[0].trace_id).collect();
         traces.extend(&request.trace_ids);
         let conversations = conversations_of(connection, &traces, &request.user_ids)?;
         let runs =
@@ -50,7 +49,7 @@ fn forget(core: &Core, request: &Forget, elsewhere: &Names) -> Result<Forgotten>
         let mut names: HashSet<String> = select::column(connection, &runs, [])?.into_iter().collect();
         names.extend(subjects.iter().chain(&elsewhere.run_ids).cloned());
         let forgotten = Forgotten {
-            removed: Needs::load(connection)?.count(&wholes),
+            removed: UpstreamNeeds::load(connection)?.count(&sets),
             audit_references: audit_references::find(connection, &traces, &names)?,
             ..Forgotten::default()
         };
@@ -59,14 +58,13 @@ fn forget(core: &Core, request: &Forget, elsewhere: &Names) -> Result<Forgotten>
     if request.dry_run {
         return Ok(forgotten);
     }
-    if !wholes.is_empty() || !elsewhere.trace_ids.is_empty() || !elsewhere.conversation_ids.is_empty() {
-        let traces =
-            wholes.iter().filter_map(|whole| whole[0].trace_id).chain(elsewhere.trace_ids.iter().copied());
+    if !sets.is_empty() || !elsewhere.trace_ids.is_empty() || !elsewhere.conversation_ids.is_empty() {
+        let traces = sets.iter().filter_map(|set| set[0].trace_id).chain(elsewhere.trace_ids.iter().copied());
         let traces = traces.map(|id| id.to_string());
         let ids: Vec<String> = traces.chain(subjects).collect();
         core.database.write(|connection| accesses::strike_out(connection, &ids))?;
     }
-    step::steps(&wholes).try_for_each(|wholes| step::delete(core, wholes, |_| Ok(())))?;
+    step::steps(&sets).try_for_each(|sets| step::delete(core, sets, |_| Ok(())))?;
     sweep::run_if_due(core)?;
 
     let (holds_deleted_bytes, upstreams) = core.database.read(|connection| {
@@ -89,7 +87,7 @@ fn forget(core: &Core, request: &Forget, elsewhere: &Names) -> Result<Forgotten>
              length of time, because {why}. The next forget that is not quick erases them."
         )
     }));
-    if !wholes.is_empty() {
+    if !sets.is_empty() {
         if !upstreams.is_empty() {
             forgotten.remains.push(format!("What was already sent stays with: {}.", upstreams.join(", ")));
         }
@@ -101,40 +99,73 @@ fn forget(core: &Core, request: &Forget, elsewhere: &Names) -> Result<Forgotten>
     Ok(forgotten)
 }
 
-/// The records that go, and the conversations that go whole. What names a user comes last, so that a forget
-/// that is cut short finds the rest when it is repeated.
+/// Returns the records to delete, and the conversations of which nothing will remain. The sets that name a user
+/// come last, so that a forget that is cut short finds the rest when it is repeated.
 fn choose(connection: &Connection, request: &Forget) -> Result<(Vec<DeletionSet>, Vec<String>)> {
-    let of_users = naming(connection, Subject::User, &request.user_ids)?;
-    let mut traces = traces_shown_with(connection, "user_id", &request.user_ids)?;
-    traces.extend(of_users.iter().filter_map(|entry| entry.trace_id));
-    let mut conversations = request.conversation_ids.clone();
-    if !request.user_ids.is_empty() {
-        let theirs = conversations_of(connection, &traces, &request.user_ids)?;
-        conversations.extend(without_other_users(connection, theirs, &request.user_ids)?);
+    let chosen = spanbook_analysis::choose_to_forget(&Search { connection }, request).now_or_never();
+    let chosen = chosen.expect("DuckDB's calls block, so the search never has to wait")?;
+    let mut mentioning = Seqs::default();
+    for &(signal, seq) in chosen.records_naming_users.iter().chain(&chosen.records_naming_conversations) {
+        mentioning.extend(signal, [seq]);
     }
-    let names_user: HashSet<u64> = of_users.iter().map(|entry| entry.seq).collect();
-
-    let mut entries = naming(connection, Subject::Conversation, &conversations)?;
-    traces.extend(entries.iter().filter_map(|entry| entry.trace_id));
-    traces.extend(traces_shown_with(connection, "conversation_id", &conversations)?);
-    traces.extend(&request.trace_ids);
-    entries.extend(of_users);
+    let mut records = Vec::new();
+    for signal in Signal::ALL {
+        let seqs = select::sorted_distinct(mentioning.of(signal).iter().copied());
+        records.extend(choice::records_where(connection, signal, &select::among("seq", &seqs))?);
+    }
     for signal in [Signal::Traces, Signal::Logs] {
-        entries.extend(choice::entries(connection, signal, &choice::in_traces(&traces))?);
+        records.extend(choice::records_where(connection, signal, &choice::in_traces(&chosen.traces))?);
     }
-    let mut wholes = choice::into_wholes(entries);
-    wholes.sort_by_cached_key(|whole| whole.iter().any(|entry| names_user.contains(&entry.seq)));
-    Ok((wholes, conversations))
+    let naming_users: HashSet<Seq> = chosen.records_naming_users.iter().map(|(_, seq)| *seq).collect();
+    let mut sets = choice::into_deletion_sets(records);
+    sets.sort_by_cached_key(|set| set.iter().any(|record| naming_users.contains(&record.seq)));
+    Ok((sets, chosen.conversations))
 }
 
-/// The traces that the views show with one of `ids` in `column`, by whatever rule.
-fn traces_shown_with(connection: &Connection, column: &str, ids: &[String]) -> Result<HashSet<TraceId>> {
-    let from = |table| {
-        format!("SELECT trace_id FROM store.{table} WHERE trace_id IS NOT NULL AND {column} {IN_LIST}")
-    };
-    let sql = ["traces", "conversation_shares", "run_shares"].map(from).join(" UNION ");
-    let found: Vec<String> = select::column(connection, &sql, [json!(ids).to_string()])?;
-    found.iter().map(|id| id.parse().map_err(StoreError::damaged)).collect()
+struct Search<'c> {
+    connection: &'c Connection,
+}
+
+impl ForgetSearch for Search<'_> {
+    type RecordId = (Signal, Seq);
+    type Error = StoreError;
+
+    async fn mentions(&self, subject: Subject, ids: &[String]) -> Result<Vec<Mention<(Signal, Seq)>>> {
+        mentions::find(self.connection, subject, ids)
+    }
+
+    async fn traces_shown_with(&self, subject: Subject, ids: &[String]) -> Result<HashSet<TraceId>> {
+        let column = subject.column();
+        let select_from = |table| {
+            format!("SELECT trace_id FROM store.{table} WHERE trace_id IS NOT NULL AND {column} {IN_LIST}")
+        };
+        let sql = ["traces", "conversation_shares", "run_shares"].map(select_from).join(" UNION ");
+        let found: Vec<String> = select::column(self.connection, &sql, [json!(ids).to_string()])?;
+        found.iter().map(|id| id.parse().map_err(StoreError::damaged)).collect()
+    }
+
+    async fn conversations_of(&self, traces: &HashSet<TraceId>, users: &[String]) -> Result<Vec<String>> {
+        conversations_of(self.connection, traces, users)
+    }
+
+    async fn conversations_with_other_users(
+        &self,
+        conversations: &[String],
+        users: &[String],
+    ) -> Result<Vec<String>> {
+        let sql = format!(
+            "SELECT DISTINCT conversation_id, user_id FROM store.conversation_shares \
+             WHERE user_id IS NOT NULL AND conversation_id {IN_LIST}"
+        );
+        let mut shared = Vec::new();
+        select::for_each(self.connection, &sql, [json!(conversations).to_string()], |row| {
+            if !users.contains(&row.get(1)?) {
+                shared.push(row.get(0)?);
+            }
+            Ok(())
+        })?;
+        Ok(shared)
+    }
 }
 
 fn conversations_of(
@@ -147,32 +178,4 @@ fn conversations_of(
         "SELECT DISTINCT conversation_id FROM store.conversation_shares WHERE {in_traces} OR user_id {IN_LIST}"
     );
     select::column(connection, &sql, [json!(users).to_string()])
-}
-
-/// A conversation that several people share does not go with one of them.
-fn without_other_users(
-    connection: &Connection,
-    mut conversations: Vec<String>,
-    users: &[String],
-) -> Result<Vec<String>> {
-    let sql = format!(
-        "SELECT DISTINCT conversation_id, user_id FROM store.conversation_shares WHERE user_id IS NOT NULL AND conversation_id {IN_LIST}"
-    );
-    let mut shared = HashSet::<String>::default();
-    select::for_each(connection, &sql, [json!(conversations).to_string()], |row| {
-        if !users.contains(&row.get(1)?) {
-            shared.insert(row.get(0)?);
-        }
-        Ok(())
-    })?;
-    // The views show one user for all the untraced records of a conversation, so those are read too.
-    let candidates = candidates(connection, Subject::Conversation, &conversations)?;
-    for_each_record(connection, &candidates, |_, batch, index| {
-        let named = Subject::User.ids_on(batch, index);
-        if !named.is_empty() && !named.iter().any(|id| users.iter().any(|user| user == id)) {
-            shared.extend(Subject::Conversation.ids_on(batch, index).into_iter().map(Cow::into_owned));
-        }
-    })?;
-    conversations.retain(|id| !shared.contains(id));
-    Ok(conversations)
 }

@@ -4,55 +4,43 @@ use duckdb::Connection;
 use foldhash::HashSet;
 use prost::Message;
 use serde_json::json;
-use spanbook_analysis::Subject;
-use spanbook_otlp::{Batch, Origin, Seq, Signal};
+use spanbook_analysis::{Mention, Subject};
+use spanbook_otlp::{Origin, Seq, Signal};
+use spanbook_schema::outbox::Stored;
 
-use super::choice::{self, StoredRecord};
 use crate::{
     error::{Result, StoreError},
     raw::{self, Seqs, pieces},
     select,
 };
 
-/// The records that carry one of `ids`, themselves or on their resource.
-pub(super) fn naming(connection: &Connection, subject: Subject, ids: &[String]) -> Result<Vec<StoredRecord>> {
-    let wanted: HashSet<&str> = ids.iter().map(String::as_str).collect();
-    let mut seqs = Seqs::default();
-    for_each_record(connection, &candidates(connection, subject, ids)?, |seq, batch, index| {
-        if subject.ids_on(batch, index).iter().any(|id| wanted.contains(&**id)) {
-            seqs.extend(batch.signal(), [seq]);
-        }
-    })?;
-    let mut entries = Vec::new();
-    for signal in Signal::ALL {
-        entries.extend(choice::entries(connection, signal, &select::among("seq", seqs.of(signal)))?);
-    }
-    Ok(entries)
-}
-
-pub(super) fn for_each_record(
+/// The records that carry one of `ids`, themselves or on their resource or scope.
+pub(super) fn find(
     connection: &Connection,
-    seqs: &Seqs,
-    mut visit: impl FnMut(Seq, &Batch, usize),
-) -> Result<()> {
-    for part in seqs.parts(512) {
-        for stored in raw::load(connection, &part)? {
-            for (index, seq) in stored.seqs.iter().enumerate() {
-                visit(*seq, &stored.batch, index);
+    subject: Subject,
+    ids: &[String],
+) -> Result<Vec<Mention<(Signal, Seq)>>> {
+    const RECORDS_AT_ONCE: usize = 512;
+    let wanted: HashSet<String> = ids.iter().cloned().collect();
+    let mut mentions = Vec::new();
+    for part in candidates(connection, subject, ids)?.parts(RECORDS_AT_ONCE) {
+        for Stored { seqs, batch, .. } in raw::load(connection, &part)? {
+            for (index, seq) in seqs.into_iter().enumerate() {
+                mentions.extend(Mention::read((batch.signal(), seq), &batch, index, subject, &wanted));
             }
         }
     }
-    Ok(())
+    Ok(mentions)
 }
 
 /// The records whose stored text may hold one of `ids`, so that the others need not be decoded.
-pub(super) fn candidates(connection: &Connection, subject: Subject, ids: &[String]) -> Result<Seqs> {
+fn candidates(connection: &Connection, subject: Subject, ids: &[String]) -> Result<Seqs> {
     const IDS_PER_SCAN: usize = 1000;
     let mut seqs = Seqs::default();
     for ids in ids.chunks(IDS_PER_SCAN) {
         let on_origin = select::among("origin_id", &origins_naming(connection, subject, ids)?);
         let pattern: Vec<&str> = ids.iter().map(|id| Subject::unescaped_part(id)).collect();
-        // A long value is not in its row, and escapes can make one six times as long.
+        // A long value is stored in pieces, outside its row. Escapes can make a value six times as long.
         let may_be_long =
             ids.iter().any(|id| json!(id).to_string().len() + 5 * non_ascii_bytes(id) >= pieces::LONG_BYTES);
         for (signal, columns) in [

@@ -13,7 +13,7 @@ use spanbook_schema::{
 
 use super::{
     accesses, buffer,
-    choice::{self, DeletionSet, Needs, StoredRecord},
+    choice::{self, DeletionSet, StoredRecord, UpstreamNeeds},
     step, sweep,
 };
 use crate::{Core, Store, error::Result, raw, select};
@@ -36,7 +36,7 @@ impl Store {
                 let last_seq = core.tail.last_seq();
                 let through =
                     core.database.read(|connection| arrived_before(connection, cutoff, last_seq))?;
-                remove(core, Reach::Unneeded, through, u64::MAX, &mut expiry.removed)?;
+                remove(core, Removable::Unneeded, through, u64::MAX, &mut expiry.removed)?;
                 core.database.write(|connection| accesses::expire(connection, cutoff))?;
                 expiry.held_back = core.database.read(|connection| held_back(connection, through))?;
             }
@@ -45,7 +45,7 @@ impl Store {
                 return buffer::sweep_if_cheap(core, &mut turn).map(|()| expiry);
             }
             if retention.keep == Keep::Undelivered {
-                remove(core, Reach::Delivered, core.tail.last_seq(), u64::MAX, &mut expiry.removed)?;
+                remove(core, Removable::Delivered, core.tail.last_seq(), u64::MAX, &mut expiry.removed)?;
             }
             sweep::run_if_due(core)?;
             Ok(expiry)
@@ -56,16 +56,16 @@ impl Store {
 
 /// Which records may go.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(super) enum Removable {
     /// Those that some upstream took, and that no other needs.
     Delivered,
     Unneeded,
     Any,
 }
 
-impl Reach {
+impl Removable {
     /// No record of `signal` outside `(after, through]` may go.
-    fn range(self, needs: &Needs, signal: Signal) -> (Seq, Seq) {
+    fn range(self, needs: &UpstreamNeeds, signal: Signal) -> (Seq, Seq) {
         match (self, needs.passed(signal)) {
             (Self::Delivered, passed) => passed.unwrap_or((0, 0)),
             (Self::Unneeded, Some((_, through))) => (0, through),
@@ -73,77 +73,77 @@ impl Reach {
         }
     }
 
-    fn covers(self, needs: &Needs, entry: &StoredRecord) -> bool {
-        let (after, through) = self.range(needs, entry.signal);
-        self == Self::Any || (after < entry.seq && entry.seq <= through && !needs.is_needed(entry))
+    fn covers(self, needs: &UpstreamNeeds, record: &StoredRecord) -> bool {
+        let (after, through) = self.range(needs, record.signal);
+        self == Self::Any || (after < record.seq && record.seq <= through && !needs.is_needed(record))
     }
 }
 
 /// Removes wholes that end by `through`, until they add up to `enough_bytes`. Returns their bytes.
 pub(super) fn remove(
     core: &Core,
-    reach: Reach,
+    removable: Removable,
     through: Seq,
     enough_bytes: u64,
     removed: &mut Removed,
 ) -> Result<u64> {
     let (mut after, mut bytes) = (0, 0);
     while after < through && bytes < enough_bytes {
-        let (needs, mut wholes, end) = core.database.read(|connection| {
-            let needs = Needs::load(connection)?;
-            let (wholes, end) = next_wholes(core, connection, &needs, reach, (after, through))?;
-            Ok((needs, wholes, end))
+        let (needs, mut sets, end) = core.database.read(|connection| {
+            let needs = UpstreamNeeds::load(connection)?;
+            let (sets, end) = next_deletion_sets(core, connection, &needs, removable, (after, through))?;
+            Ok((needs, sets, end))
         })?;
         after = end;
-        wholes.retain(|whole| {
+        sets.retain(|set| {
             let is_wanted = bytes < enough_bytes;
-            bytes += if is_wanted { whole.iter().map(|entry| entry.bytes).sum() } else { 0 };
+            bytes += if is_wanted { set.iter().map(|record| record.bytes).sum() } else { 0 };
             is_wanted
         });
         let mut losses = BTreeMap::<&str, u64>::new();
-        for upstream in wholes.iter().flatten().flat_map(|entry| needs.upstreams(entry)) {
+        for upstream in sets.iter().flatten().flat_map(|record| needs.upstreams(record)) {
             *losses.entry(upstream).or_default() += 1;
         }
-        step::delete(core, &wholes, |connection| note_losses(connection, &losses))?;
+        step::delete(core, &sets, |connection| note_losses(connection, &losses))?;
         for (upstream, records) in losses {
             tracing::error!(
                 "upstream {upstream} has LOST {records} records: the store reached retention.max_size before \
                  it took them. Repair the upstream, or raise the limit"
             );
         }
-        removed.add(needs.count(&wholes));
+        removed.add(needs.count(&sets));
     }
     Ok(bytes)
 }
 
 /// The removable wholes that end among the next records within `(after, through]`, and where those end.
-fn next_wholes(
+fn next_deletion_sets(
     core: &Core,
     connection: &Connection,
-    needs: &Needs,
-    reach: Reach,
+    needs: &UpstreamNeeds,
+    removable: Removable,
     (after, through): (Seq, Seq),
 ) -> Result<(Vec<DeletionSet>, Seq)> {
-    let mut entries = Vec::new();
+    let mut records = Vec::new();
     for signal in Signal::ALL {
-        let (from, to) = reach.range(needs, signal);
+        let (from, to) = removable.range(needs, signal);
         let (from, to) = (from.max(after), to.min(through));
-        let next = format!("seq > {from} AND seq <= {to} ORDER BY seq LIMIT {}", step::RECORDS);
-        entries.extend(choice::entries(connection, signal, &next)?);
+        let next = format!("seq > {from} AND seq <= {to} ORDER BY seq LIMIT {}", step::RECORDS_PER_STEP);
+        records.extend(choice::records_where(connection, signal, &next)?);
     }
-    entries.sort_unstable_by_key(|entry| entry.seq);
-    entries.truncate(step::RECORDS);
-    let end = entries.get(step::RECORDS - 1).map_or(through, |last| last.seq);
+    records.sort_unstable_by_key(|record| record.seq);
+    records.truncate(step::RECORDS_PER_STEP);
+    let end = records.get(step::RECORDS_PER_STEP - 1).map_or(through, |last| last.seq);
     // Only the analysis knows where the rest of a trace lies.
     if core.is_analysed {
-        choice::complete(connection, &mut entries)?;
+        choice::add_rest_of_traces(connection, &mut records)?;
     }
-    let mut wholes = choice::into_wholes(entries);
+    let mut sets = choice::into_deletion_sets(records);
     // A trace that ends later is met again there.
-    wholes.retain(|whole| {
-        choice::last_seq(whole) <= end && whole.iter().all(|entry| reach.covers(needs, entry))
+    sets.retain(|set| {
+        choice::last_seq(set) <= end && set.iter().all(|record| removable.covers(needs, record))
     });
-    Ok((wholes, end))
+    Ok((sets, end))
 }
 
 fn note_losses(connection: &Connection, losses: &BTreeMap<&str, u64>) -> Result<()> {
@@ -173,7 +173,7 @@ fn arrived_before(connection: &Connection, cutoff: Timestamp, mut through: Seq) 
 }
 
 fn held_back(connection: &Connection, through: Seq) -> Result<u64> {
-    let needs = Needs::load(connection)?;
+    let needs = UpstreamNeeds::load(connection)?;
     let of_signal = |signal: Signal| {
         let Some((_, passed)) = needs.passed(signal) else { return Ok(0) };
         let table = raw::table(signal).0;

@@ -6,7 +6,7 @@ use spanbook_schema::{Error, removal::Removed};
 
 use super::{
     accesses, holds_deleted_bytes,
-    retention::{Reach, remove},
+    retention::{Removable, remove},
     sweep,
 };
 use crate::{
@@ -44,7 +44,7 @@ fn trim(core: &Core, limit: f64) -> Result<Removed> {
     database.checkpoint()?;
     if used()? > FULL * limit {
         let (last_seq, mut excess) = (core.tail.last_seq(), Excess::measure(core, limit)?);
-        let mut freed = remove(core, Reach::Unneeded, last_seq, excess.wanted, &mut removed)?;
+        let mut freed = remove(core, Removable::Unneeded, last_seq, excess.wanted, &mut removed)?;
         // In a small store, deleted rows can be much of what is used. They must not cost an upstream anything.
         if freed < excess.least && used()? < SMALL_BYTES && database.read(holds_deleted_bytes)? {
             sweep::run_if_due(core)?;
@@ -53,7 +53,7 @@ fn trim(core: &Core, limit: f64) -> Result<Removed> {
             }
         }
         if freed < excess.least {
-            remove(core, Reach::Any, last_seq, excess.wanted - freed, &mut removed)?;
+            remove(core, Removable::Any, last_seq, excess.wanted - freed, &mut removed)?;
         }
         if removed.records() == 0 && used()? > limit {
             return Err(StoreError::OverLimit);

@@ -15,39 +15,39 @@ use crate::{
 };
 
 /// A step takes about this many records, or one trace that has more.
-pub(super) const RECORDS: usize = 8192;
+pub(super) const RECORDS_PER_STEP: usize = 8192;
 
 /// `wholes`, cut into steps.
-pub(super) fn steps(mut wholes: &[DeletionSet]) -> impl Iterator<Item = &[DeletionSet]> {
+pub(super) fn steps(mut sets: &[DeletionSet]) -> impl Iterator<Item = &[DeletionSet]> {
     std::iter::from_fn(move || {
         let mut records = 0;
-        let is_full = |whole: &DeletionSet| {
-            records += whole.len();
-            records >= RECORDS
+        let is_full = |set: &DeletionSet| {
+            records += set.len();
+            records >= RECORDS_PER_STEP
         };
-        let length = wholes.iter().position(is_full).map_or(wholes.len(), |last| last + 1);
-        wholes.split_off(..length).filter(|step| !step.is_empty())
+        let length = sets.iter().position(is_full).map_or(sets.len(), |last| last + 1);
+        sets.split_off(..length).filter(|step| !step.is_empty())
     })
 }
 
 /// `also` runs in the same transaction. A sweep must follow the last step.
 pub(super) fn delete(
     core: &Core,
-    wholes: &[DeletionSet],
+    sets: &[DeletionSet],
     also: impl Fn(&Connection) -> Result<()>,
 ) -> Result<()> {
     const ATTEMPTS: usize = 4;
     let mut seqs = Seqs::default();
-    wholes.iter().flatten().for_each(|entry| seqs.extend(entry.signal, [entry.seq]));
+    sets.iter().flatten().for_each(|record| seqs.extend(record.signal, [record.seq]));
     let Some(last) = seqs.last() else { return Ok(()) };
     if core.tail.is_closed() {
         return Err(StoreError::Closed);
     }
     let among = |signal| select::among("seq", seqs.of(signal));
-    let analysed = if core.is_analysed { wholes } else { &[] };
-    let (units, newest_piece) = core
-        .database
-        .read(|connection| Ok((units_of(connection, analysed)?, sweep::newest_piece(connection, among)?)))?;
+    let analysed = if core.is_analysed { sets } else { &[] };
+    let (trace_keys, newest_piece) = core.database.read(|connection| {
+        Ok((trace_keys_of(connection, analysed)?, sweep::newest_piece(connection, among)?))
+    })?;
     // Before the commit, so that from then on no follower trusts what it holds in memory.
     core.removals.deleted_through.fetch_max(last, Ordering::SeqCst);
     let delete_raw = |connection: &Connection| {
@@ -62,7 +62,7 @@ pub(super) fn delete(
     };
     let attempt = || {
         if core.is_analysed {
-            derived::without(core, &units, &seqs, delete_raw)
+            derived::delete_and_reanalyse(core, &trace_keys, &seqs, delete_raw)
         } else {
             core.database.write(delete_raw)
         }
@@ -86,20 +86,20 @@ pub(super) fn note_deletion(connection: &Connection, newest_piece: u64) -> Resul
 }
 
 /// The units in which the records were analysed. That of a log record with no trace depends on its content.
-fn units_of(connection: &Connection, wholes: &[DeletionSet]) -> Result<Vec<TraceKey>> {
-    let (mut units, mut untraced_logs) = (Vec::new(), Seqs::default());
-    for entry in wholes.iter().map(|whole| whole[0]) {
-        match (entry.trace_id, entry.signal) {
-            (Some(id), _) => units.push(TraceKey::Trace(id)),
-            (None, Signal::Logs) => untraced_logs.extend(Signal::Logs, [entry.seq]),
-            (None, _) => units.push(TraceKey::Alone(entry.seq)),
+fn trace_keys_of(connection: &Connection, sets: &[DeletionSet]) -> Result<Vec<TraceKey>> {
+    let (mut trace_keys, mut untraced_logs) = (Vec::new(), Seqs::default());
+    for record in sets.iter().map(|set| set[0]) {
+        match (record.trace_id, record.signal) {
+            (Some(id), _) => trace_keys.push(TraceKey::Trace(id)),
+            (None, Signal::Logs) => untraced_logs.extend(Signal::Logs, [record.seq]),
+            (None, _) => trace_keys.push(TraceKey::Alone(record.seq)),
         }
     }
     let mut observer = Observer::default();
     for part in untraced_logs.parts(1024) {
         for stored in raw::load(connection, &part)? {
-            units.extend(observer.stored(&stored).map(|observation| observation.unit().clone()));
+            trace_keys.extend(observer.stored(&stored).map(|observation| observation.trace_key().clone()));
         }
     }
-    Ok(units)
+    Ok(trace_keys)
 }

@@ -6,8 +6,8 @@ mod shapes;
 mod transcripts;
 
 use serde_json::{Value as Json, json};
-use spanbook_otlp::{Record, Span, SpanId, test_records, trace::Status};
-use spanbook_schema::{query::Trace, rows::SpanRow};
+use spanbook_otlp::{Batch, Record, Span, SpanId, test_records, trace::Status};
+use spanbook_schema::{outbox::Stored, query::Trace};
 
 use crate::{Analysis, Observer, Prices, analyse};
 
@@ -75,6 +75,8 @@ fn analysed(steps: &[Step]) -> Analysis {
 }
 
 fn trace(steps: &[Step]) -> Trace {
-    let spans = steps.iter().map(|step| SpanRow::from(&step.0)).collect();
-    analysed(steps).into_trace(steps[0].0.trace_id(), spans, Vec::new()).unwrap()
+    let batch = Batch::Spans(steps.iter().map(|step| step.0.clone()).collect());
+    let records =
+        Stored { seqs: (1..=steps.len() as u64).collect(), digests: Vec::new(), batch: batch.into() };
+    analysed(steps).into_trace(steps[0].0.trace_id(), &[records]).unwrap().0
 }

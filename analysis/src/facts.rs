@@ -1,0 +1,118 @@
+//! What one record says, in the same terms whichever dialect it was written in.
+
+use std::sync::Arc;
+
+use spanbook_schema::rows::{Direction, Evaluation, RunStatus};
+
+use super::{content::Messages, id_hash::IdHash, usage::Usage};
+
+/// The [`Facts::ordinal`] of a call's first answer. Those of its history are lower.
+pub(super) const CHOICE_RANK: u32 = 4;
+
+/// What a record stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A request to a model.
+    Model,
+    /// An execution of a tool.
+    Tool,
+    /// A stage of its parent's tool execution.
+    ToolStage,
+    /// An agent's or a workflow's span, or a log record of its question or answer.
+    Agent,
+    /// Anything else that a framework marks: a chain, a step, a handoff.
+    Step,
+    /// What was sent to a model, on a record that is not the call. The call is counted by its response.
+    Request,
+    /// A log record of one message of a call.
+    Message,
+}
+
+/// All that dialects can say of one record.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Facts {
+    pub kind: Option<Kind>,
+    pub dialect: &'static str,
+    pub failed: bool,
+    /// What a record that failed says about it.
+    pub error: Option<String>,
+    /// It is the log record of a prompt that a user entered, whether or not it has the text.
+    pub is_prompt: bool,
+    /// The prompt that it is, or that it works on.
+    pub prompt_id: Option<IdHash>,
+    pub usage: Usage,
+    pub provider: Option<String>,
+    pub request_model: Option<String>,
+    pub response_model: Option<String>,
+    pub finish_reason: Option<String>,
+    pub response_id: Option<IdHash>,
+    pub request_id: Option<IdHash>,
+    /// What the span that opens a stream shares with the record of its end, where they have no id in common.
+    pub stream_id: Option<IdHash>,
+    pub tool_name: Option<String>,
+    pub call_id: Option<String>,
+    pub arguments: Option<Arc<str>>,
+    pub result: Option<Arc<str>>,
+    /// Indexed by [`Direction`].
+    pub messages: [Messages; 3],
+    pub has_cut_content: bool,
+    pub has_attachment: bool,
+    /// For a log record, or the end of a stream, how long before it the operation began.
+    pub duration_nanos: u64,
+    /// It covers only the end of a call, so it does not tell how long that took.
+    pub is_only_the_end: bool,
+    /// Its instrumentation does not make it the current span, so its client's span is not its child.
+    pub is_never_current: bool,
+    /// Orders log records that have the same time.
+    pub ordinal: u32,
+    pub conversation_id: Option<String>,
+    pub user_id: Option<String>,
+    pub agent_name: Option<String>,
+    pub run_id: Option<String>,
+    pub parent_run_id: Option<String>,
+    pub run_status: Option<RunStatus>,
+    /// The sender says that the run goes on after this span, as when it waits for a person or a retry.
+    pub is_run_waiting: bool,
+    pub evaluations: Vec<StatedEvaluation>,
+}
+
+impl Facts {
+    pub(super) fn is(&self, kind: Kind) -> bool {
+        self.kind == Some(kind)
+    }
+
+    pub(super) fn model(&self) -> Option<&str> {
+        self.response_model.as_deref().or(self.request_model.as_deref())
+    }
+
+    pub(super) fn messages(&self, direction: Direction) -> &Messages {
+        &self.messages[direction as usize]
+    }
+
+    pub(super) fn has_messages(&self) -> bool {
+        self.messages.iter().any(|list| !list.is_empty())
+    }
+}
+
+/// An evaluation result as its record states it.
+#[derive(Debug, Clone)]
+pub(super) struct StatedEvaluation {
+    /// With the ids of the record that carries it.
+    pub row: Evaluation,
+    /// The response that it judges. Each event of a span may name another one.
+    pub response_id: Option<IdHash>,
+}
+
+pub(super) trait Fill {
+    /// Takes `text` unless it is empty or there is a value already.
+    fn fill(&mut self, text: Option<impl AsRef<str>>);
+}
+
+impl<T: for<'a> From<&'a str>> Fill for Option<T> {
+    #[inline]
+    fn fill(&mut self, text: Option<impl AsRef<str>>) {
+        if self.is_none() {
+            *self = text.filter(|text| !text.as_ref().is_empty()).map(|text| text.as_ref().into());
+        }
+    }
+}
