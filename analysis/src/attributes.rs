@@ -10,13 +10,13 @@ use spanbook_otlp::{AnyValue, KeyValue, Value, json_text, plain};
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Attributes<'a> {
     pairs: &'a [KeyValue],
-    keys: Filter,
-    namespaces: Filter,
+    keys: BloomFilter,
+    namespaces: BloomFilter,
 }
 
 impl<'a> Attributes<'a> {
     pub(super) fn new(pairs: &'a [KeyValue]) -> Self {
-        let (mut keys, mut namespaces) = (Filter::default(), Filter::default());
+        let (mut keys, mut namespaces) = (BloomFilter::default(), BloomFilter::default());
         for pair in pairs {
             keys.insert(&pair.key);
             namespaces.insert(namespace(&pair.key));
@@ -30,7 +30,7 @@ impl<'a> Attributes<'a> {
         self.namespaces.may_hold(name) && self.pairs.iter().any(|pair| namespace(&pair.key) == name)
     }
 
-    /// An empty value or string is as good as none.
+    /// An empty value or an empty string counts as absent.
     #[inline]
     pub(super) fn get(&self, key: &str) -> Option<&'a AnyValue> {
         if !self.keys.may_hold(key) {
@@ -107,9 +107,9 @@ fn namespace(key: &str) -> &str {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Filter([u64; 4]);
+struct BloomFilter([u64; 4]);
 
-impl Filter {
+impl BloomFilter {
     #[inline]
     fn slot(key: &str) -> (usize, u64) {
         let byte = |at: usize| usize::from(key.as_bytes().get(at).copied().unwrap_or(0));

@@ -1,4 +1,5 @@
-//! Gathers the reports that describe one thing: one call to a model, or one execution of a tool.
+//! Gathers into a cluster the reports of one thing: one call to a model, or one execution of a tool. A report
+//! is a span or a log record, and is known here by its index in the [`Forest`].
 
 use super::{Observation, forest::Forest};
 
@@ -34,14 +35,16 @@ impl DisjointSets {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Match {
     Certain,
-    /// They look alike, which counts only if no voice would then have reported the thing twice.
+    /// The reports look alike. They are joined only if no instrumentation would then have reported the thing
+    /// twice.
     Likely,
 }
 
 pub(super) struct Clusters<'f> {
     forest: &'f Forest<'f>,
     sets: DisjointSets,
-    /// For each set, a bit for each voice in it.
+    /// For each set, a bit for each instrumentation that has a report in it. The last bit stands for all after
+    /// the first 63.
     instrumentations: Vec<u64>,
     pub has_many_instrumentations: bool,
 }
@@ -88,7 +91,8 @@ impl<'f> Clusters<'f> {
         self.join_by_time(keyed.map(|(key, index)| (key, forest[index].record.last_time(), index)), judge);
     }
 
-    /// The same, by another time than the reports' ends. `judge` gets the earlier one first.
+    /// Like [`Self::join_by`], but with a given time for each report in place of its end. `judge` gets the
+    /// earlier report first.
     pub(super) fn join_by_time<K: Ord + Copy>(
         &mut self,
         keyed: impl Iterator<Item = (K, u64, usize)>,
@@ -123,8 +127,9 @@ impl<'f> Clusters<'f> {
     }
 }
 
-/// Two spans must overlap, and one that starts as the other ends does not. Log records get some leeway.
-pub(super) fn coincide(a: &Observation, b: &Observation) -> bool {
+/// Whether two records may describe the same moment. Two spans must overlap, and one that starts as the other
+/// ends does not. Log records get some leeway.
+pub(super) fn coincide_in_time(a: &Observation, b: &Observation) -> bool {
     let (start, end) = (a.start.max(b.start), a.last_time().min(b.last_time()));
     if a.is_span() && b.is_span() {
         start < end || a.contains(b) || b.contains(a)
@@ -133,7 +138,7 @@ pub(super) fn coincide(a: &Observation, b: &Observation) -> bool {
     }
 }
 
-/// Whether both are known, and differ.
+/// Whether both values are known, and they differ.
 pub(super) fn differ<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
     a.zip(b).is_some_and(|(a, b)| a != b)
 }

@@ -7,13 +7,13 @@ use spanbook_schema::rows::{Direction, Gap, IncompleteReason};
 use super::{
     calls::Call,
     content::ToolRequest,
-    forest::{Forest, Link, Node},
+    forest::{Forest, ParentLink, RecordNode},
     id_hash::IdHash,
     observation::Parent,
     transcript::Transcripts,
 };
 
-/// Ordered by trace, then reason.
+/// Returns the gaps of the group's traces, ordered by trace and then by reason.
 pub(super) fn gaps(
     forest: &Forest,
     calls: &[Call],
@@ -22,14 +22,14 @@ pub(super) fn gaps(
 ) -> Vec<Gap> {
     let mut gaps = Vec::new();
     for range in &forest.key_ranges {
-        in_structure(&forest.nodes[range.clone()], &mut gaps);
+        add_structural_gaps(&forest.nodes[range.clone()], &mut gaps);
     }
-    unanswered(forest, calls, transcripts, tools, &mut gaps);
+    add_unanswered_tool_calls(forest, calls, transcripts, tools, &mut gaps);
     gaps.sort_by_key(|gap| (gap.trace_id, gap.reason));
     gaps
 }
 
-fn in_structure(nodes: &[Node], gaps: &mut Vec<Gap>) {
+fn add_structural_gaps(nodes: &[RecordNode], gaps: &mut Vec<Gap>) {
     let Some(trace_id) = nodes[0].record.trace_id().filter(|_| nodes[0].record.is_span()) else { return };
     let mut add = |reason, span_id, explanation| gaps.push(Gap { trace_id, reason, span_id, explanation });
     let mut roots = 0;
@@ -37,31 +37,31 @@ fn in_structure(nodes: &[Node], gaps: &mut Vec<Gap>) {
     for node in nodes {
         let (record, id) = (node.record, node.record.span_id);
         match (node.link, record.span.as_ref().map(|span| span.parent)) {
-            (Link::Root, _) => {
+            (ParentLink::Root, _) => {
                 roots += 1;
                 if roots > 1 {
                     add(
                         IncompleteReason::MultipleRoots,
                         id,
-                        format!("{} is a root, but not the first", named(node)),
+                        format!("{} is a root, but not the first", describe(node)),
                     );
                 }
             }
-            (Link::InCycle, _) => {
-                add(IncompleteReason::ParentCycle, id, format!("{} is its own ancestor", named(node)))
+            (ParentLink::InCycle, _) => {
+                add(IncompleteReason::ParentCycle, id, format!("{} is its own ancestor", describe(node)))
             }
-            (Link::Missing, Some(Parent::Local(parent))) => missing.push(parent),
-            (Link::Missing, Some(_)) => {
+            (ParentLink::Missing, Some(Parent::Local(parent))) => missing.push(parent),
+            (ParentLink::Missing, Some(_)) => {
                 add(
                     IncompleteReason::MissingParent,
                     id,
-                    format!("the parent id of {} is not 8 bytes long", named(node)),
+                    format!("the parent id of {} is not 8 bytes long", describe(node)),
                 );
             }
             _ => {}
         }
         if record.has_dropped_data {
-            let explanation = format!("the SDK dropped attributes, events or links of {}", named(node));
+            let explanation = format!("the SDK dropped attributes, events or links of {}", describe(node));
             add(IncompleteReason::DroppedData, id, explanation);
         }
         if record.is_unread {
@@ -72,7 +72,7 @@ fn in_structure(nodes: &[Node], gaps: &mut Vec<Gap>) {
             );
         }
         if node.facts.has_cut_content {
-            let explanation = format!("the messages of {} end in the middle of their JSON", named(node));
+            let explanation = format!("the messages of {} end in the middle of their JSON", describe(node));
             add(IncompleteReason::DroppedData, id, explanation);
         }
     }
@@ -88,7 +88,7 @@ fn in_structure(nodes: &[Node], gaps: &mut Vec<Gap>) {
     }
 }
 
-fn named(node: &Node) -> String {
+fn describe(node: &RecordNode) -> String {
     match node.record.span_id {
         Some(id) if node.record.is_span() => format!("span {id}"),
         Some(id) => format!("a log record of span {id}"),
@@ -96,7 +96,7 @@ fn named(node: &Node) -> String {
     }
 }
 
-fn unanswered(
+fn add_unanswered_tool_calls(
     forest: &Forest,
     calls: &[Call],
     transcripts: &Transcripts,
@@ -112,8 +112,10 @@ fn unanswered(
         let node = &forest[call[0]];
         let Some(trace_id) = node.record.trace_id().filter(|_| node.is_under_agent) else { continue };
         let mut add = |tool: String| {
-            let explanation =
-                format!("{} asked for {tool}, and neither a tool span nor a response follows", named(node));
+            let explanation = format!(
+                "{} asked for {tool}, and neither a tool span nor a response follows",
+                describe(node)
+            );
             gaps.push(Gap {
                 trace_id,
                 reason: IncompleteReason::UnansweredToolCall,
@@ -124,8 +126,11 @@ fn unanswered(
         let start = node.record.start;
         if requests(index).next().is_some() {
             let answers = answers
-                .get_or_insert_with(|| Answers::new(forest, tools, (0..calls.len()).flat_map(requests)));
-            for request in requests(index).filter(|request| !answers.take(request, start)) {
+                .get_or_insert_with(|| ToolAnswers::new(forest, tools, (0..calls.len()).flat_map(requests)));
+            for request in requests(index) {
+                if answers.take(request, start) {
+                    continue;
+                }
                 let name =
                     request.name.as_ref().map_or("a tool".to_owned(), |name| format!("the tool {name:?}"));
                 add(request.id.as_ref().map_or(name.clone(), |id| format!("{name} (call {id:?})")));
@@ -143,19 +148,22 @@ fn asks_for_tool(forest: &Forest, call: &Call) -> bool {
     })
 }
 
-/// Without content, the response may be in any later call. Calls and tools are in order of their start.
+/// Whether a call or a tool follows the call `index`. Without content, the tool's response may be in any later
+/// call. Calls and tools are in order of their start.
 fn is_followed(forest: &Forest, calls: &[Call], index: usize, tools: &[Vec<usize>]) -> bool {
     let (first, call) = (calls[index].iter().min(), &forest[calls[index][0]]);
     let later_tools = tools.partition_point(|tool| tool.iter().min() < first);
     let candidates =
         [calls.get(index + 1), tools.get(later_tools), later_tools.checked_sub(1).map(|last| &tools[last])];
-    let follows = |other: &Node| other.is_beside(call) && other.record.start >= call.record.start;
+    let follows = |other: &RecordNode| {
+        other.shares_trace_or_conversation(call) && other.record.start >= call.record.start
+    };
     candidates.into_iter().flatten().flatten().any(|other| follows(&forest[*other]))
 }
 
-/// All that shows that a tool was run.
+/// The evidence that tools were run: their executions, and their responses in messages.
 #[derive(Default)]
-struct Answers<'a> {
+struct ToolAnswers<'a> {
     /// How often each call id was answered. Some providers use the same ids in every turn.
     call_ids: HashMap<IdHash, usize>,
     /// How often each tool ran without the id of a request.
@@ -165,7 +173,7 @@ struct Answers<'a> {
     last_response_without_id: Option<u64>,
 }
 
-impl<'a> Answers<'a> {
+impl<'a> ToolAnswers<'a> {
     fn new<'r>(
         forest: &Forest<'a>,
         tools: &[Vec<usize>],
@@ -178,10 +186,8 @@ impl<'a> Answers<'a> {
             match facts().filter_map(|facts| facts.call_id.as_deref()).find(|id| requested.contains(id)) {
                 Some(id) => *answers.call_ids.entry(IdHash::from(id)).or_default() += 1,
                 None => {
-                    *answers
-                        .unclaimed_runs
-                        .entry(facts().find_map(|facts| facts.tool_name.as_deref()).unwrap_or_default())
-                        .or_default() += 1
+                    let name = facts().find_map(|facts| facts.tool_name.as_deref()).unwrap_or_default();
+                    *answers.unclaimed_runs.entry(name).or_default() += 1;
                 }
             }
         }
@@ -204,6 +210,7 @@ impl<'a> Answers<'a> {
         answers
     }
 
+    /// Whether the request was answered. Each execution answers only one request, and is then used up.
     fn take(&mut self, request: &ToolRequest, asked_at: u64) -> bool {
         if let Some(answered @ 1..) = request.id.as_deref().and_then(|id| self.call_ids.get_mut(&id.into())) {
             *answered -= 1;

@@ -131,7 +131,7 @@ impl Observation {
         let is_call = facts.is(Kind::Model) || (facts.kind.is_none() && facts.usage.has_tokens());
         let id = facts.stream_id.or(facts.response_id).filter(|_| is_call)?;
         let lag = match facts.stream_id {
-            Some(_) if facts.is_only_the_end => facts.duration_nanos.saturating_add(LOG_LAG_NANOS),
+            Some(_) if facts.is_stream_end => facts.duration_nanos.saturating_add(LOG_LAG_NANOS),
             _ if self.trace_id().is_none() => LOG_LAG_NANOS,
             _ => 0,
         };

@@ -6,7 +6,8 @@ use spanbook_schema::{rows::Direction, time::Timestamp};
 
 use super::{Analysis, Observation, calls::Call, facts::Kind, forest::Forest, id_hash::IdHash};
 
-/// It has the ids and the start of its record, by which the rows of that record are found.
+/// A sign of where a turn begins or ends. It has the ids and the start of its record, by which that record's
+/// rows are found.
 ///
 /// Cues are not stored. Each comes from a log record alone, or from a group that has a failed call.
 #[derive(Debug, Clone, PartialEq)]

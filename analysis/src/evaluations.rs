@@ -1,4 +1,5 @@
-//! Ties evaluation results to the calls that they judge, and tells evaluating from the agent's own work.
+//! Links evaluation results to the calls that they judge, and tells an evaluator's records from the agent's
+//! own.
 
 use foldhash::{HashMap, HashSet};
 use spanbook_otlp::TraceId;
@@ -8,7 +9,7 @@ use super::{
     Analysis, Observation,
     calls::Call,
     facts::StatedEvaluation,
-    forest::{Forest, Node},
+    forest::{Forest, RecordNode},
     id_hash::IdHash,
 };
 
@@ -52,16 +53,17 @@ fn unknown_response(record: &Observation) -> Finding {
     }
 }
 
-/// Where a response is looked for. Caches and scripted models repeat ids, so the nearest place wins.
+/// Where a response is looked for. Caches and scripted models repeat ids, so the narrowest area that has the id
+/// wins.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place<'a> {
+enum SearchArea<'a> {
     Trace(TraceId),
     Conversation(&'a str),
     Anywhere,
 }
 
-impl<'a> Place<'a> {
-    fn around(node: &Node<'a>) -> impl Iterator<Item = Self> + use<'a> {
+impl<'a> SearchArea<'a> {
+    fn around(node: &RecordNode<'a>) -> impl Iterator<Item = Self> + use<'a> {
         let (trace, conversation) = (node.record.trace_id(), node.ids.conversation);
         [trace.map(Self::Trace), conversation.map(Self::Conversation), Some(Self::Anywhere)]
             .into_iter()
@@ -70,7 +72,7 @@ impl<'a> Place<'a> {
 }
 
 /// The records that stand for each response, in order of their start.
-struct Responses<'a>(HashMap<(IdHash, Place<'a>), Vec<&'a Observation>>);
+struct Responses<'a>(HashMap<(IdHash, SearchArea<'a>), Vec<&'a Observation>>);
 
 impl<'a> Responses<'a> {
     fn new(forest: &Forest<'a>, calls: &[Call]) -> Self {
@@ -87,16 +89,17 @@ impl<'a> Responses<'a> {
         found.sort_by_key(|(_, node)| node.record.start);
         let mut responses = Self(HashMap::default());
         for (id, node) in found {
-            for place in Place::around(node) {
-                responses.0.entry((id, place)).or_default().push(node.record);
+            for area in SearchArea::around(node) {
+                responses.0.entry((id, area)).or_default().push(node.record);
             }
         }
         responses
     }
 
-    /// Of several with one id, the last that began before the evaluation, or else the first.
-    fn find(&self, id: IdHash, evaluation: &Node<'a>) -> Option<&'a Observation> {
-        let candidates = Place::around(evaluation).find_map(|place| self.0.get(&(id, place)))?;
+    /// The record of the response `id`. If several have that id, it is the last that began before the
+    /// evaluation, or else the first.
+    fn find(&self, id: IdHash, evaluation: &RecordNode<'a>) -> Option<&'a Observation> {
+        let candidates = SearchArea::around(evaluation).find_map(|area| self.0.get(&(id, area)))?;
         let earlier = candidates.partition_point(|record| record.start <= evaluation.record.last_time());
         Some(candidates[earlier.saturating_sub(1)])
     }

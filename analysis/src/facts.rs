@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use spanbook_schema::rows::{Direction, Evaluation, RunStatus};
 
-use super::{content::Messages, id_hash::IdHash, usage::Usage};
+use super::{content::Messages, id_hash::IdHash, usage::TokenCounts};
 
-/// The [`Facts::ordinal`] of a call's first answer. Those of its history are lower.
-pub(super) const CHOICE_RANK: u32 = 4;
+/// The [`Facts::ordinal`] of a call's first answer. The messages of its history have lower ones.
+pub(super) const FIRST_ANSWER_ORDINAL: u32 = 4;
 
 /// What a record stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,13 +34,13 @@ pub(super) struct Facts {
     pub kind: Option<Kind>,
     pub dialect: &'static str,
     pub failed: bool,
-    /// What a record that failed says about it.
+    /// The reason that a failed record gives for its failure.
     pub error: Option<String>,
-    /// It is the log record of a prompt that a user entered, whether or not it has the text.
+    /// Whether this is the log record of a prompt that a user entered. It need not have the prompt's text.
     pub is_prompt: bool,
-    /// The prompt that it is, or that it works on.
+    /// The id of the prompt that the record logs, or that it works on.
     pub prompt_id: Option<IdHash>,
-    pub usage: Usage,
+    pub usage: TokenCounts,
     pub provider: Option<String>,
     pub request_model: Option<String>,
     pub response_model: Option<String>,
@@ -53,15 +53,16 @@ pub(super) struct Facts {
     pub call_id: Option<String>,
     pub arguments: Option<Arc<str>>,
     pub result: Option<Arc<str>>,
-    /// Indexed by [`Direction`].
+    /// The record's messages, indexed by [`Direction`].
     pub messages: [Messages; 3],
     pub has_cut_content: bool,
     pub has_attachment: bool,
     /// For a log record, or the end of a stream, how long before it the operation began.
     pub duration_nanos: u64,
-    /// It covers only the end of a call, so it does not tell how long that took.
-    pub is_only_the_end: bool,
-    /// Its instrumentation does not make it the current span, so its client's span is not its child.
+    /// Whether the record covers only the end of a streamed call, and so does not tell how long the call took.
+    pub is_stream_end: bool,
+    /// Whether the instrumentation never makes this span the current one, so that the span of the client
+    /// library is not its child.
     pub is_never_current: bool,
     /// Orders log records that have the same time.
     pub ordinal: u32,
@@ -97,7 +98,7 @@ impl Facts {
 /// An evaluation result as its record states it.
 #[derive(Debug, Clone)]
 pub(super) struct StatedEvaluation {
-    /// With the ids of the record that carries it.
+    /// The row has the trace and span ids of the record that carries the evaluation.
     pub row: Evaluation,
     /// The response that it judges. Each event of a span may name another one.
     pub response_id: Option<IdHash>,

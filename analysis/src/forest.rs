@@ -12,25 +12,25 @@ use super::{
 };
 
 pub(super) struct Forest<'a> {
-    pub nodes: Vec<Node<'a>>,
+    pub nodes: Vec<RecordNode<'a>>,
     /// The nodes of each trace key: its spans by start, then its log records by time.
     pub key_ranges: Vec<Range<usize>>,
-    /// Every node, after its parent.
+    /// The index of every node, each after that of its parent.
     pub top_down: Vec<usize>,
 }
 
-pub(super) struct Node<'a> {
+pub(super) struct RecordNode<'a> {
     pub record: &'a Observation,
     pub facts: &'a Facts,
-    pub link: Link,
-    /// The way up ends at no root, so the node may belong under any span.
-    pub is_adrift: bool,
+    pub link: ParentLink,
+    /// Whether the node's ancestors end without a root, so that it may belong under any span.
+    pub is_detached: bool,
     pub is_under_agent: bool,
     pub ids: Ids<'a>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Link {
+pub(super) enum ParentLink {
     Root,
     Under(usize),
     /// A span whose parent was not received, or a log record with no span here.
@@ -67,16 +67,16 @@ impl<'a> Ids<'a> {
     }
 }
 
-impl Node<'_> {
+impl RecordNode<'_> {
     pub(super) fn parent(&self) -> Option<usize> {
         match self.link {
-            Link::Under(parent) => Some(parent),
+            ParentLink::Under(parent) => Some(parent),
             _ => None,
         }
     }
 
     /// Whether both are in one trace, or one is a log record of the other's conversation.
-    pub(super) fn is_beside(&self, other: &Self) -> bool {
+    pub(super) fn shares_trace_or_conversation(&self, other: &Self) -> bool {
         let is_untraced = self.record.trace_id().is_none() || other.record.trace_id().is_none();
         self.record.trace_key == other.record.trace_key
             || (is_untraced
@@ -86,9 +86,9 @@ impl Node<'_> {
 }
 
 impl<'a> Index<usize> for Forest<'a> {
-    type Output = Node<'a>;
+    type Output = RecordNode<'a>;
 
-    fn index(&self, index: usize) -> &Node<'a> {
+    fn index(&self, index: usize) -> &RecordNode<'a> {
         &self.nodes[index]
     }
 }
@@ -105,6 +105,7 @@ impl<'a> Forest<'a> {
         forest
     }
 
+    /// The index of every node, each before that of its parent.
     pub(super) fn bottom_up(&self) -> impl Iterator<Item = usize> {
         self.top_down.iter().rev().copied()
     }
@@ -112,7 +113,7 @@ impl<'a> Forest<'a> {
     /// The ids of a whole trace: those of its root, or else of the earliest record that has them.
     pub(super) fn ids_of_trace(&self, range: Range<usize>) -> Ids<'a> {
         let nodes = &self.nodes[range];
-        let roots = nodes.iter().filter(|node| node.link == Link::Root);
+        let roots = nodes.iter().filter(|node| node.link == ParentLink::Root);
         roots.chain(nodes).fold(Ids::default(), |ids, node| ids.or(node.ids))
     }
 
@@ -126,21 +127,21 @@ impl<'a> Forest<'a> {
                 .filter(|(record, _)| record.is_span())
                 .map(|(record, index)| (record.span_id, index)),
         );
-        let under = |id| spans.get(&id).copied().map(Link::Under);
+        let under = |id| spans.get(&id).copied().map(ParentLink::Under);
         for record in records {
             let link = match record.span.as_ref().map(|span| span.parent) {
-                Some(Parent::None) => Link::Root,
-                Some(Parent::Local(id)) => under(Some(id)).unwrap_or(Link::Missing),
-                Some(Parent::Remote(id)) => under(Some(id)).unwrap_or(Link::Root),
-                Some(Parent::Malformed) => Link::Missing,
-                None => under(record.span_id).unwrap_or(Link::Missing),
+                Some(Parent::None) => ParentLink::Root,
+                Some(Parent::Local(id)) => under(Some(id)).unwrap_or(ParentLink::Missing),
+                Some(Parent::Remote(id)) => under(Some(id)).unwrap_or(ParentLink::Root),
+                Some(Parent::Malformed) => ParentLink::Missing,
+                None => under(record.span_id).unwrap_or(ParentLink::Missing),
             };
-            let (facts, is_adrift) = (&record.facts, link == Link::Missing);
-            self.nodes.push(Node {
+            let (facts, is_detached) = (&record.facts, link == ParentLink::Missing);
+            self.nodes.push(RecordNode {
                 record,
                 facts,
                 link,
-                is_adrift,
+                is_detached,
                 is_under_agent: false,
                 ids: Ids::of(facts),
             });
@@ -148,7 +149,8 @@ impl<'a> Forest<'a> {
         self.key_ranges.push(first..self.nodes.len());
     }
 
-    /// Climbs from each node to one that is already placed. Meeting its own path, it has found a cycle.
+    /// Climbs from each node to one that is already in order. A climb that meets its own path has found a
+    /// cycle.
     fn sort_top_down(&mut self) {
         let mut climbed_from = vec![usize::MAX; self.nodes.len()];
         for start in 0..self.nodes.len() {
@@ -162,20 +164,21 @@ impl<'a> Forest<'a> {
             let path = &mut self.top_down[placed..];
             if let Some(again) = next.filter(|index| climbed_from[*index] == start) {
                 for index in path.iter().skip_while(|index| **index != again) {
-                    self.nodes[*index].link = Link::InCycle;
+                    self.nodes[*index].link = ParentLink::InCycle;
                 }
             }
             path.reverse();
         }
     }
 
+    /// Fills in each node's missing ids from its ancestors, then from its resource, then from its trace.
     fn inherit(&mut self) {
         for &index in &self.top_down {
             if let Some(parent) = self.nodes[index].parent() {
-                let Node { ids, is_adrift, is_under_agent, facts, .. } = self.nodes[parent];
+                let RecordNode { ids, is_detached, is_under_agent, facts, .. } = self.nodes[parent];
                 let node = &mut self.nodes[index];
                 node.ids = node.ids.or(ids);
-                node.is_adrift = is_adrift;
+                node.is_detached = is_detached;
                 node.is_under_agent = is_under_agent || facts.is(Kind::Agent);
             }
         }
@@ -185,13 +188,13 @@ impl<'a> Forest<'a> {
         for range in &self.key_ranges {
             let shared = Ids { agent: None, ..self.ids_of_trace(range.clone()) };
             // A span above a run is no part of it, but one that lost its parent most likely is.
-            let root = self.nodes[range.clone()].iter().find(|node| node.link == Link::Root);
+            let root = self.nodes[range.clone()].iter().find(|node| node.link == ParentLink::Root);
             let is_only_run = |run: &&str| {
                 self.nodes[range.clone()].iter().all(|node| node.ids.run.is_none_or(|own| own == *run))
             };
             let run = root.and_then(|root| root.ids.run).or_else(|| shared.run.filter(is_only_run));
             for node in &mut self.nodes[range.clone()] {
-                node.ids = node.ids.or(Ids { run: run.filter(|_| node.is_adrift), ..shared });
+                node.ids = node.ids.or(Ids { run: run.filter(|_| node.is_detached), ..shared });
             }
         }
     }

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashMapExt};
 use super::{
     CorrelationKey, Observation, TraceKey,
     clusters::DisjointSets,
-    facts::{CHOICE_RANK, Kind},
+    facts::{FIRST_ANSWER_ORDINAL, Kind},
 };
 
 /// Within a group, the records of each trace key lie together: its spans by start, then its log records by time.
@@ -44,7 +44,7 @@ fn order(a: &Observation, b: &Observation) -> Ordering {
         (
             !record.is_span(),
             time,
-            record.observed,
+            record.observed_time,
             record.facts.ordinal,
             record.span_id,
             record.digest,
@@ -58,12 +58,12 @@ fn order(a: &Observation, b: &Observation) -> Ordering {
 /// several turns can only be put in the order in which they were sent.
 fn keep_histories_as_sent(sorted: &mut [&Observation]) {
     let is_message = |record: &Observation| {
-        !record.is_span() && record.facts.is(Kind::Message) && record.facts.ordinal < CHOICE_RANK
+        !record.is_span() && record.facts.is(Kind::Message) && record.facts.ordinal < FIRST_ANSWER_ORDINAL
     };
     let is_same_moment = |a: &&Observation, b: &&Observation| {
         is_message(a)
             && is_message(b)
-            && (&a.trace_key, a.end, a.observed) == (&b.trace_key, b.end, b.observed)
+            && (&a.trace_key, a.end, a.observed_time) == (&b.trace_key, b.end, b.observed_time)
     };
     for moment in sorted.chunk_by_mut(is_same_moment) {
         if moment.windows(2).any(|pair| pair[0].facts.ordinal == pair[1].facts.ordinal) {

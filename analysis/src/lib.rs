@@ -74,7 +74,8 @@ pub use self::{
 /// Raise this whenever the same records would give other rows. Stores then rebuild theirs.
 pub const VERSION: u32 = 4;
 
-/// Differs whenever the same records could give other rows. A store keeps it, to tell when to rebuild.
+/// A text that differs whenever the same records could give other rows. A store keeps it, to tell when to
+/// rebuild.
 pub fn fingerprint(prices: &Prices) -> String {
     format!("{VERSION} {}", prices.fingerprint())
 }

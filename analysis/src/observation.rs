@@ -37,19 +37,20 @@ pub struct Observation {
     /// A span's own id, or that of the span that a log record was written in.
     pub(super) span_id: Option<SpanId>,
     pub(super) span: Option<SpanFacts>,
-    /// Unix nanoseconds; 0 when not set. A log record stands at the end of what it describes.
+    /// The start and the end are Unix nanoseconds, or 0 when not set. A log record's own time is its end.
     pub(super) start: u64,
     pub(super) end: u64,
-    /// A voice is one instrumentation: a scope with its dialect or event name. It reports no call twice.
+    /// A hash of the code that wrote the record: its scope, with its dialect or event name. One instrumentation
+    /// never reports a call twice.
     pub(super) instrumentation: u64,
-    /// These two order records that have the same time and no id of their own.
-    pub(super) observed: u64,
+    /// The observed time and the digest put records in order that have the same time and no id of their own.
+    pub(super) observed_time: u64,
     pub(super) digest: u64,
     pub(super) has_dropped_data: bool,
-    /// Reading it panicked.
+    /// Whether a rule panicked while reading the record, so that it has no facts.
     pub(super) is_unread: bool,
     pub(super) content_bytes: usize,
-    /// Boxed, since it is large and an observation is moved many times.
+    /// The facts are boxed, since they are large and an observation is moved many times.
     pub(super) facts: Box<Facts>,
     pub(super) findings: Vec<Finding>,
 }
@@ -65,7 +66,7 @@ pub(super) struct SpanFacts {
 pub(super) enum Parent {
     None,
     Local(SpanId),
-    /// In another process, which need not send its spans here.
+    /// The parent is in another process, which need not send its spans here.
     Remote(SpanId),
     Malformed,
 }
@@ -85,7 +86,7 @@ impl Observation {
         self.seq
     }
 
-    /// For a record that was observed before it had its place.
+    /// Sets the `Seq` of a record that was observed before the store had numbered it.
     pub fn set_seq(&mut self, seq: Seq) {
         self.seq = seq;
         if let TraceKey::Alone(own) = &mut self.trace_key {
@@ -93,7 +94,8 @@ impl Observation {
         }
     }
 
-    /// Of the tool payloads that it holds, and of the messages that no recent observation holds too.
+    /// The size in bytes of the record's tool payloads, and of those of its messages that no recent record
+    /// shares.
     pub fn content_bytes(&self) -> usize {
         self.content_bytes
     }
@@ -102,7 +104,7 @@ impl Observation {
         self.span.as_ref().is_some_and(|span| matches!(span.parent, Parent::None | Parent::Malformed))
     }
 
-    /// The service, if this is a span.
+    /// The name of the service that sent the record, if the record is a span.
     pub fn span_service(&self) -> Option<&str> {
         self.sender.service_name.as_deref().filter(|_| self.is_span())
     }

@@ -31,7 +31,7 @@ const ERROR_CHARS: usize = 1000;
 pub struct Observer {
     messages: MessageCache,
     last_sender: Option<(Arc<Origin>, Arc<Sender>)>,
-    /// Stands in for the senders of data points, whose ids join nothing.
+    /// Stands in for the senders of data points, whose ids relate them to no other record.
     no_sender: Arc<Sender>,
 }
 
@@ -60,7 +60,8 @@ impl Observer {
         }
     }
 
-    /// It stays with its trace, so that the trace tells what it lacks and is forgotten whole.
+    /// The observation of a record that could not be read. It stays with its trace, so that the trace reports
+    /// the gap, and forgetting the trace deletes the record too.
     fn unread(&self, seq: Seq, batch: &Batch, index: usize) -> Observation {
         let trace_id = match batch {
             Batch::Spans(records) => Some(records[index].trace_id()),
@@ -103,8 +104,8 @@ impl Observer {
             start: span.start_time_unix_nano,
             end: span.end_time_unix_nano,
             instrumentation: xxh3_64_with_seed(facts.dialect.as_bytes(), sender.scope_hash)
-                ^ u64::from(facts.is_only_the_end),
-            observed: 0,
+                ^ u64::from(facts.is_stream_end),
+            observed_time: 0,
             digest: 0,
             has_dropped_data: dropped != 0
                 || span.events.iter().any(|event| event.dropped_attributes_count != 0)
@@ -151,7 +152,7 @@ impl Observer {
             start: end.checked_sub(facts.duration_nanos).unwrap_or(end),
             end,
             instrumentation: xxh3_64_with_seed(name.as_bytes(), !sender.scope_hash),
-            observed: record.item.observed_time_unix_nano,
+            observed_time: record.item.observed_time_unix_nano,
             digest: xxh3_64_with_seed(&record.item.encode_to_vec(), sender.service_hash ^ sender.scope_hash),
             has_dropped_data: record.item.dropped_attributes_count != 0,
             is_unread: false,
@@ -183,7 +184,7 @@ impl Observer {
             start: 0,
             end: 0,
             instrumentation: 0,
-            observed: 0,
+            observed_time: 0,
             digest,
             has_dropped_data: false,
             is_unread: false,
@@ -222,7 +223,7 @@ fn read(status_message: &str, mut reader: Reader) -> (Box<Facts>, Vec<Finding>) 
     (reader.facts, reader.findings)
 }
 
-/// The most telling of the texts in which senders give the reason for a failure.
+/// The most informative of the texts in which senders give the reason for a failure.
 fn error_text(status_message: &str, reader: &Reader) -> Option<String> {
     let exception = reader.events.iter().rfind(|event| event.name == "exception");
     let exception = Attributes::new(exception.map_or(&[], |event| &event.attributes));

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use spanbook_schema::{Error, ErrorCode};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use super::usage::Usage;
+use super::usage::TokenCounts;
 
 /// The release of `genai-prices` that holds the built-in list. A test keeps this true.
 const LIST_VERSION: &str = "0.2.1";
@@ -39,8 +39,9 @@ pub struct Price {
 #[derive(Debug, Clone, Default)]
 pub struct Prices {
     overrides: Vec<Price>,
-    /// A search of the list takes many times longer than all the rest of a call's analysis.
-    tariffs: Arc<Mutex<HashMap<u128, Option<Arc<Tariff>>>>>,
+    /// Rates are remembered, because a search of the list takes many times longer than all the rest of a call's
+    /// analysis.
+    remembered_rates: Arc<Mutex<HashMap<u128, Option<Arc<Rates>>>>>,
 }
 
 impl Prices {
@@ -64,21 +65,22 @@ impl Prices {
             .with_hint("give each [[price]] a model's name, and US dollars per million tokens, 0 or more"))
     }
 
-    /// Differs whenever a call could cost something else.
+    /// A text that differs whenever a call could cost something else.
     pub(super) fn fingerprint(&self) -> String {
         format!("{LIST_VERSION}-{:016x}", xxh3_64(format!("{:?}", self.overrides).as_bytes()))
     }
 
-    /// `None` for an unknown model, and for usage that is not known well enough.
+    /// A call's cost in US dollars. It is `None` for an unknown model, and for usage that is not known well
+    /// enough.
     pub(super) fn cost(
         &self,
         provider: Option<&str>,
         model: &str,
         request_model: Option<&str>,
-        usage: &Usage,
+        usage: &TokenCounts,
         unix_nanos: u64,
     ) -> Option<f64> {
-        let input = usage.input.filter(|_| !usage.is_damaged)?;
+        let input = usage.input.filter(|_| !usage.has_unreadable_count)?;
         let (read, write) = (usage.cache_read.unwrap_or(0), usage.cache_write.unwrap_or(0));
         let tokens = [input - read - write, read, write, usage.output.unwrap_or(0)];
         let own_price = |name: &str| self.overrides.iter().find(|price| matches(&price.model, name));
@@ -94,19 +96,19 @@ impl Prices {
         let period = seconds - seconds % PERIOD_SECONDS;
         let key =
             xxh3_128_with_seed(model.as_bytes(), xxh3_64(provider.unwrap_or_default().as_bytes()) ^ period);
-        let mut tariffs = self.tariffs.lock().unwrap_or_else(PoisonError::into_inner);
-        if tariffs.len() >= MAX_REMEMBERED {
-            tariffs.clear();
+        let mut remembered_rates = self.remembered_rates.lock().unwrap_or_else(PoisonError::into_inner);
+        if remembered_rates.len() >= MAX_REMEMBERED {
+            remembered_rates.clear();
         }
-        let tariff = tariffs
+        let found = remembered_rates
             .entry(key)
-            .or_insert_with(|| Tariff::find(provider, model, period).map(Arc::new))
+            .or_insert_with(|| Rates::find(provider, model, period).map(Arc::new))
             .clone()?;
-        drop(tariffs);
-        if input <= tariff.flat_up_to {
-            Some(tariff.fee + charge(tariff.rates, tokens))
+        drop(remembered_rates);
+        if input <= found.flat_up_to {
+            Some(found.fee + charge(found.rates, tokens))
         } else {
-            tariff.listing.cost(tokens)
+            found.listing.cost(tokens)
         }
     }
 }
@@ -144,7 +146,7 @@ impl Listing {
 
 /// The rates of a listing. The list does not show them, so they are read off a few trial calls.
 #[derive(Debug)]
-struct Tariff {
+struct Rates {
     listing: Listing,
     fee: f64,
     rates: [f64; 4],
@@ -152,7 +154,7 @@ struct Tariff {
     flat_up_to: i64,
 }
 
-impl Tariff {
+impl Rates {
     fn find(provider: Option<&str>, model: &str, unix_seconds: u64) -> Option<Self> {
         let listing = |(provider, model): (Option<&str>, &str)| {
             let listing =

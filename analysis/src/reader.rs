@@ -1,4 +1,5 @@
-//! What dialects read from and write to. Several may apply to one record; the first to give a fact wins.
+//! The reader through which dialects turn a record's attributes into [`Facts`]. Several dialects may apply to
+//! one record, and the first to give a fact wins.
 
 use serde_json::Value as Json;
 use spanbook_otlp::{AnyValue, trace::span::Event};
@@ -11,7 +12,7 @@ use super::{
     attributes::Attributes,
     content::{MessageCache, payloads},
     facts::{Facts, Fill, Kind},
-    usage::{Count, Excludes, Usage, UsageKeys},
+    usage::{Count, Excludes, TokenCounts, UsageKeys},
 };
 
 pub(super) struct Reader<'a, 'c> {
@@ -23,36 +24,36 @@ pub(super) struct Reader<'a, 'c> {
     pub is_log: bool,
     pub is_root: bool,
     pub facts: Box<Facts>,
-    /// Without ids, which the observer adds.
+    /// The findings have no ids yet. The observer adds those.
     pub findings: Vec<Finding>,
     pub cache: &'c mut MessageCache,
 }
 
 impl Reader<'_, '_> {
     #[inline]
-    pub(super) fn usage(&mut self, keys: &UsageKeys, habit: Excludes) {
+    pub(super) fn usage(&mut self, keys: &UsageKeys, usual_exclusions: Excludes) {
         let attributes = self.attributes;
         let usage = keys.read(|key| {
             let count = Count::of_value(attributes.get(key)?)?;
             // Keys without a namespace have no declared type.
-            let is_excused = !key.contains('.') && matches!(count, Count::Mistyped(_));
-            if !matches!(count, Count::Integer(_)) && !is_excused && !conventions::defines(key) {
+            let may_have_any_type = !key.contains('.') && matches!(count, Count::Mistyped(_));
+            if !matches!(count, Count::Integer(_)) && !may_have_any_type && !conventions::defines(key) {
                 self.report_count(key, count);
             }
             Some(count)
         });
-        self.add_usage(usage.including(habit));
+        self.add_usage(usage.including(usual_exclusions));
     }
 
     /// Reads a provider's or a framework's usage object, which was found in the attribute `key`.
-    pub(super) fn usage_object(&mut self, key: &str, object: &Json, habit: Excludes) {
+    pub(super) fn usage_object(&mut self, key: &str, object: &Json, usual_exclusions: Excludes) {
         let usage = UsageKeys::IN_OBJECT.read(|pointer| {
             Count::of_json(object.pointer(pointer)?).inspect(|count| self.report_count(key, *count))
         });
-        self.add_usage(usage.including(habit));
+        self.add_usage(usage.including(usual_exclusions));
     }
 
-    fn add_usage(&mut self, usage: Usage) {
+    fn add_usage(&mut self, usage: TokenCounts) {
         let known = &mut self.facts.usage;
         let fill = |known: Option<i64>, new: Option<i64>| known.filter(|count| *count > 0).or(new).or(known);
         known.input = fill(known.input, usage.input);
@@ -60,7 +61,7 @@ impl Reader<'_, '_> {
         known.cache_read = fill(known.cache_read, usage.cache_read);
         known.cache_write = fill(known.cache_write, usage.cache_write);
         known.reasoning = fill(known.reasoning, usage.reasoning);
-        known.is_damaged |= usage.is_damaged;
+        known.has_unreadable_count |= usage.has_unreadable_count;
     }
 
     fn report_count(&mut self, key: &str, count: Count) {
@@ -78,15 +79,16 @@ impl Reader<'_, '_> {
         self.findings.push(rule.finding(Some(key), message, fix));
     }
 
-    /// Frameworks repeat the content on every step. Only these records' copies are worth reading.
+    /// Whether messages in this direction are still worth reading. Frameworks repeat the content on every step,
+    /// so only some kinds of record are read.
     pub(super) fn wants(&self, direction: Direction) -> bool {
-        let speaks = match self.facts.kind {
+        let has_own_messages = match self.facts.kind {
             Some(Kind::Model | Kind::Agent | Kind::Request | Kind::Message) => true,
             Some(Kind::Tool | Kind::ToolStage) => false,
             Some(Kind::Step) => self.is_root,
             None => self.is_root || self.facts.usage.is_reported(),
         };
-        speaks && self.facts.messages(direction).is_empty()
+        has_own_messages && self.facts.messages(direction).is_empty()
     }
 
     /// Reads messages of any known shape from the attribute `key`.

@@ -4,7 +4,7 @@ use spanbook_schema::rows::RunStatus;
 
 use super::{
     facts::Kind,
-    forest::{Forest, Link, Node},
+    forest::{Forest, ParentLink, RecordNode},
 };
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl<'a> Run<'a> {
         since_wait.max().map(|(.., status)| *status).or(self.waited_until.map(|_| RunStatus::Running))
     }
 
-    pub(super) fn add(&mut self, forest: &Forest<'a>, node: &Node<'a>) {
+    pub(super) fn add(&mut self, forest: &Forest<'a>, node: &RecordNode<'a>) {
         let (record, facts) = (node.record, node.facts);
         let outer_run = node.parent().and_then(|parent| forest[parent].ids.run);
         let opens_run = outer_run != node.ids.run;
@@ -52,23 +52,23 @@ impl<'a> Run<'a> {
         let (evidence, status) = match (facts.run_status, facts.kind) {
             _ if !record.is_span() => return,
             _ if facts.is_run_waiting => {
-                // The run's own span has the last word over the spans that end together with it.
+                // The run's own span overrules the spans that end at the same time.
                 let is_own_span = opens_run || facts.is(Kind::Agent);
                 let until = record.last_time().saturating_add(is_own_span.into());
                 self.waited_until = self.waited_until.max(Some(until));
                 return;
             }
-            // Set when the run began, it is outdated once the run's span has ended.
+            // A stated `running` was set when the run began, and is outdated once the run's span has ended.
             (Some(stated), _) if stated != RunStatus::Running => (Evidence::Stated, stated),
             (_, Some(Kind::Agent)) if opens_run => (Evidence::OuterAgent, outcome(node)),
             (_, Some(Kind::Agent)) if !node.is_under_agent => (Evidence::InnerAgent, outcome(node)),
             (Some(running), _) => (Evidence::PlainSpan, running),
-            _ if node.link == Link::Missing => (Evidence::MissingParent, RunStatus::Running),
+            _ if node.link == ParentLink::Missing => (Evidence::MissingParent, RunStatus::Running),
             // A span of no kind that has a call or a tool right beneath it stands for the run.
             (_, Some(Kind::Model | Kind::Tool))
                 if let Some(parent) = node.parent().map(|parent| &forest[parent])
                     && !opens_run
-                    && parent.link == Link::Root
+                    && parent.link == ParentLink::Root
                     && parent.facts.kind.is_none() =>
             {
                 (Evidence::PlainSpan, outcome(parent))
@@ -79,7 +79,7 @@ impl<'a> Run<'a> {
     }
 }
 
-fn outcome(span: &Node) -> RunStatus {
+fn outcome(span: &RecordNode) -> RunStatus {
     match (span.record.end, span.facts.failed) {
         (_, true) => RunStatus::Failed,
         (0, false) => RunStatus::Running,

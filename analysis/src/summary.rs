@@ -11,7 +11,7 @@ use super::{
     Analysis,
     counted::{CountedCall, CountedCalls},
     evaluations,
-    forest::{Forest, Link, Node},
+    forest::{Forest, ParentLink, RecordNode},
     observation::{LOG_LAG_NANOS, PLAUSIBLE_NANOS},
     runs::Run,
 };
@@ -40,7 +40,7 @@ fn widen(range: Period, other: Period) -> Period {
 }
 
 impl<'a> Tally<'a> {
-    fn add(&mut self, node: &Node<'a>, is_evaluating: bool) {
+    fn add(&mut self, node: &RecordNode<'a>, is_evaluating: bool) {
         let record = node.record;
         if !is_evaluating {
             self.service_name = self.service_name.or(record.sender.service_name.as_deref());
@@ -60,7 +60,7 @@ impl<'a> Tally<'a> {
         }
     }
 
-    fn into_share(self, first: &Node, incomplete_reasons: &[IncompleteReason]) -> Share {
+    fn into_share(self, first: &RecordNode, incomplete_reasons: &[IncompleteReason]) -> Share {
         let (start, end) = widen(self.spans, self.logs).or(self.implausible).unwrap_or_default();
         Share {
             trace_id: first.record.trace_id(),
@@ -121,7 +121,7 @@ struct Tallies<'a> {
 }
 
 impl<'a> Tallies<'a> {
-    fn add_record(&mut self, forest: &Forest<'a>, node: &Node<'a>, is_evaluating: bool) {
+    fn add_record(&mut self, forest: &Forest<'a>, node: &RecordNode<'a>, is_evaluating: bool) {
         if !node.record.is_span() && (is_evaluating || is_late_remark(forest, node)) {
             return;
         }
@@ -150,7 +150,7 @@ impl<'a> Tallies<'a> {
 }
 
 /// Why the history of `nodes`, which have one trace key, is incomplete. `gaps` are ordered by trace and reason.
-fn incomplete_reasons(nodes: &[Node], gaps: &[Gap]) -> Vec<IncompleteReason> {
+fn incomplete_reasons(nodes: &[RecordNode], gaps: &[Gap]) -> Vec<IncompleteReason> {
     let trace_id = nodes[0].record.trace_id();
     // Spans come first, so this tells whether there is any.
     let has_spans = nodes[0].record.is_span();
@@ -180,7 +180,7 @@ fn trace_row(
     let nodes = &forest.nodes[range.clone()];
     let first = nodes[0].record;
     let trace_id = first.trace_id().filter(|_| first.is_span())?;
-    let root = nodes.iter().find(|node| node.link == Link::Root).map(|node| node.record);
+    let root = nodes.iter().find(|node| node.link == ParentLink::Root).map(|node| node.record);
     let ids = forest.ids_of_trace(range);
     let (start, end) = tally.spans.or(tally.implausible).or(tally.evaluators).unwrap_or_default();
     let has_duration = nodes.iter().any(|node| node.record.is_span() && node.record.duration_ms().is_some());
@@ -209,7 +209,7 @@ fn trace_row(
 }
 
 /// Whether a log record reports no work, and names a span that was long over by then. A user's feedback is one.
-fn is_late_remark(forest: &Forest, log: &Node) -> bool {
+fn is_late_remark(forest: &Forest, log: &RecordNode) -> bool {
     let is_over = |span: usize| {
         let end = forest[span].record.end;
         PLAUSIBLE_NANOS.contains(&end) && end + LOG_LAG_NANOS < log.record.start

@@ -7,14 +7,14 @@ use spanbook_schema::rows::ToolCall;
 
 use super::{
     Analysis,
-    calls::{repeats, uncounted},
-    clusters::{Clusters, Match, coincide, differ},
+    calls::{explain_repeat, uncounted},
+    clusters::{Clusters, Match, coincide_in_time, differ},
     counted::CountedCalls,
     facts::{Facts, Kind},
-    forest::{Forest, Ids, Node},
+    forest::{Forest, Ids, RecordNode},
 };
 
-/// Returns the nodes that report each execution. The first gives the row its ids and times.
+/// Returns the nodes that report each execution. The first node gives the row its ids and times.
 pub(super) fn count<'a>(
     forest: &Forest<'a>,
     counted_calls: &mut CountedCalls<'a>,
@@ -30,9 +30,9 @@ pub(super) fn count<'a>(
     }
     let mut clusters = Clusters::new(forest, &reports);
     join_nested(forest, &mut clusters);
-    join_apart(forest, &reports, &mut clusters);
+    join_unnested(forest, &reports, &mut clusters);
     let executions = clusters.finish(&reports, |index| {
-        let Node { record, facts, .. } = forest[index];
+        let RecordNode { record, facts, .. } = forest[index];
         let is_inner = forest[index].parent().is_some_and(|parent| forest[parent].facts.is(Kind::Tool));
         (!record.is_span(), !facts.is(Kind::Tool), is_inner, Reverse(record.last_time() - record.start))
     });
@@ -42,9 +42,10 @@ pub(super) fn count<'a>(
     executions
 }
 
+/// Joins each report with the tool's span that it lies in, unless it is an execution of its own.
 fn join_nested(forest: &Forest, clusters: &mut Clusters) {
     let mut enclosing = vec![None; forest.nodes.len()];
-    let mut has_twin = vec![false; forest.nodes.len()];
+    let mut has_inner_report = vec![false; forest.nodes.len()];
     for &index in &forest.top_down {
         let node = &forest[index];
         let Some(parent) = node.parent() else { continue };
@@ -69,12 +70,12 @@ fn join_nested(forest: &Forest, clusters: &mut Clusters) {
                     false
                 }
                 _ => {
-                    !has_twin[outer]
+                    !has_inner_report[outer]
                         && (!is_same_instrumentation || same_arguments(forest[outer].facts, node.facts))
                 }
             };
             if is_same {
-                has_twin[outer] |= node.record.is_span();
+                has_inner_report[outer] |= node.record.is_span();
                 clusters.join(
                     outer,
                     index,
@@ -85,13 +86,17 @@ fn join_nested(forest: &Forest, clusters: &mut Clusters) {
     }
 }
 
-fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clusters) {
+/// Joins the reports of different instrumentations by their call id, and then by their name and arguments.
+fn join_unnested(forest: &Forest, reports: &[usize], clusters: &mut Clusters) {
     if !clusters.has_many_instrumentations {
         return;
     }
     let facts = || reports.iter().map(|&index| (forest[index].facts, index));
-    let may_be_same =
-        |a: &Node, b: &Node| a.is_beside(b) && coincide(a.record, b.record) && same_name(a.facts, b.facts);
+    let may_be_same = |a: &RecordNode, b: &RecordNode| {
+        a.shares_trace_or_conversation(b)
+            && coincide_in_time(a.record, b.record)
+            && same_name(a.facts, b.facts)
+    };
     clusters
         .join_by(facts().filter_map(|(facts, index)| Some((facts.call_id.as_deref()?, index))), |a, b| {
             may_be_same(&forest[a], &forest[b]).then_some(Match::Likely)
@@ -154,7 +159,7 @@ fn write<'a>(
         run_id: ids.run.map(Into::into),
     });
     for &other in &execution[1..] {
-        let explanation = repeats(forest, other, execution[0], "execution of a tool");
+        let explanation = explain_repeat(forest, other, execution[0], "execution of a tool");
         let row = uncounted(forest, other, "same_tool_call", Some(execution[0]), explanation);
         analysis.uncounted.push(spanbook_schema::rows::Uncounted {
             input_tokens: None,

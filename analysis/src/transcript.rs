@@ -12,15 +12,18 @@ use spanbook_schema::{
 use super::{
     Analysis,
     calls::Call,
-    clusters::coincide,
-    content::{Messages, Parsed},
+    clusters::coincide_in_time,
+    content::{Messages, ParsedMessage},
     facts::Kind,
-    forest::{Forest, Ids, Node},
+    forest::{Forest, Ids, RecordNode},
     id_hash::IdHash,
 };
 
 /// How far the log record of a request may lie from the start of its call.
 const MAX_REQUEST_SKEW_NANOS: u64 = 1_000_000_000;
+/// How many reports of calls before and after a log record are compared with it, which keeps the search linear.
+const EARLIER_CALLS_COMPARED: usize = 32;
+const LATER_CALLS_COMPARED: usize = 8;
 
 /// The messages of each call, by [`Direction`].
 pub(super) type Transcripts = Vec<[Messages; 3]>;
@@ -29,7 +32,7 @@ pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) ->
     if !forest.nodes.iter().any(|node| node.facts.has_messages()) {
         return Vec::new();
     }
-    let owners = owners(forest, calls);
+    let owning_calls = owning_calls(forest, calls);
     let mut transcripts = Transcripts::with_capacity(calls.len());
     for call in calls {
         transcripts.push(std::array::from_fn(|direction| {
@@ -39,16 +42,16 @@ pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) ->
             lists.rev().max_by_key(size).cloned().unwrap_or_default()
         }));
     }
-    let mut loose = Loose::default();
+    let mut outside_calls = MessagesOutsideCalls::default();
     let mut sources: Vec<[Option<Kind>; 3]> = vec![[None; 3]; calls.len()];
     // A span is a fragment only of a call within it.
-    let fragments = forest.nodes.iter().zip(&owners).filter(|(node, _)| is_fragment(node));
+    let fragments = forest.nodes.iter().zip(&owning_calls).filter(|(node, _)| is_fragment(node));
     for (node, owner) in fragments.filter(|(node, owner)| owner.is_some() || !node.record.is_span()) {
         for (direction, messages) in
             node.facts.messages.iter().enumerate().filter(|(_, list)| !list.is_empty())
         {
             let Some(call) = *owner else {
-                loose.add(node, Direction::ALL[direction], messages);
+                outside_calls.add(node, Direction::ALL[direction], messages);
                 continue;
             };
             let (list, source) = (&mut transcripts[call][direction], &mut sources[call][direction]);
@@ -69,13 +72,13 @@ pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) ->
         }
     }
     let agents =
-        forest.nodes.iter().zip(&owners).filter(|(node, owner)| owner.is_none() && !is_fragment(node));
+        forest.nodes.iter().zip(&owning_calls).filter(|(node, owner)| owner.is_none() && !is_fragment(node));
     let mut agents = agents.map(|(node, _)| node).filter(|node| node.facts.has_messages()).peekable();
     if agents.peek().is_some() {
         let runs: Vec<_> = calls.iter().map(|call| ids_of(call).run).collect();
-        add_uncarried(agents, &transcripts, &runs, &mut loose);
+        add_agent_messages(agents, &transcripts, &runs, &mut outside_calls);
     }
-    for (node, direction, messages) in &loose.lists {
+    for (node, direction, messages) in &outside_calls.lists {
         let mut row = list(node, node.ids, *direction, messages);
         // An agent's span starts before its calls, but its answer comes after them.
         if *direction == Direction::Output && node.record.is_span() {
@@ -86,38 +89,41 @@ pub(super) fn write(forest: &Forest, calls: &[Call], analysis: &mut Analysis) ->
     transcripts
 }
 
-/// The instructions may be given apart and also open the input.
+/// A sender may give the instructions on their own, and again as the first message of the input.
 fn drop_repeated_instructions(transcript: &mut [Messages; 3]) {
     let (instructions, input) =
         (&transcript[Direction::System as usize], &transcript[Direction::Input as usize]);
-    let prints = instructions.iter().flat_map(|parsed| &parsed.fingerprints);
-    let is_repeat = |first: &Arc<Parsed>| {
+    let fingerprints = instructions.iter().flat_map(|parsed| &parsed.fingerprints);
+    let is_repeat = |first: &Arc<ParsedMessage>| {
         first.message.role.as_deref() == Some("system")
             && !first.fingerprints.is_empty()
-            && prints.eq(&first.fingerprints)
+            && fingerprints.eq(&first.fingerprints)
     };
     if input.first().is_some_and(is_repeat) {
         transcript[Direction::Input as usize].remove(0);
     }
 }
 
-fn is_fragment(node: &Node) -> bool {
+/// Whether the record holds only a request or a message, and so is a fragment of a call that another reports.
+fn is_fragment(node: &RecordNode) -> bool {
     node.facts.is(Kind::Message) || node.facts.is(Kind::Request)
 }
 
 /// For each node, the call that it reports, or whose request or message it holds.
-fn owners(forest: &Forest, calls: &[Call]) -> Vec<Option<usize>> {
-    let mut owners = vec![None; forest.nodes.len()];
+fn owning_calls(forest: &Forest, calls: &[Call]) -> Vec<Option<usize>> {
+    let mut owning_calls = vec![None; forest.nodes.len()];
     let reports = || {
         calls.iter().enumerate().flat_map(|(call, reports)| reports.iter().map(move |report| (call, *report)))
     };
-    reports().for_each(|(call, report)| owners[report] = Some(call));
+    for (call, report) in reports() {
+        owning_calls[report] = Some(call);
+    }
     if !forest.nodes.iter().any(is_fragment) {
-        return owners;
+        return owning_calls;
     }
     for (call, report) in reports() {
         if let Some(parent) = forest[report].parent().filter(|parent| is_fragment(&forest[*parent])) {
-            owners[parent] = Some(call);
+            owning_calls[parent] = Some(call);
         }
     }
     let mut by_start: Vec<_> =
@@ -126,30 +132,34 @@ fn owners(forest: &Forest, calls: &[Call]) -> Vec<Option<usize>> {
     let logs = forest.nodes.iter().enumerate().filter(|(_, node)| !node.record.is_span());
     for (index, node) in logs.filter(|(_, node)| is_fragment(node)) {
         let after = by_start.partition_point(|(start, ..)| *start <= node.record.start);
-        let nearby = by_start[after.saturating_sub(32)..by_start.len().min(after + 8)].iter();
+        let nearby = by_start
+            [after.saturating_sub(EARLIER_CALLS_COMPARED)..by_start.len().min(after + LATER_CALLS_COMPARED)]
+            .iter();
         let distance = |report: usize| forest[report].record.start.abs_diff(node.record.start);
         let belongs = |report: usize| match node.facts.request_id {
             Some(id) => {
-                forest[report].facts.request_id == Some(id) && coincide(forest[report].record, node.record)
+                forest[report].facts.request_id == Some(id)
+                    && coincide_in_time(forest[report].record, node.record)
             }
             None => node.facts.is(Kind::Request) && distance(report) <= MAX_REQUEST_SKEW_NANOS,
         };
-        let nearby = nearby.filter(|(.., report)| forest[*report].is_beside(node) && belongs(*report));
+        let nearby = nearby
+            .filter(|(.., report)| forest[*report].shares_trace_or_conversation(node) && belongs(*report));
         let nearest = || nearby.min_by_key(|(.., report)| distance(*report)).map(|(_, call, _)| *call);
-        owners[index] = node.parent().and_then(|span| owners[span]).or_else(nearest);
+        owning_calls[index] = node.parent().and_then(|span| owning_calls[span]).or_else(nearest);
     }
-    owners
+    owning_calls
 }
 
-/// Messages of no call. Those of one span and direction form one list.
+/// The messages that belong to no call. Those of one span and direction form one list.
 #[derive(Default)]
-struct Loose<'f> {
-    lists: Vec<(&'f Node<'f>, Direction, Messages)>,
+struct MessagesOutsideCalls<'f> {
+    lists: Vec<(&'f RecordNode<'f>, Direction, Messages)>,
     by_span: HashMap<(spanbook_otlp::TraceId, spanbook_otlp::SpanId, Direction), usize>,
 }
 
-impl<'f> Loose<'f> {
-    fn add(&mut self, node: &'f Node<'f>, direction: Direction, messages: &[Arc<Parsed>]) {
+impl<'f> MessagesOutsideCalls<'f> {
+    fn add(&mut self, node: &'f RecordNode<'f>, direction: Direction, messages: &[Arc<ParsedMessage>]) {
         let next = self.lists.len();
         let span = node.record.trace_id().zip(node.record.span_id);
         let index =
@@ -162,11 +172,11 @@ impl<'f> Loose<'f> {
 }
 
 /// Adds the questions and answers of agents that neither a call nor an enclosing agent of their run carries.
-fn add_uncarried<'f>(
-    agents: impl Iterator<Item = &'f Node<'f>>,
+fn add_agent_messages<'f>(
+    agents: impl Iterator<Item = &'f RecordNode<'f>>,
     transcripts: &Transcripts,
     runs_of_calls: &[Option<&'f str>],
-    loose: &mut Loose<'f>,
+    outside_calls: &mut MessagesOutsideCalls<'f>,
 ) {
     let is_answer = |direction: Direction| direction == Direction::Output;
     let mut carried: HashSet<(bool, IdHash)> = HashSet::new();
@@ -174,11 +184,12 @@ fn add_uncarried<'f>(
     let of_calls = transcripts.iter().zip(runs_of_calls).flat_map(|(lists, run)| {
         Direction::ALL.iter().zip(lists).map(|(direction, list)| (*run, direction, list))
     });
-    let of_no_call = loose.lists.iter().map(|(node, direction, list)| (node.ids.run, direction, list));
+    let of_no_call =
+        outside_calls.lists.iter().map(|(node, direction, list)| (node.ids.run, direction, list));
     for (run, direction, messages) in of_calls.chain(of_no_call) {
-        for print in messages.iter().flat_map(|parsed| &parsed.fingerprints) {
-            carried.insert((is_answer(*direction), *print));
-            carried_in_run.insert((run, (is_answer(*direction), *print)));
+        for fingerprint in messages.iter().flat_map(|parsed| &parsed.fingerprints) {
+            carried.insert((is_answer(*direction), *fingerprint));
+            carried_in_run.insert((run, (is_answer(*direction), *fingerprint)));
         }
     }
     let is_carried = |run: Option<&'f str>, key| match run {
@@ -187,27 +198,28 @@ fn add_uncarried<'f>(
     };
     let has_call_with =
         [0, 1, 2].map(|direction| transcripts.iter().any(|lists| !lists[direction].is_empty()));
-    let mut said_by: HashMap<(bool, IdHash), &Node> = HashMap::new();
+    let mut said_by: HashMap<(bool, IdHash), &RecordNode> = HashMap::new();
     for node in agents {
         for (&direction, messages) in Direction::ALL.iter().zip(&node.facts.messages) {
-            // What a mere step takes and returns is more often its state than something said.
+            // The input and output of a step that is no agent are more often its state than something said.
             if !node.facts.is(Kind::Agent) && has_call_with[direction as usize] {
                 continue;
             }
-            let key = |print: &IdHash| (is_answer(direction), *print);
-            let is_new = |print: &IdHash| {
-                let is_enclosed = |other: &&Node| {
-                    other.is_beside(node)
+            let key = |fingerprint: &IdHash| (is_answer(direction), *fingerprint);
+            let is_new = |fingerprint: &IdHash| {
+                let is_enclosed = |other: &&RecordNode| {
+                    other.shares_trace_or_conversation(node)
                         && other.record.contains(node.record)
                         && other.ids.run == node.ids.run
                 };
-                !is_carried(node.ids.run, key(print)) && !said_by.get(&key(print)).is_some_and(is_enclosed)
+                !is_carried(node.ids.run, key(fingerprint))
+                    && !said_by.get(&key(fingerprint)).is_some_and(is_enclosed)
             };
-            // An agent's output may be its whole history.
-            let fits = |parsed: &Parsed| {
+            // An agent's output may hold its entire history, of which only the answers count here.
+            let fits = |parsed: &ParsedMessage| {
                 !is_answer(direction) || parsed.message.role.as_deref() == Some("assistant")
             };
-            let is_kept = |parsed: &&Arc<Parsed>| {
+            let is_kept = |parsed: &&Arc<ParsedMessage>| {
                 fits(parsed)
                     && (parsed.fingerprints.iter().any(is_new)
                         || (parsed.fingerprints.is_empty() && carried.is_empty()))
@@ -215,15 +227,17 @@ fn add_uncarried<'f>(
             let kept: Messages = messages.iter().filter(is_kept).cloned().collect();
             if !kept.is_empty() {
                 said_by.extend(
-                    kept.iter().flat_map(|parsed| &parsed.fingerprints).map(|print| (key(print), node)),
+                    kept.iter()
+                        .flat_map(|parsed| &parsed.fingerprints)
+                        .map(|fingerprint| (key(fingerprint), node)),
                 );
-                loose.add(node, direction, &kept);
+                outside_calls.add(node, direction, &kept);
             }
         }
     }
 }
 
-fn list(node: &Node, ids: Ids, direction: Direction, messages: &Messages) -> MessageList {
+fn list(node: &RecordNode, ids: Ids, direction: Direction, messages: &Messages) -> MessageList {
     MessageList {
         trace_id: node.record.trace_id(),
         span_id: node.record.span_id,

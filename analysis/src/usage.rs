@@ -7,7 +7,7 @@ use spanbook_otlp::{AnyValue, Value, plain};
 const MAX_COUNT: i64 = 1 << 53;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Usage {
+pub(super) struct TokenCounts {
     pub input: Option<i64>,
     pub output: Option<i64>,
     pub cache_read: Option<i64>,
@@ -15,8 +15,8 @@ pub(super) struct Usage {
     pub reasoning: Option<i64>,
     /// The sender's own sum. It only serves to tell what the other counts include.
     pub total: Option<i64>,
-    /// A count was sent that could not be read.
-    pub is_damaged: bool,
+    /// Whether a count was sent that could not be read.
+    pub has_unreadable_count: bool,
 }
 
 /// Where a dialect keeps each count. The first key that holds a number is used: aliases are never added.
@@ -86,20 +86,20 @@ impl UsageKeys {
     };
 
     #[inline]
-    pub(super) fn read(&self, mut count: impl FnMut(&'static str) -> Option<Count>) -> Usage {
-        let mut is_damaged = false;
+    pub(super) fn read(&self, mut count: impl FnMut(&'static str) -> Option<Count>) -> TokenCounts {
+        let mut has_unreadable_count = false;
         let mut first = |keys: &[&'static str]| {
             let mut was_sent = false;
             let mut values = keys.iter().filter_map(|key| count(key).inspect(|_| was_sent = true)?.value());
             // A sender may fill one name and leave another at zero.
             let found = values.next().map(|first| if first == 0 { values.max().unwrap_or(0) } else { first });
-            is_damaged |= was_sent && found.is_none();
+            has_unreadable_count |= was_sent && found.is_none();
             found
         };
         let (input, output, reasoning) = (first(self.input), first(self.output), first(self.reasoning));
         let (cache_read, cache_write) = (first(self.cache_read), first(self.cache_write));
         let total = self.total.iter().find_map(|key| count(key)?.value());
-        Usage { input, output, cache_read, cache_write, reasoning, total, is_damaged }
+        TokenCounts { input, output, cache_read, cache_write, reasoning, total, has_unreadable_count }
     }
 }
 
@@ -112,12 +112,12 @@ pub(super) enum Excludes {
     CacheAndReasoning,
 }
 
-impl Usage {
+impl TokenCounts {
     pub(super) fn is_reported(&self) -> bool {
         self.input.or(self.output).or(self.cache_read).or(self.cache_write).is_some()
     }
 
-    /// Zeros are what many senders write when they were told nothing.
+    /// Whether any count is above zero. Many senders write zeros when the provider told them nothing.
     pub(super) fn has_tokens(&self) -> bool {
         [self.input, self.output, self.cache_read, self.cache_write].iter().any(|count| *count > Some(0))
     }
@@ -126,8 +126,9 @@ impl Usage {
         self.cache_read.unwrap_or(0).saturating_add(self.cache_write.unwrap_or(0))
     }
 
-    /// Adds what the sender left out. Its total, where that settles the matter, overrules its habit.
-    pub(super) fn including(mut self, habit: Excludes) -> Self {
+    /// Adds what the sender left out. Where its total shows what that is, the total overrules
+    /// `usual_exclusions`.
+    pub(super) fn including(mut self, usual_exclusions: Excludes) -> Self {
         let (cached, reasoning) = (self.cached(), self.reasoning.unwrap_or(0));
         let left_out = |excludes| match excludes {
             Excludes::Nothing => (0, 0),
@@ -136,31 +137,44 @@ impl Usage {
             Excludes::CacheAndReasoning => (cached, reasoning),
         };
         let rest = self.total.take().map(|total| total - self.input.unwrap_or(0) - self.output.unwrap_or(0));
-        let readings =
-            [habit, Excludes::Nothing, Excludes::Cache, Excludes::Reasoning, Excludes::CacheAndReasoning];
+        let readings = [
+            usual_exclusions,
+            Excludes::Nothing,
+            Excludes::Cache,
+            Excludes::Reasoning,
+            Excludes::CacheAndReasoning,
+        ];
         let (input, output) = readings
             .into_iter()
             .map(left_out)
             .find(|(input, output)| rest == Some(input + output))
-            .unwrap_or(left_out(habit));
+            .unwrap_or(left_out(usual_exclusions));
         self.input = self.input.map(|count| count + input);
         self.output = self.output.map(|count| count + output);
         self
     }
 
-    /// A part larger than its whole was left out of it. Returns whether input and output were raised.
+    /// Adds the cache to the input, or the reasoning to the output, where it is the larger and so must have
+    /// been left out. Returns whether input and output were raised.
     pub(super) fn repair(&mut self) -> (bool, bool) {
-        let raise = |whole: &mut Option<i64>, part: i64| {
-            whole.as_mut().filter(|whole| part > **whole).map(|whole| *whole += part).is_some()
+        let raise = |count: &mut Option<i64>, part: i64| match count {
+            Some(count) if part > *count => {
+                *count += part;
+                true
+            }
+            _ => false,
         };
         let cached = self.cached();
         (raise(&mut self.input, cached), raise(&mut self.output, self.reasoning.unwrap_or(0)))
     }
 
-    /// Two accounts of one call. They differ by what one of them leaves out, so the larger is right.
+    /// Merges in another report of the same call. Two reports differ by what one of them leaves out, so the
+    /// larger count is right.
     pub(super) fn merge(&mut self, other: &Self) {
-        let is_whole = |usage: &Self| usage.is_reported() && !usage.is_damaged;
-        self.is_damaged = (self.is_damaged || other.is_damaged) && !is_whole(self) && !is_whole(other);
+        let is_complete = |usage: &Self| usage.is_reported() && !usage.has_unreadable_count;
+        self.has_unreadable_count = (self.has_unreadable_count || other.has_unreadable_count)
+            && !is_complete(self)
+            && !is_complete(other);
         self.input = self.input.max(other.input);
         self.output = self.output.max(other.output);
         self.cache_read = self.cache_read.max(other.cache_read);
@@ -198,7 +212,7 @@ pub(super) enum Count {
     Integer(i64),
     /// A numeric string or a whole float.
     Mistyped(i64),
-    /// Negative, too large, or not whole.
+    /// A number that is negative, too large, or has a fraction.
     OutOfRange,
     NotANumber,
 }

@@ -4,7 +4,7 @@ use spanbook_schema::{conventions::Rule, rows::Finding};
 
 use super::{Analysis, Observation};
 
-/// Of the versions of a span, keeps the finished one, else the later.
+/// Keeps one version of each span: the finished one, or else the latest.
 pub(super) fn without_superseded<'a>(
     mut group: Vec<&'a Observation>,
     analysis: &mut Analysis,
@@ -24,8 +24,8 @@ pub(super) fn without_superseded<'a>(
     if !superseded.is_empty() {
         analysis.superseded.extend(superseded.iter().map(|index| group[*index].seq));
         superseded.sort_unstable();
-        let mut indexes = 0..;
-        group.retain(|_| indexes.next().is_some_and(|index| superseded.binary_search(&index).is_err()));
+        let kept = (0..group.len()).filter(|index| superseded.binary_search(index).is_err());
+        group = kept.map(|index| group[index]).collect();
     }
     group
 }

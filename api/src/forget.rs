@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 use spanbook_schema::{
     Error,
     access::Action,
-    removal::{Forget, Forgotten, Names},
+    removal::{Forget, Forgotten, ForgottenIds},
 };
 
 use crate::{Api, Caller};
@@ -36,14 +36,14 @@ impl Api {
     async fn forget_everywhere(&self, request: Forget) -> Result<Forgotten, Error> {
         request.validate()?;
         let Some(warehouse) = self.query_router.warehouse().await? else {
-            return self.store.forget(request, Names::default()).await;
+            return self.store.forget(request, ForgottenIds::default()).await;
         };
         // The server's own store comes first, since a retry can learn the records' names only while the
         // warehouse still has them.
         let (counted, names) = warehouse.forget(&Forget { dry_run: true, ..request.clone() }).await?;
         let own = self
             .store
-            .forget(request.clone(), Names { upstream: self.query_router.upstream(), ..names })
+            .forget(request.clone(), ForgottenIds { upstream: self.query_router.upstream(), ..names })
             .await?;
         // The warehouse's counts include the records that the server's own store held.
         let mut forgotten = if request.dry_run { counted } else { warehouse.forget(&request).await?.0 };

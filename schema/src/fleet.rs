@@ -5,7 +5,7 @@ use std::fs::File;
 use crate::{
     Reply,
     query::Query,
-    removal::{Forget, Forgotten, Names, Removed},
+    removal::{Forget, Forgotten, ForgottenIds, Removed},
     time::Timestamp,
 };
 
@@ -16,7 +16,7 @@ pub trait Warehouse: Query {
     fn sql_to_parquet(&self, sql: String) -> Reply<'_, File>;
 
     /// Removes the records, and also returns the ids by which they were known.
-    fn forget<'a>(&'a self, request: &'a Forget) -> Reply<'a, (Forgotten, Names)>;
+    fn forget<'a>(&'a self, request: &'a Forget) -> Reply<'a, (Forgotten, ForgottenIds)>;
 
     /// Removes the traces, and the records outside any, of which nothing has arrived since `cutoff`.
     fn expire(&self, cutoff: Timestamp) -> Reply<'_, Removed>;

@@ -8,7 +8,7 @@ use spanbook_otlp::{Signal, TraceId};
 
 use crate::{Error, time::Timestamp};
 
-/// What to forget. A trace always goes whole.
+/// What to forget. A trace is always deleted with all its records.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Forget {
@@ -16,7 +16,7 @@ pub struct Forget {
     pub conversation_ids: Vec<String>,
     /// Also takes the conversations of these users in which no other user appears.
     pub user_ids: Vec<String>,
-    /// Only count what would go.
+    /// Only count what would be deleted.
     pub dry_run: bool,
     /// Delete the rows, but leave their bytes in the store's file, which is slow to rewrite when large.
     pub quick: bool,
@@ -58,10 +58,11 @@ pub struct Forgotten {
     pub remains: Vec<String>,
 }
 
-/// What records that were forgotten in a warehouse are called in a server's own store, audit log and access log.
+/// The ids of what was forgotten in a warehouse. A server looks for them in its own store, audit log and access
+/// log.
 #[derive(Debug, Clone, Default)]
-pub struct Names {
-    /// What the server calls the warehouse.
+pub struct ForgottenIds {
+    /// The name of the upstream under which the server forwards to the warehouse.
     pub upstream: Option<String>,
     pub trace_ids: Vec<TraceId>,
     pub conversation_ids: Vec<String>,
@@ -115,7 +116,7 @@ pub struct AuditReference {
 /// What a store keeps. The default is everything, for ever.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Retention {
-    /// Counted from the arrival of a trace's last record.
+    /// The age is counted from the arrival of a trace's last record.
     pub max_age: Option<Duration>,
     pub max_bytes: Option<u64>,
     pub keep: Keep,
@@ -135,7 +136,7 @@ pub struct RetentionStatus {
     pub max_age_seconds: Option<u64>,
     pub max_size_bytes: Option<u64>,
     pub keep: Keep,
-    /// Since the server started.
+    /// What retention has removed since the server started.
     pub removed: Removed,
     /// Records past `max_age` that are kept because an upstream has not taken them.
     pub held_back: u64,

@@ -1,24 +1,24 @@
 //! Decides which reports that are not nested are of the same call: by an id, or by their counts and times.
 
 use crate::{
-    clusters::{Clusters, Match, coincide, differ},
+    clusters::{Clusters, Match, coincide_in_time, differ},
     facts::{Facts, Kind},
-    forest::{Forest, Node},
+    forest::{Forest, RecordNode},
     observation::LOG_LAG_NANOS,
 };
 
 /// Joins reports that are not nested: siblings, other branches, other traces and log records.
-pub(super) fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clusters) {
+pub(super) fn join_unnested(forest: &Forest, reports: &[usize], clusters: &mut Clusters) {
     let nodes = || reports.iter().map(|&index| (&forest[index], index));
     let by_id = |a: usize, b: usize| {
         let (a, b) = (&forest[a], &forest[b]);
         let are_spans = a.record.is_span() && b.record.is_span();
-        let (x, y) = (a.facts.usage, b.facts.usage);
+        let (a_usage, b_usage) = (a.facts.usage, b.facts.usage);
         // Scripted and cached models repeat their ids, but hardly their counts too.
-        let counts_fit = !x.contradicts(&y)
+        let counts_fit = !a_usage.contradicts(&b_usage)
             || (a.record.instrumentation != b.record.instrumentation
-                && (x.input == y.input || x.output == y.output));
-        let is_same = coincide(a.record, b.record) && are_related(a, b) && counts_fit;
+                && (a_usage.input == b_usage.input || a_usage.output == b_usage.output));
+        let is_same = coincide_in_time(a.record, b.record) && are_related(a, b) && counts_fit;
         is_same.then_some(if are_spans { Match::Certain } else { Match::Likely })
     };
     clusters.join_by(nodes().filter_map(|(node, index)| Some((node.facts.response_id?, index))), by_id);
@@ -27,22 +27,24 @@ pub(super) fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clus
         return;
     }
     // A stream is read from about when it opened, however long it then lasts.
-    let opened = |Node { record, facts, .. }: &Node| record.last_time().saturating_sub(facts.duration_nanos);
+    let opened = |RecordNode { record, facts, .. }: &RecordNode| {
+        record.last_time().saturating_sub(facts.duration_nanos)
+    };
     let streams = nodes().filter_map(|(node, index)| Some((node.facts.stream_id?, opened(node), index)));
     clusters.join_by_time(streams, |a, b| {
         let (opening, end) = (&forest[a], &forest[b]);
-        let are_halves = !opening.facts.is_only_the_end && end.facts.is_only_the_end;
+        let are_halves = !opening.facts.is_stream_end && end.facts.is_stream_end;
         (are_halves && are_related(opening, end)).then_some(Match::Likely)
     });
 
-    let counted = with_counts(forest, reports, clusters);
+    let has_counts = with_counts(forest, reports, clusters);
     let by_likeness = |a: usize, b: usize| {
-        let lack_counts = !counted[a] && !counted[b];
+        let lack_counts = !has_counts[a] && !has_counts[b];
         let (a, b) = (&forest[a], &forest[b]);
         let are_spans = a.record.is_span() && b.record.is_span();
         let times_fit = match are_spans {
             true => a.record.contains(b.record) || b.record.contains(a.record),
-            false => coincide(a.record, b.record),
+            false => coincide_in_time(a.record, b.record),
         };
         let outcomes_fit = match (a.facts.failed, b.facts.failed) {
             (true, true) if lack_counts => true,
@@ -53,8 +55,9 @@ pub(super) fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clus
         (times_fit && outcomes_fit && is_same_run && are_related(a, b) && may_be_same(a.facts, b.facts))
             .then_some(Match::Likely)
     };
-    // The other report's input may lack the cache, so each is filed under both readings.
-    let inputs = |(node, index): (&Node, usize)| {
+    // The other report's input may lack the cache, so each report is listed under its input with and without
+    // the cache.
+    let inputs = |(node, index): (&RecordNode, usize)| {
         let (input, cached) = (node.facts.usage.input.unwrap_or(0), node.facts.usage.cached());
         [Some((input, index)), (cached > 0).then_some((input - cached, index))].into_iter().flatten()
     };
@@ -65,9 +68,9 @@ pub(super) fn join_apart(forest: &Forest, reports: &[usize], clusters: &mut Clus
 /// For each node, whether it or a report that it was joined with has counts.
 fn with_counts(forest: &Forest, reports: &[usize], clusters: &mut Clusters) -> Vec<bool> {
     let mut by_set = vec![false; forest.nodes.len()];
-    reports
-        .iter()
-        .for_each(|&report| by_set[clusters.set_of(report)] |= forest[report].facts.usage.has_tokens());
+    for &report in reports {
+        by_set[clusters.set_of(report)] |= forest[report].facts.usage.has_tokens();
+    }
     (0..by_set.len()).map(|node| by_set[clusters.set_of(node)]).collect()
 }
 
@@ -78,9 +81,10 @@ fn join_counts_to_spans_without(forest: &Forest, reports: &[usize], clusters: &m
     if logs().next().is_none() {
         return;
     }
-    let counted = with_counts(forest, reports, clusters);
-    let lacks_counts =
-        |index: &usize| forest[*index].record.is_span() && !forest[*index].facts.failed && !counted[*index];
+    let has_counts = with_counts(forest, reports, clusters);
+    let lacks_counts = |index: &usize| {
+        forest[*index].record.is_span() && !forest[*index].facts.failed && !has_counts[*index]
+    };
     let spans: Vec<usize> = reports.iter().copied().filter(lacks_counts).collect();
     clusters.join_by(spans.into_iter().chain(logs()).map(|index| ((), index)), |a, b| {
         let (span, log) =
@@ -90,7 +94,7 @@ fn join_counts_to_spans_without(forest: &Forest, reports: &[usize], clusters: &m
             && !log.record.is_span()
             && during.contains(&log.record.last_time())
             && log.record.start.saturating_add(LOG_LAG_NANOS) >= span.record.start
-            && span.is_beside(log)
+            && span.shares_trace_or_conversation(log)
             && !differ(span.ids.run, log.ids.run)
             && log.parent().is_none_or(|parent| !forest[parent].facts.is(Kind::Tool))
             && span.facts.model().and(log.facts.model()).is_some()
@@ -99,14 +103,14 @@ fn join_counts_to_spans_without(forest: &Forest, reports: &[usize], clusters: &m
     });
 }
 
-fn are_siblings_with_models(a: &Node, b: &Node) -> bool {
+fn are_siblings_with_models(a: &RecordNode, b: &RecordNode) -> bool {
     a.parent() == b.parent()
         && a.record.sender.service_hash == b.record.sender.service_hash
         && a.facts.model().and(b.facts.model()).is_some()
 }
 
-fn are_related(a: &Node, b: &Node) -> bool {
-    a.is_beside(b) || a.record.is_correlated_with(b.record)
+fn are_related(a: &RecordNode, b: &RecordNode) -> bool {
+    a.shares_trace_or_conversation(b) || a.record.is_correlated_with(b.record)
 }
 
 fn may_be_same(a: &Facts, b: &Facts) -> bool {
@@ -116,7 +120,7 @@ fn may_be_same(a: &Facts, b: &Facts) -> bool {
         && same_model(a, b)
 }
 
-/// One name may have a routing prefix, and the other a date.
+/// Whether both may name one model. One name may have a routing prefix, and the other a date.
 pub(super) fn same_model(a: &Facts, b: &Facts) -> bool {
     fn names(facts: &Facts) -> impl Iterator<Item = &str> {
         [&facts.request_model, &facts.response_model]

@@ -16,13 +16,14 @@ use super::{
     clusters::Clusters,
     counted::CountedCalls,
     facts::Facts,
-    forest::{Forest, Ids, Link},
-    usage::Usage,
+    forest::{Forest, Ids, ParentLink},
+    usage::TokenCounts,
 };
 
-/// The nodes that report one call. The first gives the row its ids and times.
+/// The nodes that report one call. The first node gives the row its ids and times.
 pub(super) type Call = Vec<usize>;
 
+/// Writes a row for each model call and each report that is left out, and returns the calls.
 pub(super) fn count<'a>(
     forest: &Forest<'a>,
     prices: &Prices,
@@ -36,15 +37,16 @@ pub(super) fn count<'a>(
     let mut clusters = Clusters::new(forest, &reports);
     let wrappers = nested::join(forest, &reports, &mut clusters);
     reports.retain(|report| wrappers.binary_search(report).is_err());
-    matching::join_apart(forest, &reports, &mut clusters);
-    // The span that has a place in an agent's trace, and the content, is the one that people look for.
+    matching::join_unnested(forest, &reports, &mut clusters);
+    // The first report should be the one that people look for: a span inside the agent's trace, with the
+    // messages.
     let mut calls = clusters.finish(&reports, |index| {
         let node = &forest[index];
-        let is_alone = node.link == Link::Root;
+        let is_root = node.link == ParentLink::Root;
         let length = node.record.last_time() - node.record.start;
         (
             !node.record.is_span(),
-            is_alone,
+            is_root,
             !node.facts.has_messages(),
             node.facts.kind.is_none(),
             Reverse(length),
@@ -56,8 +58,8 @@ pub(super) fn count<'a>(
 
     rollups.extend(wrappers);
     rollups.sort_unstable();
-    for (rollup, is_only_account) in rollups.iter().zip(rollups::judge(forest, &rollups, &calls)) {
-        if is_only_account {
+    for (rollup, is_counted) in rollups.iter().zip(rollups::which_are_counted(forest, &rollups, &calls)) {
+        if is_counted {
             write(forest, &[*rollup], true, prices, counted_calls, analysis);
             calls.push(vec![*rollup]);
         } else {
@@ -68,7 +70,7 @@ pub(super) fn count<'a>(
     calls
 }
 
-fn merged_usage(forest: &Forest, call: &[usize]) -> Usage {
+fn merged_usage(forest: &Forest, call: &[usize]) -> TokenCounts {
     let mut usage = forest[call[0]].facts.usage;
     call[1..].iter().for_each(|other| usage.merge(&forest[*other].facts.usage));
     usage.repair();
@@ -77,14 +79,14 @@ fn merged_usage(forest: &Forest, call: &[usize]) -> Usage {
 
 fn duration_ms(forest: &Forest, call: &[usize]) -> Option<f64> {
     let nodes = || call.iter().map(|index| &forest[*index]);
-    let (whole, duration_ms) = nodes()
-        .filter(|node| !node.facts.is_only_the_end)
+    let (timed, duration_ms) = nodes()
+        .filter(|node| !node.facts.is_stream_end)
         .find_map(|node| Some((node, node.record.duration_ms()?)))?;
-    if whole.facts.stream_id.is_none() {
+    if timed.facts.stream_id.is_none() {
         return Some(duration_ms);
     }
     // A stream lasts from its opening to its end, which may never have been reported.
-    time::duration_ms(whole.record.start, nodes().find(|node| node.facts.is_only_the_end)?.record.last_time())
+    time::duration_ms(timed.record.start, nodes().find(|node| node.facts.is_stream_end)?.record.last_time())
 }
 
 fn write<'a>(
@@ -130,12 +132,13 @@ fn write<'a>(
     counted_calls.add_model_call(call[0], ids, &row);
     analysis.llm_calls.push(row);
     for &other in &call[1..] {
-        let explanation = repeats(forest, other, call[0], "call");
+        let explanation = explain_repeat(forest, other, call[0], "call");
         analysis.uncounted.push(uncounted(forest, other, "same_call", Some(call[0]), explanation));
     }
 }
 
-pub(super) fn repeats(forest: &Forest, report: usize, counted: usize, thing: &str) -> String {
+/// The explanation for a report that was not counted because it repeats `counted`.
+pub(super) fn explain_repeat(forest: &Forest, report: usize, counted: usize, thing: &str) -> String {
     let (report, counted) = (forest[report].record, forest[counted].record);
     let subject = if report.is_span() { "span" } else { "log record" };
     let other = match (counted.span_id.filter(|_| counted.is_span()), counted.trace_id()) {

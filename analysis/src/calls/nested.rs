@@ -4,8 +4,8 @@ use super::matching::same_model;
 use crate::{
     clusters::{Clusters, Match},
     facts::Kind,
-    forest::{Forest, Node},
-    usage::Usage,
+    forest::{Forest, RecordNode},
+    usage::TokenCounts,
 };
 
 /// Joins reports to the call whose span they lie in. Returns, in order, those that only wrap others.
@@ -29,35 +29,40 @@ pub(super) fn join(forest: &Forest, reports: &[usize], clusters: &mut Clusters) 
     nested.sort_unstable();
 
     // What each report stands for, once those inside it are known.
-    let own = |(index, node): (usize, &Node)| Inner { index, usage: node.facts.usage, is_wrapper: false };
-    let mut known: Vec<Inner> = forest.nodes.iter().enumerate().map(own).collect();
+    let own = |(index, node): (usize, &RecordNode)| InnerReport {
+        index,
+        usage: node.facts.usage,
+        is_wrapper: false,
+    };
+    let mut known: Vec<InnerReport> = forest.nodes.iter().enumerate().map(own).collect();
     for outer in forest.bottom_up() {
         let pairs = nested[nested.partition_point(|pair| pair.0 < outer)..].iter();
-        let (mut spans, logs): (Vec<Inner>, Vec<Inner>) = pairs
+        let (mut spans, logs): (Vec<InnerReport>, Vec<InnerReport>) = pairs
             .take_while(|pair| pair.0 == outer)
             .map(|pair| known[pair.1])
             .partition(|inner| forest[inner.index].record.is_span());
         if let [first, second] = spans[..]
             && forest[first.index].facts.stream_id.is_some()
             && forest[first.index].facts.stream_id == forest[second.index].facts.stream_id
-            && forest[second.index].facts.is_only_the_end
+            && forest[second.index].facts.is_stream_end
         {
-            // One stream, for which its end stands.
+            // The two spans are one stream, and its end stands for both.
             spans.remove(0);
         }
         let sums_up_logs = spans.is_empty() && logs.len() > 1 && known[outer].usage.equals(&sum(&logs));
-        match if sums_up_logs { Relation::Wraps } else { relation(forest, outer, &spans) } {
+        let relation = if sums_up_logs { Relation::Wraps } else { relation(forest, outer, &spans) };
+        match relation {
             Relation::Repeats(inner) if !inner.is_wrapper => {
                 clusters.join(outer, inner.index, Match::Certain);
                 known[outer].usage.merge(&inner.usage);
             }
             Relation::Repeats(_) | Relation::Wraps => {
                 let usage = sum(if sums_up_logs { &logs } else { &spans });
-                known[outer] = Inner { index: outer, usage, is_wrapper: true };
+                known[outer] = InnerReport { index: outer, usage, is_wrapper: true };
                 wrappers.push(outer);
                 continue;
             }
-            Relation::Apart => {}
+            Relation::Separate => {}
         }
         for log in logs.iter().filter(|log| repeats(forest, outer, log)) {
             let is_equal = forest[outer].facts.usage.equals(&log.usage);
@@ -70,45 +75,48 @@ pub(super) fn join(forest: &Forest, reports: &[usize], clusters: &mut Clusters) 
 }
 
 #[derive(Clone, Copy)]
-struct Inner {
+struct InnerReport {
     index: usize,
-    usage: Usage,
+    usage: TokenCounts,
     is_wrapper: bool,
 }
 
+/// What an outer report is to the spans within it.
 enum Relation {
-    Repeats(Inner),
+    Repeats(InnerReport),
     Wraps,
     /// A call of its own, such as a stream whose span was still current when the next call began.
-    Apart,
+    Separate,
 }
 
-fn relation(forest: &Forest, outer: usize, inner: &[Inner]) -> Relation {
+fn relation(forest: &Forest, outer: usize, inner: &[InnerReport]) -> Relation {
     let (facts, sum) = (forest[outer].facts, sum(inner));
-    let has_same_model = |inner: &Inner| same_model(facts, forest[inner.index].facts);
+    let has_same_model = |inner: &InnerReport| same_model(facts, forest[inner.index].facts);
     let covers_sum = facts.usage.input >= sum.input && facts.usage.output >= sum.output;
     match inner {
         [only] if repeats(forest, outer, only) => Relation::Repeats(*only),
-        [] | [_] => Relation::Apart,
+        [] | [_] => Relation::Separate,
         _ if facts.usage.equals(&sum) || inner.iter().any(|inner| facts.usage.equals(&inner.usage)) => {
             Relation::Wraps
         }
-        _ if !inner.iter().any(has_same_model) => Relation::Apart,
+        _ if !inner.iter().any(has_same_model) => Relation::Separate,
         _ if !facts.usage.has_tokens() => Relation::Wraps,
-        // Attempts without usage: the last one is the request that was billed.
+        // The inner spans are attempts without usage, and the last one is the request that was billed.
         [.., last] if !sum.has_tokens() => Relation::Repeats(*last),
         _ if covers_sum => Relation::Wraps,
-        _ => Relation::Apart,
+        _ => Relation::Separate,
     }
 }
 
-fn repeats(forest: &Forest, outer: usize, inner: &Inner) -> bool {
-    // Two instrumentations may differ on the cache, and so on the input. One does not differ from itself.
-    let has_two_voices = forest[outer].record.instrumentation != forest[inner.index].record.instrumentation;
+fn repeats(forest: &Forest, outer: usize, inner: &InnerReport) -> bool {
+    // Two instrumentations may differ on the cache, and so on the input. Two reports of one instrumentation
+    // never do.
+    let are_two_instrumentations =
+        forest[outer].record.instrumentation != forest[inner.index].record.instrumentation;
     let (outer, facts) = (forest[outer].facts, forest[inner.index].facts);
     let (a, b) = (outer.usage, inner.usage);
     let shares_a_count = (a.input > Some(0) && a.input == b.input)
-        || (has_two_voices && a.output > Some(0) && a.output == b.output);
+        || (are_two_instrumentations && a.output > Some(0) && a.output == b.output);
     a.equals(&b)
         || match outer.response_id.zip(facts.response_id) {
             Some((a, b)) => a == b,
@@ -116,10 +124,15 @@ fn repeats(forest: &Forest, outer: usize, inner: &Inner) -> bool {
         }
 }
 
-fn sum(inner: &[Inner]) -> Usage {
-    // Far below the largest `i64`, so that later arithmetic cannot overflow.
+fn sum(inner: &[InnerReport]) -> TokenCounts {
+    // The limit is far below the largest `i64`, so that later arithmetic cannot overflow.
     let add = |a: i64, b: i64| (a + b).min(1 << 60);
-    let total =
-        |count: fn(&Usage) -> Option<i64>| inner.iter().filter_map(|inner| count(&inner.usage)).reduce(add);
-    Usage { input: total(|usage| usage.input), output: total(|usage| usage.output), ..Usage::default() }
+    let total = |count: fn(&TokenCounts) -> Option<i64>| {
+        inner.iter().filter_map(|inner| count(&inner.usage)).reduce(add)
+    };
+    TokenCounts {
+        input: total(|usage| usage.input),
+        output: total(|usage| usage.output),
+        ..TokenCounts::default()
+    }
 }

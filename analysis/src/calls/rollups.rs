@@ -1,9 +1,10 @@
-//! Usage on a span that is not itself a call: it counts only when it is the only account there is.
+//! A roll-up is usage on a span that is not itself a call, such as an agent's total. It is counted only when
+//! nothing beneath it reports usage.
 
 use super::{Call, merged_usage};
 use crate::{facts::Kind, forest::Forest, observation::LOG_LAG_NANOS};
 
-/// How many calls without a way up a roll-up is compared with, which keeps the search linear.
+/// How many detached calls a roll-up is compared with, which keeps the search linear.
 const MAX_CANDIDATES: usize = 256;
 
 /// Returns the nodes that report one call, and those that report a sum, each in order.
@@ -35,21 +36,23 @@ pub(super) fn separate(forest: &Forest) -> (Vec<usize>, Vec<usize>) {
 }
 
 /// For each of `rollups`, whether nothing beneath it carries usage.
-pub(super) fn judge(forest: &Forest, rollups: &[usize], calls: &[Call]) -> Vec<bool> {
+pub(super) fn which_are_counted(forest: &Forest, rollups: &[usize], calls: &[Call]) -> Vec<bool> {
     if rollups.is_empty() {
         return Vec::new();
     }
     let mut carries_usage = vec![false; forest.nodes.len()];
-    let mut adrift = Vec::new();
+    let mut detached = Vec::new();
     for call in calls.iter().filter(|call| merged_usage(forest, call).has_tokens()) {
-        call.iter().for_each(|report| carries_usage[*report] = true);
-        if call.iter().all(|report| forest[*report].is_adrift) {
-            adrift.extend_from_slice(call);
+        for &report in call {
+            carries_usage[report] = true;
+        }
+        if call.iter().all(|report| forest[*report].is_detached) {
+            detached.extend_from_slice(call);
         }
     }
     for &rollup in rollups {
         carries_usage[rollup] = forest[rollup].facts.usage.has_tokens();
-        adrift.extend((carries_usage[rollup] && forest[rollup].is_adrift).then_some(rollup));
+        detached.extend((carries_usage[rollup] && forest[rollup].is_detached).then_some(rollup));
     }
     let mut has_usage_below = vec![false; forest.nodes.len()];
     for index in forest.bottom_up() {
@@ -58,14 +61,15 @@ pub(super) fn judge(forest: &Forest, rollups: &[usize], calls: &[Call]) -> Vec<b
         }
     }
 
-    // A call whose way up is lost is taken to lie beneath the spans that were open when it ended.
-    adrift.sort_unstable_by_key(|&report| (forest[report].record.last_time(), report));
-    let spans_adrift_call = |rollup: usize| {
+    // A call whose ancestors end without a root is taken to lie beneath the spans that were open when it ended.
+    detached.sort_unstable_by_key(|&report| (forest[report].record.last_time(), report));
+    let encloses_detached_call = |rollup: usize| {
         let rollup = &forest[rollup];
-        let first = adrift.partition_point(|report| forest[*report].record.last_time() < rollup.record.start);
-        // Of two roll-ups that are both adrift, neither is known to hold the other.
-        let may_lie_beneath = |report: &&usize| !rollup.is_adrift || rollups.binary_search(report).is_err();
-        let during = adrift[first..]
+        let first =
+            detached.partition_point(|report| forest[*report].record.last_time() < rollup.record.start);
+        // Of two roll-ups that are both detached, neither is known to hold the other.
+        let may_lie_beneath = |report: &&usize| !rollup.is_detached || rollups.binary_search(report).is_err();
+        let during = detached[first..]
             .iter()
             .take(MAX_CANDIDATES)
             .filter(may_lie_beneath)
@@ -75,9 +79,10 @@ pub(super) fn judge(forest: &Forest, rollups: &[usize], calls: &[Call]) -> Vec<b
                 call.record.last_time() <= rollup.record.last_time().saturating_add(LOG_LAG_NANOS)
             })
             .filter(|call| !call.record.is_span() || call.record.last_time() <= rollup.record.last_time())
-            .any(|call| call.is_beside(rollup))
+            .any(|call| call.shares_trace_or_conversation(rollup))
     };
-    let is_only_account =
-        |&rollup: &usize| carries_usage[rollup] && !has_usage_below[rollup] && !spans_adrift_call(rollup);
-    rollups.iter().map(is_only_account).collect()
+    let is_counted = |&rollup: &usize| {
+        carries_usage[rollup] && !has_usage_below[rollup] && !encloses_detached_call(rollup)
+    };
+    rollups.iter().map(is_counted).collect()
 }

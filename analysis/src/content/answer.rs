@@ -26,7 +26,7 @@ const MARKS: &[&str] = &[
 ];
 const CONTENTS: &[&str] = &["content", "contents", "parts", "text", "refusal"];
 
-/// A structured answer can have any keys, `text` and `output` among them, and must be kept whole.
+/// A structured answer can have any keys, `text` and `output` among them, and must be kept as it is.
 pub(super) fn is_structured_answer(text: &str) -> bool {
     // The conventions' own form is the commonest, and is not worth parsing twice.
     let is_usual =
@@ -72,7 +72,7 @@ fn is_message(json: &Json) -> bool {
         || is_only_content
 }
 
-/// A word such as `document` in `type` is not enough.
+/// Whether the JSON is a part of a message. A word such as `document` in `type` is not enough to tell.
 fn is_part(json: &Json) -> bool {
     const BODIES: &[&str] = &[
         "text",

@@ -11,9 +11,9 @@ use crate::id_hash::IdHash;
 
 /// A message, with what analysis asks of it, so that its parts are never parsed again.
 #[derive(Debug)]
-pub(crate) struct Parsed {
+pub(crate) struct ParsedMessage {
     pub message: Arc<Message>,
-    /// One for each text or attachment: what makes it the same question or answer elsewhere.
+    /// A hash of each text or attachment, by which the same question or answer is recognised elsewhere.
     pub fingerprints: Vec<IdHash>,
     pub tool_requests: Vec<ToolRequest>,
     /// The ids of the tool calls that it answers.
@@ -21,7 +21,7 @@ pub(crate) struct Parsed {
     pub finish_reason: Option<String>,
 }
 
-impl Parsed {
+impl ParsedMessage {
     pub(crate) fn is_empty(&self) -> bool {
         self.message.parts == "[]"
     }
@@ -33,8 +33,8 @@ pub(crate) struct ToolRequest {
     pub name: Option<String>,
 }
 
-/// `None` for JSON that is no message.
-pub(super) fn parse(json: &Json, direction: Direction) -> Option<Parsed> {
+/// Returns `None` for JSON that is not a message.
+pub(super) fn parse(json: &Json, direction: Direction) -> Option<ParsedMessage> {
     if let Some([Json::String(role), content]) = json.as_array().map(Vec::as_slice)
         && is_known_role(role)
     {
@@ -149,7 +149,7 @@ fn read_parts(message: &Json, parts: &mut Vec<Json>) {
     }
 }
 
-fn summarise(role: &str, parts: Vec<Json>, finish_reason: Option<&str>) -> Parsed {
+fn summarise(role: &str, parts: Vec<Json>, finish_reason: Option<&str>) -> ParsedMessage {
     let (mut fingerprints, mut tool_requests, mut tool_responses) = (Vec::new(), Vec::new(), Vec::new());
     let mut has_attachment = false;
     for part in &parts {
@@ -168,7 +168,7 @@ fn summarise(role: &str, parts: Vec<Json>, finish_reason: Option<&str>) -> Parse
         }
     }
     let message = Message { role: Some(role.to_owned()), parts: part::write(&parts), has_attachment };
-    Parsed {
+    ParsedMessage {
         message: Arc::new(message),
         fingerprints,
         tool_requests,

@@ -17,27 +17,27 @@ use spanbook_otlp::json_text;
 use spanbook_schema::rows::Direction;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-pub(super) use self::message::{Parsed, ToolRequest};
+pub(super) use self::message::{ParsedMessage, ToolRequest};
 
-pub(super) type Messages = Vec<Arc<Parsed>>;
+pub(super) type Messages = Vec<Arc<ParsedMessage>>;
 
-/// What one of the cache's two generations may hold.
+/// How many bytes each of the cache's two generations may hold.
 const GENERATION_BYTES: usize = 4 << 20;
 const ENTRY_OVERHEAD_BYTES: usize = 300;
 /// How many wrappers may lie around a list of messages.
 const MAX_WRAPPERS: usize = 6;
 
 /// The JSON ended early. The messages before that point were kept.
-pub(super) struct Cut;
+pub(super) struct CutJson;
 
 #[derive(Clone, Copy)]
-struct Search {
+struct MessageSearch {
     direction: Direction,
     is_call: bool,
     depth: usize,
 }
 
-impl Search {
+impl MessageSearch {
     fn deeper(self) -> Self {
         Self { depth: self.depth + 1, ..self }
     }
@@ -67,33 +67,33 @@ pub(super) struct MessageCache {
 
 #[derive(Debug, Default)]
 struct Generation {
-    messages: HashMap<u128, Arc<Parsed>>,
+    messages: HashMap<u128, Arc<ParsedMessage>>,
     /// The length of the text that last followed a message, so that a history need not even be split.
     next_lengths: HashMap<u128, usize>,
     bytes: usize,
 }
 
 impl MessageCache {
-    /// Of all the messages that it ever had to parse.
+    /// The size in bytes of all the messages that the cache ever had to parse.
     pub(super) fn parsed_bytes(&self) -> usize {
         self.parsed_bytes
     }
 
-    /// Appends the messages in `text` to `lists`. JSON of no known shape is a message only `if is_call`:
-    /// a model may answer with any JSON, but an agent's may be its whole state.
+    /// Appends the messages in `text` to `lists`. JSON of no known shape is a message only if `is_call`: a
+    /// model may answer with any JSON, but an agent's may be its whole state.
     pub(super) fn read(
         &mut self,
         text: &str,
         direction: Direction,
         is_call: bool,
         lists: &mut [Messages; 3],
-    ) -> Result<(), Cut> {
+    ) -> Result<(), CutJson> {
         let lengths = lists.each_ref().map(Vec::len);
         if !(is_call && direction == Direction::Output && answer::is_structured_answer(text)) {
-            match self.read_json(text, Search { direction, is_call, depth: 0 }, lists) {
+            match self.read_json(text, MessageSearch { direction, is_call, depth: 0 }, lists) {
                 Ok(true) => return Ok(()),
                 Ok(false) if !is_call => return Ok(()),
-                Err(error) if is_cut(text, &error) => return Err(Cut),
+                Err(error) if is_cut(text, &error) => return Err(CutJson),
                 Ok(false) | Err(_) => {}
             }
         }
@@ -103,7 +103,7 @@ impl MessageCache {
         Ok(())
     }
 
-    pub(super) fn read_one(&mut self, json: &Json, direction: Direction) -> Option<Arc<Parsed>> {
+    pub(super) fn read_one(&mut self, json: &Json, direction: Direction) -> Option<Arc<ParsedMessage>> {
         self.intern(hash(&json.to_string(), direction), || message::parse(json, direction))
     }
 
@@ -111,10 +111,10 @@ impl MessageCache {
     fn read_json(
         &mut self,
         text: &str,
-        search: Search,
+        search: MessageSearch,
         lists: &mut [Messages; 3],
     ) -> serde_json::Result<bool> {
-        let Search { direction, depth, .. } = search;
+        let MessageSearch { direction, depth, .. } = search;
         let text = text.trim();
         match text.as_bytes().first() {
             _ if depth > MAX_WRAPPERS => Ok(false),
@@ -123,10 +123,12 @@ impl MessageCache {
             Some(b'{') => self.read_object(text, search, lists),
             Some(b'[' | b'"') => {
                 let known = self.read_raw(text, direction);
-                if known.is_none() {
+                let Some(message) = known else {
                     serde_json::from_str::<&RawValue>(text)?;
-                }
-                Ok(known.map(|message| lists[direction as usize].push(message)).is_some() || text == "[]")
+                    return Ok(text == "[]");
+                };
+                lists[direction as usize].push(message);
+                Ok(true)
             }
             _ if depth > 0 => Ok(false),
             _ => Err(serde::de::Error::custom("plain text")),
@@ -136,7 +138,7 @@ impl MessageCache {
     fn read_array(
         &mut self,
         text: &str,
-        search: Search,
+        search: MessageSearch,
         lists: &mut [Messages; 3],
     ) -> serde_json::Result<bool> {
         let direction = search.direction;
@@ -178,7 +180,7 @@ impl MessageCache {
         }
         let raw: &RawValue = Deserialize::deserialize(&mut serde_json::Deserializer::from_str(text))?;
         self.recent.next_lengths.insert(previous, raw.get().len());
-        self.charge(32);
+        self.count_bytes(32);
         Ok((raw.get().len(), hash(raw.get(), direction)))
     }
 
@@ -186,7 +188,7 @@ impl MessageCache {
     fn read_object(
         &mut self,
         text: &str,
-        search: Search,
+        search: MessageSearch,
         lists: &mut [Messages; 3],
     ) -> serde_json::Result<bool> {
         let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
@@ -203,31 +205,41 @@ impl MessageCache {
             if wants_system
                 && let Some(system) = ["system", "instructions", "systemInstruction"].iter().find_map(field)
             {
-                self.read_json(system, Search { direction: Direction::System, ..search.deeper() }, lists)?;
+                self.read_json(
+                    system,
+                    MessageSearch { direction: Direction::System, ..search.deeper() },
+                    lists,
+                )?;
             }
             return Ok(true);
         }
-        Ok(self.read_raw(text, direction).map(|message| lists[direction as usize].push(message)).is_some())
+        let Some(message) = self.read_raw(text, direction) else { return Ok(false) };
+        lists[direction as usize].push(message);
+        Ok(true)
     }
 
-    fn read_raw(&mut self, text: &str, direction: Direction) -> Option<Arc<Parsed>> {
+    fn read_raw(&mut self, text: &str, direction: Direction) -> Option<Arc<ParsedMessage>> {
         self.intern(hash(text, direction), || message::parse(&json_text::parse(text)?, direction))
     }
 
-    fn intern(&mut self, key: u128, parse: impl FnOnce() -> Option<Parsed>) -> Option<Arc<Parsed>> {
+    fn intern(
+        &mut self,
+        key: u128,
+        parse: impl FnOnce() -> Option<ParsedMessage>,
+    ) -> Option<Arc<ParsedMessage>> {
         if let Some(message) = self.recent.messages.get(&key) {
             return Some(Arc::clone(message));
         }
         let parse = || parse().inspect(|new| self.parsed_bytes += new.message.parts.len()).map(Arc::new);
         let message = self.older.messages.remove(&key).or_else(parse)?;
-        self.charge(message.message.parts.len() + ENTRY_OVERHEAD_BYTES);
+        self.count_bytes(message.message.parts.len() + ENTRY_OVERHEAD_BYTES);
         if message.message.parts.len() < GENERATION_BYTES {
             self.recent.messages.insert(key, Arc::clone(&message));
         }
         Some(message)
     }
 
-    fn charge(&mut self, bytes: usize) {
+    fn count_bytes(&mut self, bytes: usize) {
         if self.recent.bytes > GENERATION_BYTES {
             self.older = std::mem::take(&mut self.recent);
         }
@@ -240,7 +252,8 @@ fn hash(text: &str, direction: Direction) -> u128 {
     xxh3_128_with_seed(text.as_bytes(), direction as u64)
 }
 
-/// Tells JSON that was cut, perhaps with a marker added, from prose that starts with a bracket or with whole JSON.
+/// Tells JSON that was cut, perhaps with a marker added, from prose that starts with a bracket or with complete
+/// JSON.
 fn is_cut(text: &str, error: &serde_json::Error) -> bool {
     let mut start = text.chars().filter(|c| !c.is_whitespace());
     if !matches!((start.next(), start.next()), (Some('['), Some('{' | '[') | None) | (Some('{'), Some('"'))) {

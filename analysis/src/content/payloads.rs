@@ -15,7 +15,7 @@ pub(crate) fn arguments(text: &str) -> Cow<'_, str> {
     let Some(envelope) = object_with(text, &["\"kwargs\""]) else { return text.into() };
     let keywords = envelope["kwargs"].as_object();
     let positional = envelope["args"].as_array().map_or(&[][..], Vec::as_slice);
-    // The third is smolagents' own.
+    // Only smolagents writes the third of these keys.
     let is_part_of_envelope =
         |key: &String| matches!(key.as_str(), "args" | "kwargs" | "sanitize_inputs_outputs");
     let inner = match (positional, keywords) {

@@ -6,14 +6,14 @@ use serde_json::{Value as Json, json};
 use spanbook_schema::rows::Direction;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::{MessageCache, Messages, Parsed, message};
+use super::{MessageCache, Messages, ParsedMessage, message};
 
-/// Differs from the seeds of the directions, under which messages are cached as they were sent.
+/// This seed differs from the seeds of the directions, under which messages are cached as they were sent.
 const AS_ANSWER_SEED: u64 = u64::MAX;
 
 impl MessageCache {
     /// Gives the message the role `assistant`.
-    pub(crate) fn make_answer(&mut self, parsed: &mut Arc<Parsed>) {
+    pub(crate) fn make_answer(&mut self, parsed: &mut Arc<ParsedMessage>) {
         let key = xxh3_128_with_seed(parsed.message.parts.as_bytes(), AS_ANSWER_SEED);
         let parse =
             || message::parse(&json!({ "parts": parts_of(parsed), "role": "assistant" }), Direction::Input);
@@ -42,6 +42,6 @@ impl MessageCache {
     }
 }
 
-fn parts_of(parsed: &Parsed) -> Vec<Json> {
+fn parts_of(parsed: &ParsedMessage) -> Vec<Json> {
     serde_json::from_str(&parsed.message.parts).unwrap_or_default()
 }

@@ -16,7 +16,7 @@ use super::{
     Link, Listed, NameChange, Node, SpanTree, excerpt, name, name_changes::by_name, outline::kind_of, usage,
 };
 
-/// How far ahead the runs are searched for a common step. It keeps the work linear.
+/// How far ahead the runs are searched for a common step. The limit keeps the work linear.
 const LOOKAHEAD: usize = 64;
 const CHARS_BEFORE: usize = 60;
 const CHARS_SHOWN: usize = 240;
@@ -79,14 +79,14 @@ pub struct Difference {
 pub struct Side {
     pub span_id: Option<SpanId>,
     pub name: String,
-    /// From just before the first character that differs.
+    /// The value, from just before the first character that differs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
 }
 
 /// A span, or a call that only a log record reports.
 #[derive(Default)]
-struct Step<'a> {
+struct ComparedStep<'a> {
     kind: u64,
     span_id: Option<SpanId>,
     name: &'a str,
@@ -96,10 +96,10 @@ struct Step<'a> {
 }
 
 /// A difference, with what decides its place in the list.
-struct Found {
+struct RankedDifference {
     difference: Difference,
     priority: Priority,
-    /// It is the outcome of a span above an error, so the runs part further down.
+    /// Whether it is the outcome of a span above an error, so that the runs part further down.
     is_propagated: bool,
 }
 
@@ -113,7 +113,7 @@ enum Priority {
     Content,
 }
 
-/// Both lists are whole. [`Comparison::keep_page`] shortens them.
+/// Compares two traces. Both lists are complete, and [`Comparison::keep_page`] shortens them.
 pub fn compare<'a>(tree: &'a SpanTree<'a>, other_tree: &'a SpanTree<'a>) -> Comparison {
     let (ours, theirs) = (steps(tree), steps(other_tree));
     let (mut found, mut common_steps, mut reported) = (Vec::new(), 0, HashSet::default());
@@ -137,8 +137,9 @@ pub fn compare<'a>(tree: &'a SpanTree<'a>, other_tree: &'a SpanTree<'a>) -> Comp
                 common_steps += 1;
             }
             _ => {
-                let arguments =
-                    |step: &Step<'_>| Some(excerpt(step.tool_call?.arguments.as_deref()?, CHARS_SHOWN));
+                let arguments = |step: &ComparedStep<'_>| {
+                    Some(excerpt(step.tool_call?.arguments.as_deref()?, CHARS_SHOWN))
+                };
                 report(Aspect::Step, pair.map(|step| arguments(step?)));
                 // A step that only one run takes may be the very one that failed.
                 let outcomes = pair.map(|step| Some(excerpt(&outcome(step?), CHARS_SHOWN)));
@@ -164,9 +165,9 @@ pub fn compare<'a>(tree: &'a SpanTree<'a>, other_tree: &'a SpanTree<'a>) -> Comp
     }
 }
 
-fn rank(difference: Difference, pair: [Option<&Step<'_>>; 2]) -> Found {
+fn rank(difference: Difference, pair: [Option<&ComparedStep<'_>>; 2]) -> RankedDifference {
     if difference.aspect != Aspect::Outcome {
-        return Found { difference, priority: Priority::Content, is_propagated: false };
+        return RankedDifference { difference, priority: Priority::Content, is_propagated: false };
     }
     let mut nodes = pair.into_iter().filter_map(|step| step?.node);
     let is_propagated = nodes.clone().any(|node| node.is_error && node.has_error_below);
@@ -178,19 +179,19 @@ fn rank(difference: Difference, pair: [Option<&Step<'_>>; 2]) -> Found {
     } else {
         Priority::OtherOutcome
     };
-    Found { difference, priority, is_propagated }
+    RankedDifference { difference, priority, is_propagated }
 }
 
-fn steps<'a>(tree: &'a SpanTree<'a>) -> Vec<Step<'a>> {
+fn steps<'a>(tree: &'a SpanTree<'a>) -> Vec<ComparedStep<'a>> {
     // Any model call lines up with any other, so that a change of model reads as just that.
     const MODEL_CALL: u64 = 0;
     let tool_kind = |call: &ToolCall| xxh3_64(call.tool_name.as_deref().unwrap_or_default().as_bytes());
-    let place = |span_id: Option<SpanId>| span_id.and_then(|id| tree.find(id)).unwrap_or(usize::MAX);
+    let position = |span_id: Option<SpanId>| span_id.and_then(|id| tree.find(id)).unwrap_or(usize::MAX);
     let mut steps = Vec::new();
-    for (place, node) in tree.nodes.iter().enumerate() {
+    for (position, node) in tree.nodes.iter().enumerate() {
         let Node { span, llm_call, tool_call, .. } = *node;
         let kind = tool_call.map(tool_kind).or(llm_call.map(|_| MODEL_CALL)).unwrap_or_else(|| kind_of(node));
-        let step = Step {
+        let step = ComparedStep {
             kind,
             span_id: Some(span.span_id),
             name: &span.name,
@@ -198,32 +199,44 @@ fn steps<'a>(tree: &'a SpanTree<'a>) -> Vec<Step<'a>> {
             llm_call,
             tool_call,
         };
-        steps.push((place, None, step));
+        steps.push((position, None, step));
     }
     for call in tree.logged_llm_calls() {
         let (span_id, name) = (call.span_id, call.model.as_deref().unwrap_or("model call"));
-        let step = Step { kind: MODEL_CALL, span_id, name, llm_call: Some(call), ..Step::default() };
-        steps.push((place(span_id), call.start_time, step));
+        let step =
+            ComparedStep { kind: MODEL_CALL, span_id, name, llm_call: Some(call), ..ComparedStep::default() };
+        steps.push((position(span_id), call.start_time, step));
     }
     for call in tree.logged_tool_calls() {
         let (span_id, name) = (call.span_id, call.tool_name.as_deref().unwrap_or("tool call"));
-        let step = Step { kind: tool_kind(call), span_id, name, tool_call: Some(call), ..Step::default() };
-        steps.push((place(span_id), call.start_time, step));
+        let step = ComparedStep {
+            kind: tool_kind(call),
+            span_id,
+            name,
+            tool_call: Some(call),
+            ..ComparedStep::default()
+        };
+        steps.push((position(span_id), call.start_time, step));
     }
-    steps.sort_by_key(|(place, time, _)| (*place, *time));
+    steps.sort_by_key(|(position, time, _)| (*position, *time));
     steps.into_iter().map(|(.., step)| step).collect()
 }
 
 /// Pairs equal steps in order. Where the runs part, skips as few steps as it takes for them to meet again.
-fn align<'s, 'a>(mut ours: &'s [Step<'a>], mut theirs: &'s [Step<'a>]) -> Vec<[Option<&'s Step<'a>>; 2]> {
+fn align<'s, 'a>(
+    mut ours: &'s [ComparedStep<'a>],
+    mut theirs: &'s [ComparedStep<'a>],
+) -> Vec<[Option<&'s ComparedStep<'a>>; 2]> {
     let mut pairs = Vec::new();
     while !ours.is_empty() || !theirs.is_empty() {
         let (skip_ours, skip_theirs) = match (ours.first(), theirs.first()) {
             (Some(step), Some(other)) if step.kind != other.kind => {
                 let ahead = theirs.iter().take(LOOKAHEAD).enumerate().rev();
-                let places: HashMap<u64, usize> = ahead.map(|(place, step)| (step.kind, place)).collect();
+                let positions: HashMap<u64, usize> =
+                    ahead.map(|(position, step)| (step.kind, position)).collect();
                 let ahead = ours.iter().take(LOOKAHEAD).enumerate();
-                let meetings = ahead.filter_map(|(place, step)| Some((place, *places.get(&step.kind)?)));
+                let meetings =
+                    ahead.filter_map(|(position, step)| Some((position, *positions.get(&step.kind)?)));
                 meetings.min_by_key(|(ours, theirs)| (*ours.max(theirs), ours + theirs)).unwrap_or((1, 1))
             }
             _ => (ours.len().min(1), theirs.len().min(1)),
@@ -236,7 +249,7 @@ fn align<'s, 'a>(mut ours: &'s [Step<'a>], mut theirs: &'s [Step<'a>]) -> Vec<[O
 }
 
 /// The two values, where both were recorded and they differ.
-fn differ(aspect: Aspect, sides: [(&SpanTree<'_>, &Step<'_>); 2]) -> Option<[String; 2]> {
+fn differ(aspect: Aspect, sides: [(&SpanTree<'_>, &ComparedStep<'_>); 2]) -> Option<[String; 2]> {
     let [ours, theirs] = sides.map(|(tree, step)| value(aspect, tree, step));
     let (ours, theirs) = (ours?, theirs?);
     if json_text::canonical_hash(&ours) == json_text::canonical_hash(&theirs) {
@@ -249,7 +262,7 @@ fn differ(aspect: Aspect, sides: [(&SpanTree<'_>, &Step<'_>); 2]) -> Option<[Str
     }))
 }
 
-fn value(aspect: Aspect, tree: &SpanTree<'_>, step: &Step<'_>) -> Option<String> {
+fn value(aspect: Aspect, tree: &SpanTree<'_>, step: &ComparedStep<'_>) -> Option<String> {
     let messages = |direction| {
         step.node.and_then(|node| tree.messages(node, direction)).map_or(&[][..], |list| &list.messages)
     };
@@ -284,14 +297,16 @@ fn value(aspect: Aspect, tree: &SpanTree<'_>, step: &Step<'_>) -> Option<String>
     }
 }
 
-fn outcome(step: &Step<'_>) -> String {
+fn outcome(step: &ComparedStep<'_>) -> String {
     let failed =
         |reason: Option<&str>| reason.map_or("failed".to_owned(), |reason| format!("failed: {reason}"));
     match *step {
-        Step { node: Some(node), .. } if node.is_error => failed(node.error_reason().as_deref()),
-        Step { tool_call: Some(call), .. } if call.is_error => failed(call.result.as_deref()),
-        Step { llm_call: Some(call), .. } if call.is_error => failed(None),
-        Step { llm_call: Some(call), .. } if usage::is_cut(call) => "cut short by a length limit".to_owned(),
+        ComparedStep { node: Some(node), .. } if node.is_error => failed(node.error_reason().as_deref()),
+        ComparedStep { tool_call: Some(call), .. } if call.is_error => failed(call.result.as_deref()),
+        ComparedStep { llm_call: Some(call), .. } if call.is_error => failed(None),
+        ComparedStep { llm_call: Some(call), .. } if usage::is_cut(call) => {
+            "cut short by a length limit".to_owned()
+        }
         _ => SUCCEEDED.to_owned(),
     }
 }

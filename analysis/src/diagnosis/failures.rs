@@ -39,7 +39,8 @@ impl Failure {
 pub struct RootCause {
     #[serde(flatten)]
     pub failure: Failure,
-    /// From the top of the trace down to it. A long one skips its middle, as the depths show.
+    /// The path from the top of the trace down to the failure. A long path skips its middle, as the depths
+    /// show.
     pub path: Listed<PathStep>,
 }
 
@@ -60,7 +61,7 @@ pub(super) struct Errors {
 
 /// The failed spans above a node.
 #[derive(Clone, Copy, Default)]
-struct Above {
+struct FailedAncestors {
     nearest: Option<usize>,
     topmost: Option<usize>,
     /// The top of the unbroken line of failed spans that starts at its parent.
@@ -72,32 +73,34 @@ pub(super) fn find(tree: &SpanTree<'_>, attempts: &Attempts) -> Errors {
     let (above, is_recovered) = (failed_above(nodes), recovered(tree, attempts));
     let messages: Vec<_> =
         nodes.iter().map(|node| node.is_error.then(|| node.error_message()).flatten()).collect();
-    let is_echoed = |place: usize, by: Option<usize>| match (&messages[place], by.map(|by| &messages[by])) {
+    let is_quoted_by = |index: usize, by: Option<usize>| match (&messages[index], by.map(|by| &messages[by]))
+    {
         (Some(own), Some(Some(other))) => other.contains(own),
         _ => false,
     };
 
-    let failed: Vec<usize> = (0..nodes.len()).filter(|place| nodes[*place].is_error).collect();
+    let failed: Vec<usize> = (0..nodes.len()).filter(|index| nodes[*index].is_error).collect();
     let mut propagates = vec![false; nodes.len()];
-    for &place in &failed {
-        // An error that a retry got over explains no failure above it that gives a reason of its own.
-        if let Some(ancestor) = above[place].nearest {
-            let has_own_reason = messages[ancestor].is_some() && !is_echoed(place, Some(ancestor));
-            propagates[ancestor] |= !is_recovered[place] || is_recovered[ancestor] || !has_own_reason;
+    for &index in &failed {
+        // An error that a retry recovered from does not explain a failure above it that gives a reason of its
+        // own.
+        if let Some(ancestor) = above[index].nearest {
+            let has_own_reason = messages[ancestor].is_some() && !is_quoted_by(index, Some(ancestor));
+            propagates[ancestor] |= !is_recovered[index] || is_recovered[ancestor] || !has_own_reason;
         }
     }
     let (propagating, mut origins): (Vec<usize>, Vec<usize>) =
-        failed.iter().partition(|place| propagates[**place]);
-    origins.sort_by_cached_key(|&place| {
-        let Above { topmost, unbroken, .. } = above[place];
-        let reach = unbroken.map_or(usize::MAX, |top| nodes[top].depth);
-        let reach = if nodes[place].depth == 0 { 0 } else { reach };
-        let ended = nodes[place].span.end_time;
-        (is_recovered[place], !is_echoed(place, topmost), reach, ended.is_none(), ended)
+        failed.iter().partition(|index| propagates[**index]);
+    origins.sort_by_cached_key(|&index| {
+        let FailedAncestors { topmost, unbroken, .. } = above[index];
+        let reaches_depth = unbroken.map_or(usize::MAX, |top| nodes[top].depth);
+        let reaches_depth = if nodes[index].depth == 0 { 0 } else { reaches_depth };
+        let ended = nodes[index].span.end_time;
+        (is_recovered[index], !is_quoted_by(index, topmost), reaches_depth, ended.is_none(), ended)
     });
 
     let outer = with_own_reason(nodes, &above, &origins, &propagating);
-    let of_span = |place: usize| Failure { recovered: is_recovered[place], ..of_node(&nodes[place]) };
+    let of_span = |index: usize| Failure { recovered: is_recovered[index], ..of_node(&nodes[index]) };
     let mut all = origins.into_iter().map(of_span).chain(logged_failures(tree));
     let root_cause = all.next().map(|failure| RootCause { path: path(tree, failure.span_id), failure });
     Errors {
@@ -111,18 +114,18 @@ pub(super) fn find(tree: &SpanTree<'_>, attempts: &Attempts) -> Errors {
 /// The propagating spans that say something new, the topmost first. `origins` starts with the root cause.
 fn with_own_reason(
     nodes: &[Node<'_>],
-    above: &[Above],
+    above: &[FailedAncestors],
     origins: &[usize],
     propagating: &[usize],
 ) -> Vec<usize> {
-    let said_by = |places: &[usize]| -> HashSet<String> {
-        let nodes = places.iter().map(|place| &nodes[*place]);
+    let said_by = |indexes: &[usize]| -> HashSet<String> {
+        let nodes = indexes.iter().map(|index| &nodes[*index]);
         nodes.flat_map(|node| [node.error_message(), node.error_type()]).flatten().collect()
     };
     let (said_by_root_cause, said_by_origins) = (said_by(&origins[..origins.len().min(1)]), said_by(origins));
-    let says_something_new = |place: &usize| {
-        let Some(reason) = nodes[*place].error_reason() else { return false };
-        match above[*place].nearest {
+    let says_something_new = |index: &usize| {
+        let Some(reason) = nodes[*index].error_reason() else { return false };
+        match above[*index].nearest {
             // Only the root cause is sure to be shown, and why the whole run failed must never be left out.
             None => !said_by_root_cause.contains(&reason),
             Some(ancestor) => {
@@ -130,18 +133,18 @@ fn with_own_reason(
             }
         }
     };
-    let mut places: Vec<usize> = propagating.iter().copied().filter(says_something_new).collect();
-    places.sort_by_key(|place| nodes[*place].depth);
-    places
+    let mut indexes: Vec<usize> = propagating.iter().copied().filter(says_something_new).collect();
+    indexes.sort_by_key(|index| nodes[*index].depth);
+    indexes
 }
 
-fn failed_above(nodes: &[Node<'_>]) -> Vec<Above> {
-    let mut above: Vec<Above> = Vec::with_capacity(nodes.len());
+fn failed_above(nodes: &[Node<'_>]) -> Vec<FailedAncestors> {
+    let mut above: Vec<FailedAncestors> = Vec::with_capacity(nodes.len());
     for node in nodes {
         above.push(match node.parent() {
-            None => Above::default(),
-            Some(parent) if !nodes[parent].is_error => Above { unbroken: None, ..above[parent] },
-            Some(parent) => Above {
+            None => FailedAncestors::default(),
+            Some(parent) if !nodes[parent].is_error => FailedAncestors { unbroken: None, ..above[parent] },
+            Some(parent) => FailedAncestors {
                 nearest: Some(parent),
                 topmost: above[parent].topmost.or(Some(parent)),
                 unbroken: above[parent].unbroken.or(Some(parent)),
@@ -155,10 +158,12 @@ fn failed_above(nodes: &[Node<'_>]) -> Vec<Above> {
 fn recovered(tree: &SpanTree<'_>, attempts: &Attempts) -> Vec<bool> {
     let mut is_recovered = vec![false; tree.nodes.len()];
     for (last, earlier) in attempts.iter().filter_map(|series| series.split_last()) {
-        earlier.iter().for_each(|place| is_recovered[*place] = !tree.nodes[*last].is_error);
+        for &index in earlier {
+            is_recovered[index] = !tree.nodes[*last].is_error;
+        }
     }
-    for (place, node) in tree.nodes.iter().enumerate() {
-        is_recovered[place] |= node.parent().is_some_and(|parent| is_recovered[parent]);
+    for (index, node) in tree.nodes.iter().enumerate() {
+        is_recovered[index] |= node.parent().is_some_and(|parent| is_recovered[parent]);
     }
     is_recovered
 }
@@ -225,15 +230,15 @@ fn logged_failures(tree: &SpanTree<'_>) -> impl Iterator<Item = Failure> {
 
 fn path(tree: &SpanTree<'_>, to: Option<SpanId>) -> Listed<PathStep> {
     let end = to.and_then(|id| tree.find(id));
-    let mut places: Vec<usize> = end.into_iter().flat_map(|end| tree.ancestry(end)).collect();
-    places.reverse();
-    let total = places.len();
+    let mut indexes: Vec<usize> = end.into_iter().flat_map(|end| tree.ancestry(end)).collect();
+    indexes.reverse();
+    let total = indexes.len();
     if total > PATH_HEAD + PATH_TAIL {
-        places.drain(PATH_HEAD..total - PATH_TAIL);
+        indexes.drain(PATH_HEAD..total - PATH_TAIL);
     }
-    let step = |place: usize| {
-        let Node { span, depth, is_error, .. } = tree.nodes[place];
+    let step = |index: usize| {
+        let Node { span, depth, is_error, .. } = tree.nodes[index];
         PathStep { depth, span_id: span.span_id, name: name(&span.name), is_error }
     };
-    Listed { total, shown: places.into_iter().map(step).collect() }
+    Listed { total, shown: indexes.into_iter().map(step).collect() }
 }

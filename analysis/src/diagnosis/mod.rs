@@ -52,9 +52,9 @@ const TEXT_CHARS: usize = 400;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Diagnosis {
-    /// The rest in sentences, the gravest first.
+    /// The diagnosis in sentences, the gravest first.
     pub summary: Vec<Remark>,
-    /// The error that started it.
+    /// The error that the failure began with.
     pub root_cause: Option<RootCause>,
     /// Errors that began on their own. Those that follow from an error beneath them are not among them.
     pub other_errors: Listed<Failure>,
@@ -205,15 +205,15 @@ fn name(text: &str) -> String {
     excerpt(text, NAME_CHARS)
 }
 
-/// Groups are never empty, and come in the order of their first items.
+/// Groups the items by their keys. The groups are never empty, and come in the order of their first items.
 fn group_by<T, K: Hash + Eq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
-    let (mut places, mut groups) = (HashMap::default(), Vec::new());
+    let (mut indexes, mut groups) = (HashMap::default(), Vec::new());
     for item in items {
-        let place = *places.entry(key(&item)).or_insert(groups.len());
-        if place == groups.len() {
+        let index = *indexes.entry(key(&item)).or_insert(groups.len());
+        if index == groups.len() {
             groups.push(Vec::new());
         }
-        groups[place].push(item);
+        groups[index].push(item);
     }
     groups
 }
@@ -223,7 +223,7 @@ fn round_ms(ms: f64) -> f64 {
     (ms * 1000.0).round() / 1000.0
 }
 
-/// `None` when there is nothing to add up.
+/// Returns `None` when there is nothing to add up.
 fn sum_ms(times: impl Iterator<Item = Option<f64>>) -> Option<f64> {
     times.flatten().reduce(|sum, ms| sum + ms).map(round_ms)
 }

@@ -1,8 +1,8 @@
 //! The tree with its repetition folded, so that a run of thousands of steps reads as a page.
 //!
-//! Siblings are similar when their subtrees use the same names, numbers aside. A run is a stretch of
-//! siblings with nothing notable in it; within it, the first of each kind stands for the others, which
-//! also folds steps that take turns. An error, and the way to it, is always notable.
+//! Siblings are similar when their subtrees use the same names, numbers aside. Within a stretch of siblings
+//! with nothing notable in it, the first of each kind stands for the others, which also folds steps that take
+//! turns. An error, and the way to it, is always notable.
 
 use std::hash::{Hash, Hasher};
 
@@ -13,12 +13,12 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{Diagnosis, Link, SpanTree, group_by, sum_ms};
 
-/// A trace this small is shown whole.
-const SMALL_TRACE: usize = 40;
-const LEAST_RUN: usize = 4;
+/// A trace with no more spans than this is shown without folds.
+const MOST_SPANS_UNFOLDED: usize = 40;
+const FEWEST_FOLDED_SIBLINGS: usize = 4;
 
 pub struct Outline {
-    /// In the order of the tree.
+    /// The lines, in the order of the tree.
     pub lines: Vec<Line>,
     /// The nodes that have no line, in the order of the tree.
     pub folded: Vec<usize>,
@@ -36,7 +36,7 @@ pub struct Fold {
     pub similar_siblings: usize,
     /// Those siblings and all spans beneath them.
     pub spans: usize,
-    /// The sum over the siblings.
+    /// The sum of the siblings' durations.
     pub duration_ms: Option<f64>,
     pub longest_ms: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -57,27 +57,31 @@ impl Outline {
 
     pub fn new(tree: &SpanTree<'_>, diagnosis: &Diagnosis) -> Self {
         let nodes = &tree.nodes;
-        if nodes.len() <= SMALL_TRACE {
+        if nodes.len() <= MOST_SPANS_UNFOLDED {
             return Self::unfolded(tree);
         }
-        let (shapes, is_notable) = (shapes(tree), notable(tree, diagnosis));
+        let (subtree_hashes, is_notable) = (subtree_hashes(tree), notable(tree, diagnosis));
         let (mut is_folded, mut folds) = (vec![false; nodes.len()], vec![None; nodes.len()]);
         for parent in [None].into_iter().chain((0..nodes.len()).map(Some)) {
             if parent.is_some_and(|parent| is_folded[parent]) {
                 continue;
             }
             let siblings: Vec<usize> = tree.children(parent).collect();
-            for run in siblings.split(|sibling| is_notable[*sibling]).filter(|run| run.len() >= LEAST_RUN) {
-                let kinds = group_by(run.iter().copied(), |place| (shapes[*place], nodes[*place].link));
-                for similar in kinds.iter().filter(|similar| similar.len() >= LEAST_RUN) {
-                    similar[1..]
-                        .iter()
-                        .for_each(|&place| is_folded[place..nodes[place].subtree_end].fill(true));
+            for stretch in siblings
+                .split(|sibling| is_notable[*sibling])
+                .filter(|stretch| stretch.len() >= FEWEST_FOLDED_SIBLINGS)
+            {
+                let kinds =
+                    group_by(stretch.iter().copied(), |index| (subtree_hashes[*index], nodes[*index].link));
+                for similar in kinds.iter().filter(|similar| similar.len() >= FEWEST_FOLDED_SIBLINGS) {
+                    for &index in &similar[1..] {
+                        is_folded[index..nodes[index].subtree_end].fill(true);
+                    }
                     folds[similar[0]] = Some(fold(tree, &similar[1..]));
                 }
             }
         }
-        let (folded, shown): (Vec<usize>, _) = (0..nodes.len()).partition(|place| is_folded[*place]);
+        let (folded, shown): (Vec<usize>, _) = (0..nodes.len()).partition(|index| is_folded[*index]);
         Self {
             lines: shown.into_iter().map(|node| Line { node, fold: folds[node].take() }).collect(),
             folded,
@@ -85,7 +89,7 @@ impl Outline {
     }
 }
 
-/// A span's name without the words that hold a digit, such as counters and ids. A call keeps them,
+/// A hash of a span's name without the words that hold a digit, such as counters and ids. A call keeps them,
 /// since there they tell one tool or model from another.
 pub(super) fn kind_of(node: &super::Node<'_>) -> u64 {
     let mut hasher = Xxh3::new();
@@ -106,17 +110,17 @@ pub(super) fn kind_of(node: &super::Node<'_>) -> u64 {
     hasher.finish()
 }
 
-fn shapes(tree: &SpanTree<'_>) -> Vec<u64> {
-    let mut shapes = vec![0; tree.nodes.len()];
-    for (place, node) in tree.nodes.iter().enumerate().rev() {
-        let mut below: Vec<u64> = tree.children(Some(place)).map(|child| shapes[child]).collect();
+fn subtree_hashes(tree: &SpanTree<'_>) -> Vec<u64> {
+    let mut subtree_hashes = vec![0; tree.nodes.len()];
+    for (index, node) in tree.nodes.iter().enumerate().rev() {
+        let mut below: Vec<u64> = tree.children(Some(index)).map(|child| subtree_hashes[child]).collect();
         below.sort_unstable();
         below.dedup();
         let mut hasher = Xxh3::new();
         (kind_of(node), &node.span.service_name, below).hash(&mut hasher);
-        shapes[place] = hasher.finish();
+        subtree_hashes[index] = hasher.finish();
     }
-    shapes
+    subtree_hashes
 }
 
 /// Errors, the spans that the diagnosis singles out, and all that lies above them.
@@ -126,12 +130,12 @@ fn notable(tree: &SpanTree<'_>, diagnosis: &Diagnosis) -> Vec<bool> {
     let failed_tools = tree.logged_tool_calls().filter(|call| call.is_error).map(|call| call.span_id);
     let failed_models = tree.logged_llm_calls().filter(|call| call.is_error).map(|call| call.span_id);
     let named = diagnosis.summary.iter().map(|remark| remark.span_id);
-    for place in named.chain(failed_tools).chain(failed_models).filter_map(|id| tree.find(id?)) {
-        is_notable[place] = true;
+    for index in named.chain(failed_tools).chain(failed_models).filter_map(|id| tree.find(id?)) {
+        is_notable[index] = true;
     }
-    for (place, node) in tree.nodes.iter().enumerate().rev() {
+    for (index, node) in tree.nodes.iter().enumerate().rev() {
         if let Some(parent) = node.parent() {
-            is_notable[parent] |= is_notable[place];
+            is_notable[parent] |= is_notable[index];
         }
     }
     is_notable
@@ -139,11 +143,11 @@ fn notable(tree: &SpanTree<'_>, diagnosis: &Diagnosis) -> Vec<bool> {
 
 fn fold(tree: &SpanTree<'_>, siblings: &[usize]) -> Fold {
     let (mut totals, mut spans) = (Totals::default(), 0);
-    for node in siblings.iter().flat_map(|&place| &tree.nodes[place..tree.nodes[place].subtree_end]) {
+    for node in siblings.iter().flat_map(|&index| &tree.nodes[index..tree.nodes[index].subtree_end]) {
         totals.add(&node.totals);
         spans += 1;
     }
-    let durations = || siblings.iter().map(|place| tree.nodes[*place].span.duration_ms);
+    let durations = || siblings.iter().map(|index| tree.nodes[*index].span.duration_ms);
     Fold {
         similar_siblings: siblings.len(),
         spans,

@@ -1,4 +1,5 @@
-//! A diagnosis in sentences. Telemetry appears in them only as JSON strings, so its bounds are plain.
+//! A diagnosis in sentences. Telemetry appears in them only as JSON strings, so that it is clear where it
+//! begins and ends.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -161,7 +162,7 @@ fn repeats(remarks: &mut Remarks, diagnosis: &Diagnosis) {
 
 fn time(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
     let path = &diagnosis.critical_path;
-    let (Some(longest), Some(whole)) = (path.spans.shown.first(), trace.row.duration_ms) else { return };
+    let (Some(longest), Some(trace_ms)) = (path.spans.shown.first(), trace.row.duration_ms) else { return };
     // Many short waits of one kind can outweigh the longest single one.
     let (what, ms, span_id) = match path.by_name.shown.first() {
         Some(many) if many.critical_ms > 1.5 * longest.critical_ms => {
@@ -169,7 +170,7 @@ fn time(remarks: &mut Remarks, diagnosis: &Diagnosis, trace: &Trace) {
         }
         _ => (quote(&longest.name), longest.critical_ms, Some(longest.span_id)),
     };
-    let text = format!("Of {}, {} went to {what}.", format_duration(whole), format_duration(ms));
+    let text = format!("Of {}, {} went to {what}.", format_duration(trace_ms), format_duration(ms));
     remarks.add(Severity::Info, Topic::Time, span_id, text);
 }
 

@@ -14,7 +14,7 @@ use spanbook_schema::{
 use super::{Listed, SHOWN, SpanTree, TEXT_CHARS, excerpt, group_by, name, sum_ms};
 
 /// Asking twice is often sensible, as before and after a change.
-const LEAST_LOOP: usize = 3;
+const FEWEST_CALLS_IN_LOOP: usize = 3;
 /// Clocks and SDKs let a retry seem to start this long before the failed attempt ends.
 const OVERLAP_MS: f64 = 2.0;
 
@@ -28,7 +28,7 @@ pub struct Loop {
     /// Every call gave the same result. Unknown unless all results were recorded.
     pub same_result: Option<bool>,
     pub duration_ms: Option<f64>,
-    /// The first few.
+    /// The ids of the first few spans.
     pub span_ids: Vec<SpanId>,
 }
 
@@ -36,15 +36,15 @@ pub struct Loop {
 pub struct Retry {
     pub name: String,
     pub attempts: usize,
-    /// The last attempt did.
+    /// Whether the last attempt succeeded.
     pub succeeded: bool,
     /// From the start of the first attempt to the start of the last.
     pub lost_ms: Option<f64>,
-    /// The first few.
+    /// The ids of the first few spans.
     pub span_ids: Vec<SpanId>,
 }
 
-/// Series of two nodes or more, of which each repeats the one before, which failed.
+/// Series of two or more nodes. In each series, every node retries the failed node before it.
 pub(super) type Attempts = Vec<Vec<usize>>;
 
 pub(super) fn loops(trace: &Trace) -> Listed<Loop> {
@@ -55,7 +55,7 @@ pub(super) fn loops(trace: &Trace) -> Listed<Loop> {
         .into_iter()
         .filter_map(|call| Some((call, call.tool_name.as_deref()?, call.arguments.as_deref()?)));
     let mut groups = group_by(known, |(_, tool, arguments)| (*tool, json_text::canonical_hash(arguments)));
-    groups.retain(|group| group.len() >= LEAST_LOOP);
+    groups.retain(|group| group.len() >= FEWEST_CALLS_IN_LOOP);
     groups.sort_by_key(|group| Reverse(group.len()));
     Listed::of(groups, |group| {
         let ((first, tool, arguments), calls) = (group[0], || group.iter().map(|(call, ..)| call));
@@ -90,8 +90,8 @@ enum Request<'a> {
     },
 }
 
-fn request<'a>(tree: &SpanTree<'a>, place: usize) -> Option<Request<'a>> {
-    let node = &tree.nodes[place];
+fn request<'a>(tree: &SpanTree<'a>, index: usize) -> Option<Request<'a>> {
+    let node = &tree.nodes[index];
     if let Some((name, arguments)) =
         node.tool_call.and_then(|call| call.tool_name.as_deref().zip(call.arguments.as_deref()))
     {
@@ -113,28 +113,28 @@ pub(super) fn attempts(tree: &SpanTree<'_>) -> Attempts {
         return Vec::new();
     }
     let mut by_start: Vec<usize> = (0..nodes.len()).collect();
-    by_start.sort_by_key(|place| nodes[*place].span.start_time);
+    by_start.sort_by_key(|index| nodes[*index].span.start_time);
     let (mut all, mut failing): (Attempts, HashMap<Request<'_>, usize>) = Default::default();
-    for place in by_start {
-        let Some(request) = request(tree, place) else { continue };
+    for index in by_start {
+        let Some(request) = request(tree, index) else { continue };
         let repeats = |series: &usize| {
             let before = &nodes[all[*series][all[*series].len() - 1]];
             let is_after = before
                 .end_ms()
-                .zip(nodes[place].offset_ms)
+                .zip(nodes[index].offset_ms)
                 .is_some_and(|(end, start)| start + OVERLAP_MS >= end);
-            is_after && (before.subtree_end == place || !matches!(request, Request::Unrecorded { .. }))
+            is_after && (before.subtree_end == index || !matches!(request, Request::Unrecorded { .. }))
         };
         let series = match failing.remove(&request).filter(repeats) {
             Some(series) => series,
-            None if nodes[place].is_error => {
+            None if nodes[index].is_error => {
                 all.push(Vec::new());
                 all.len() - 1
             }
             None => continue,
         };
-        all[series].push(place);
-        if nodes[place].is_error {
+        all[series].push(index);
+        if nodes[index].is_error {
             failing.insert(request, series);
         }
     }
@@ -152,7 +152,7 @@ pub(super) fn retries(tree: &SpanTree<'_>, attempts: &Attempts) -> Listed<Retry>
             attempts: series.len(),
             succeeded: !last.is_error,
             lost_ms: last.offset_ms.zip(first.offset_ms).map(|(last, first)| super::round_ms(last - first)),
-            span_ids: series.iter().take(SHOWN).map(|place| tree.nodes[*place].span.span_id).collect(),
+            span_ids: series.iter().take(SHOWN).map(|index| tree.nodes[*index].span.span_id).collect(),
         }
     })
 }

@@ -30,15 +30,15 @@ pub struct Transcript {
 }
 
 /// The start and the ids of a record, which all the rows that come from it share.
-type Place = (Option<Timestamp>, Option<TraceId>, Option<SpanId>);
+type RecordPosition = (Option<Timestamp>, Option<TraceId>, Option<SpanId>);
 
 /// A model call with its messages, something said outside any call, or a tool call.
 #[derive(Default)]
 struct Step<'a> {
-    place: Place,
-    /// Instructions, then input, then output.
+    position: RecordPosition,
+    /// The messages: instructions, then input, then output.
     lists: Vec<&'a MessageList>,
-    /// More than one only where log records have the same time.
+    /// There is more than one call only where log records have the same time.
     llm_calls: Vec<&'a LlmCall>,
     tool_calls: Vec<&'a ToolCall>,
 }
@@ -46,7 +46,7 @@ struct Step<'a> {
 /// The order of steps that have the same time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
-    /// It has the time at which its agent ended, which may be when the next one starts.
+    /// An answer has the time at which its agent ended, which may be when the next one starts.
     AgentAnswer,
     AgentQuestion,
     ModelCall,
@@ -60,18 +60,18 @@ pub fn transcript(
     cues: &[TurnCue],
 ) -> Transcript {
     let prompts = Prompts::new(cues, llm_calls);
-    let last_attempts: HashSet<Place> =
-        cues.iter().filter(|cue| cue.kind == CueKind::GaveUp).map(place_of_cue).collect();
+    let last_attempts: HashSet<RecordPosition> =
+        cues.iter().filter(|cue| cue.kind == CueKind::GaveUp).map(position_of_cue).collect();
     let (mut history, mut turns) = (History::default(), Turns::new(&prompts));
     for step in steps(lists, llm_calls, tool_calls) {
         let prompt = prompts.of(&step);
-        let said = history.add(&step, prompt, last_attempts.contains(&step.place));
+        let said = history.add(&step, prompt, last_attempts.contains(&step.position));
         turns.add(&step, prompt, said);
     }
     turns.finish()
 }
 
-fn place_of_cue(cue: &TurnCue) -> Place {
+fn position_of_cue(cue: &TurnCue) -> RecordPosition {
     (cue.time, cue.trace_id, cue.span_id)
 }
 
@@ -80,26 +80,26 @@ fn steps<'a>(
     llm_calls: &'a [LlmCall],
     tool_calls: &'a [ToolCall],
 ) -> Vec<Step<'a>> {
-    let mut by_place: BTreeMap<(Place, bool), Step> = BTreeMap::new();
+    let mut by_position: BTreeMap<(RecordPosition, bool), Step> = BTreeMap::new();
     for list in lists {
-        by_place.entry(((list.time, list.trace_id, list.span_id), false)).or_default().lists.push(list);
+        by_position.entry(((list.time, list.trace_id, list.span_id), false)).or_default().lists.push(list);
     }
     for call in llm_calls {
-        by_place
+        by_position
             .entry(((call.start_time, call.trace_id, call.span_id), false))
             .or_default()
             .llm_calls
             .push(call);
     }
     for call in tool_calls {
-        by_place
+        by_position
             .entry(((call.start_time, call.trace_id, call.span_id), true))
             .or_default()
             .tool_calls
             .push(call);
     }
     let mut steps: Vec<Step> =
-        by_place.into_iter().map(|((place, _), step)| Step { place, ..step }).collect();
+        by_position.into_iter().map(|((position, _), step)| Step { position, ..step }).collect();
     steps.iter_mut().for_each(|step| step.lists.sort_by_key(|list| list.direction));
     steps.sort_by_key(|step| (step.time(), step.rank()));
     steps
@@ -107,11 +107,11 @@ fn steps<'a>(
 
 impl<'a> Step<'a> {
     fn time(&self) -> Option<Timestamp> {
-        self.place.0
+        self.position.0
     }
 
     fn trace_id(&self) -> Option<TraceId> {
-        self.place.1
+        self.position.1
     }
 
     fn input(&self) -> Option<&'a MessageList> {

@@ -1,4 +1,6 @@
-//! A trace's spans in the order of a waterfall, each with its place, its times and its calls.
+//! A trace's spans in the order of a waterfall, each with its parent, its times and its calls.
+
+mod span_times;
 
 use std::iter::successors;
 
@@ -10,15 +12,13 @@ use spanbook_schema::{
     time::Timestamp,
 };
 
-use super::timing;
-
 pub struct SpanTree<'a> {
     pub trace: &'a Trace,
     /// Every span once, depth first, with siblings in order of their start.
     pub nodes: Vec<Node<'a>>,
-    /// From the first start to the last end: the width of a waterfall.
+    /// The time from the first start to the last end, which is the width of a waterfall.
     pub extent_ms: f64,
-    places: HashMap<SpanId, usize>,
+    indexes: HashMap<SpanId, usize>,
     messages: HashMap<(SpanId, Direction), &'a MessageList>,
 }
 
@@ -29,7 +29,7 @@ pub struct Node<'a> {
     pub depth: usize,
     /// The nodes after this one and before `subtree_end` are its descendants.
     pub subtree_end: usize,
-    /// From the start of the trace.
+    /// The time from the start of the trace to the start of the span.
     pub offset_ms: Option<f64>,
     /// The part of its duration in which no child ran.
     pub self_ms: Option<f64>,
@@ -39,9 +39,9 @@ pub struct Node<'a> {
     pub llm_call: Option<&'a LlmCall>,
     /// The counted tool call that this span is.
     pub tool_call: Option<&'a ToolCall>,
-    /// Of the calls counted at this span, those that its log records report included.
+    /// The totals of the calls counted at this span, including those that its log records report.
     pub totals: Totals,
-    /// Its status is error, or the call that it is failed.
+    /// Whether the span's status is error, or the call that it stands for failed.
     pub is_error: bool,
     pub has_error_below: bool,
 }
@@ -49,7 +49,7 @@ pub struct Node<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Link {
     Root,
-    /// Under the node at this index.
+    /// Its parent is the node at this index.
     Under(usize),
     /// Its parent never arrived: a gap in the history. Orphans of one parent are next to each other.
     Orphan(SpanId),
@@ -73,39 +73,39 @@ impl Node<'_> {
 impl<'a> SpanTree<'a> {
     pub fn new(trace: &'a Trace) -> Self {
         let nodes = arrange(trace);
-        let places = nodes.iter().enumerate().map(|(place, node)| (node.span.span_id, place)).collect();
+        let indexes = nodes.iter().enumerate().map(|(index, node)| (node.span.span_id, index)).collect();
         let messages = trace.messages.iter().rev();
         let messages = messages.filter_map(|list| Some(((list.span_id?, list.direction), list))).collect();
         let extent_ms = nodes.iter().filter_map(Node::end_ms).fold(0.0, f64::max);
-        let mut tree = Self { trace, nodes, extent_ms, places, messages };
+        let mut tree = Self { trace, nodes, extent_ms, indexes, messages };
         tree.attach_calls();
-        for place in (0..tree.nodes.len()).rev() {
-            let Node { subtree_end, is_error, has_error_below, .. } = tree.nodes[place];
-            if let Some(parent) = tree.nodes[place].parent().map(|parent| &mut tree.nodes[parent]) {
+        for index in (0..tree.nodes.len()).rev() {
+            let Node { subtree_end, is_error, has_error_below, .. } = tree.nodes[index];
+            if let Some(parent) = tree.nodes[index].parent().map(|parent| &mut tree.nodes[parent]) {
                 parent.subtree_end = parent.subtree_end.max(subtree_end);
                 parent.has_error_below |= is_error || has_error_below;
             }
         }
-        timing::measure(&mut tree);
+        span_times::measure(&mut tree);
         tree
     }
 
     /// The index of a span's node.
     pub fn find(&self, id: SpanId) -> Option<usize> {
-        self.places.get(&id).copied()
+        self.indexes.get(&id).copied()
     }
 
     /// The children of a node, or for `None` the nodes at depth 0.
     pub fn children(&self, parent: Option<usize>) -> impl Iterator<Item = usize> {
         let (first, end) =
             parent.map_or((0, self.nodes.len()), |parent| (parent + 1, self.nodes[parent].subtree_end));
-        let within = move |place: usize| (place < end).then_some(place);
+        let within = move |index: usize| (index < end).then_some(index);
         successors(within(first), move |child| within(self.nodes[*child].subtree_end))
     }
 
     /// A node, its parent, and so on up.
-    pub fn ancestry(&self, place: usize) -> impl Iterator<Item = usize> {
-        successors(Some(place), |place| self.nodes[*place].parent())
+    pub fn ancestry(&self, index: usize) -> impl Iterator<Item = usize> {
+        successors(Some(index), |index| self.nodes[*index].parent())
     }
 
     pub(super) fn messages(&self, node: &Node<'_>, direction: Direction) -> Option<&'a MessageList> {
@@ -134,8 +134,8 @@ impl<'a> SpanTree<'a> {
             start == span.start_time || (duration_ms.is_some() && duration_ms == span.duration_ms)
         };
         for call in &self.trace.counted_llm_calls {
-            let Some(place) = call.span_id.and_then(|id| self.find(id)) else { continue };
-            let node = &mut self.nodes[place];
+            let Some(index) = call.span_id.and_then(|id| self.find(id)) else { continue };
+            let node = &mut self.nodes[index];
             node.totals.add(&Totals::of_call(call));
             if node.llm_call.is_none() && is_own(node.span, call.start_time, call.duration_ms) {
                 node.llm_call = Some(call);
@@ -143,8 +143,8 @@ impl<'a> SpanTree<'a> {
             }
         }
         for call in &self.trace.counted_tool_calls {
-            let Some(place) = call.span_id.and_then(|id| self.find(id)) else { continue };
-            let node = &mut self.nodes[place];
+            let Some(index) = call.span_id.and_then(|id| self.find(id)) else { continue };
+            let node = &mut self.nodes[index];
             node.totals.tool_calls += 1;
             if node.tool_call.is_none() && is_own(node.span, call.start_time, call.duration_ms) {
                 node.tool_call = Some(call);
@@ -158,7 +158,8 @@ fn arrange(trace: &Trace) -> Vec<Node<'_>> {
     let spans = &trace.spans;
     let indexes: HashMap<SpanId, usize> = spans.iter().map(|span| span.span_id).zip(0..).collect();
     let parent_of = |index: usize| indexes.get(&spans[index].parent_span_id?).copied();
-    // A parent in another process is absent too, but no gap. Only analysis saw the flag that tells.
+    // A parent in another process is absent too, but is not a gap. Only the analysis saw the flag that tells
+    // the two apart.
     let lost = trace.gaps.iter().filter(|gap| gap.reason == IncompleteReason::MissingParent);
     let lost: HashSet<SpanId> = lost.filter_map(|gap| gap.span_id).collect();
     let mut children = vec![Vec::new(); spans.len()];
@@ -177,7 +178,8 @@ fn arrange(trace: &Trace) -> Vec<Node<'_>> {
     let (mut is_placed, mut is_climbed) = (vec![false; spans.len()], vec![false; spans.len()]);
     let (mut stack, mut candidates) = (Vec::new(), 0..spans.len());
     loop {
-        // What no top leads to hangs from a cycle, which a climb from there must enter.
+        // A span that no root or orphan leads to lies beneath a cycle, so climbing its parents must enter that
+        // cycle.
         let on_cycle = || {
             let mut index = candidates.find(|index| !is_placed[*index])?;
             while !std::mem::replace(&mut is_climbed[index], true) {
@@ -189,14 +191,14 @@ fn arrange(trace: &Trace) -> Vec<Node<'_>> {
         if std::mem::replace(&mut is_placed[index], true) {
             continue;
         }
-        let (span, place) = (&spans[index], nodes.len());
-        stack.extend(children[index].iter().rev().map(|child| (*child, Link::Under(place))));
+        let (span, node_index) = (&spans[index], nodes.len());
+        stack.extend(children[index].iter().rev().map(|child| (*child, Link::Under(node_index))));
         let micros = span.start_time.zip(start).and_then(|(own, first)| (own - first).num_microseconds());
         nodes.push(Node {
             span,
             link,
             depth: if let Link::Under(parent) = link { nodes[parent].depth + 1 } else { 0 },
-            subtree_end: place + 1,
+            subtree_end: node_index + 1,
             offset_ms: micros.map(|micros| micros as f64 / 1000.0),
             self_ms: None,
             critical_ms: None,

@@ -17,7 +17,7 @@ use super::{Listed, TEXT_CHARS, excerpt, group_by, name};
 pub struct Usage {
     /// The costliest first.
     pub by_model: Listed<ModelUsage>,
-    /// By cost, then by tokens.
+    /// Ordered by cost, then by tokens.
     pub costliest_calls: Listed<CallRef>,
     /// Calls that did not fail, yet reported no tokens. The totals lack them.
     pub calls_without_usage: usize,
@@ -51,7 +51,7 @@ pub struct CallRef {
 pub struct LeftOut {
     pub reason: String,
     pub count: usize,
-    /// Of the first of them.
+    /// The span of the first such report.
     pub span_id: Option<SpanId>,
     pub explanation: String,
 }
@@ -130,12 +130,15 @@ pub(super) fn context(trace: &Trace) -> Option<Context> {
     let mut calls: Vec<(&LlmCall, i64)> =
         single.filter_map(|call| Some((call, call.input_tokens?))).collect();
     calls.sort_by_key(|(call, _)| call.start_time);
-    let mut latest = HashMap::default();
-    let growths = calls.iter().filter_map(|(call, tokens)| {
-        let before = latest.insert(&call.agent_name, *tokens)?;
-        Some((tokens.saturating_sub(before), call.span_id))
-    });
-    let largest = growths.filter(|(growth, _)| *growth > 0).reduce(|a, b| if b.0 > a.0 { b } else { a });
+    let mut latest_of_agent = HashMap::default();
+    let mut largest: Option<(i64, Option<SpanId>)> = None;
+    for (call, tokens) in &calls {
+        let Some(before) = latest_of_agent.insert(&call.agent_name, *tokens) else { continue };
+        let growth = tokens.saturating_sub(before);
+        if growth > largest.map_or(0, |(so_far, _)| so_far) {
+            largest = Some((growth, call.span_id));
+        }
+    }
     let input: f64 = calls.iter().map(|(_, tokens)| *tokens as f64).sum();
     let cached =
         calls.iter().filter_map(|(call, _)| Some(call.cache_read_tokens? as f64)).reduce(|a, b| a + b);

@@ -47,7 +47,7 @@ fn kind(reader: &Reader) -> Option<Kind> {
         let is_turn = attributes.has("codex.turn.token_usage.input_tokens");
         return is_tool.then_some(Kind::Tool).or(is_turn.then_some(Kind::Agent));
     }
-    // Forks keep the events and change the prefix.
+    // Forks of Codex keep its events and change their prefix.
     let is_own = reader.name.starts_with("codex.") || attributes.has("conversation.id");
     Some(match reader.name.split_once('.')?.1 {
         "sse_event" | "websocket_event" if attributes.has("input_token_count") => Kind::Model,
@@ -79,7 +79,7 @@ fn read(reader: &mut Reader) {
     }
     facts.request_model.fill(attributes.text("model"));
     // A span with counts is that of the last event of a stream.
-    facts.is_only_the_end = !reader.is_log && facts.kind.is_none();
+    facts.is_stream_end = !reader.is_log && facts.kind.is_none();
     facts.failed |=
         reader.is_log && (reader.name.ends_with(".api_request") || attributes.has("error.message"));
     facts.is_prompt |= reader.is_log && reader.name.ends_with(".user_prompt");

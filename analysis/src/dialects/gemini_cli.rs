@@ -6,7 +6,7 @@ use spanbook_schema::rows::Direction;
 
 use super::Dialect;
 use crate::{
-    content::Parsed,
+    content::ParsedMessage,
     facts::{Fill, Kind},
     reader::Reader,
     usage::{Excludes, UsageKeys},
@@ -36,7 +36,7 @@ fn kind(reader: &Reader) -> Option<Kind> {
             _ => None,
         };
     }
-    // Forks keep the events and change the prefix.
+    // Forks of Gemini CLI keep its events and change their prefix.
     let has = |key| reader.attributes.has(key);
     Some(match reader.name.split_once('.')? {
         (_, "api_response") if has("input_token_count") || has("response_text") => Kind::Model,
@@ -48,7 +48,7 @@ fn kind(reader: &Reader) -> Option<Kind> {
     })
 }
 
-/// Its model spans and its inference details use the conventions' keys, but not quite their meaning.
+/// Gemini CLI's model spans and inference details use the conventions' keys, but not quite their meaning.
 fn has_conventional_messages(reader: &Reader) -> bool {
     let attributes = &reader.attributes;
     if !reader.is_log {
@@ -63,8 +63,8 @@ fn has_conventional_messages(reader: &Reader) -> bool {
 fn read_conventional_messages(reader: &mut Reader) {
     reader.messages(Direction::Input, "gen_ai.input.messages");
     reader.messages(Direction::Output, "gen_ai.output.messages");
-    // It calls the model's role `system`. A history never begins with an answer.
-    let is_system = |parsed: &Arc<Parsed>| parsed.message.role.as_deref() == Some("system");
+    // Gemini CLI calls the model's role `system`. A history never begins with an answer.
+    let is_system = |parsed: &Arc<ParsedMessage>| parsed.message.role.as_deref() == Some("system");
     let history = reader.facts.messages[Direction::Input as usize].iter_mut();
     for parsed in history.skip_while(|parsed| is_system(parsed)).filter(|parsed| is_system(parsed)) {
         reader.cache.make_answer(parsed);
@@ -72,7 +72,8 @@ fn read_conventional_messages(reader: &mut Reader) {
     join_answer(reader);
 }
 
-/// It reports each chunk of a stream as a message, while the next call's history has the answer whole.
+/// Gemini CLI reports each chunk of a stream as a message, while the next call's history has the answer in one
+/// piece.
 fn join_answer(reader: &mut Reader) {
     reader.cache.join_chunks(&mut reader.facts.messages[Direction::Output as usize]);
 }

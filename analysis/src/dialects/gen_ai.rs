@@ -126,7 +126,7 @@ pub(super) fn read(reader: &mut Reader) {
         facts.response_id.fill(attributes.label(&["gen_ai.response.id"]));
         read_finish_reason(reader, "gen_ai.response.finish_reasons");
     }
-    reader.usage(&USAGE, habit(&attributes));
+    reader.usage(&USAGE, usual_exclusions(&attributes));
     reader.messages(Direction::System, "gen_ai.system_instructions");
     reader.messages(Direction::Input, "gen_ai.input.messages");
     reader.messages(Direction::Output, "gen_ai.output.messages");
@@ -143,7 +143,7 @@ pub(super) fn read(reader: &mut Reader) {
 }
 
 /// botocore's Bedrock spans and OpenLIT's for Anthropic pass on the provider's count, which is without the cache.
-fn habit(attributes: &Attributes) -> Excludes {
+fn usual_exclusions(attributes: &Attributes) -> Excludes {
     let is_bedrock = attributes.text("rpc.service") == Some("Bedrock Runtime");
     // OpenLIT's spans for LangChain do include it. They lack the default that it gives top_k here.
     let is_openlit = attributes.has("gen_ai.client.token.usage")
@@ -154,7 +154,7 @@ fn habit(attributes: &Attributes) -> Excludes {
     if is_bedrock || is_openlit { Excludes::Cache } else { Excludes::Nothing }
 }
 
-/// The first of a list, which may also have been sent as JSON or as a lone string.
+/// Reads the first finish reason of a list, which may also have been sent as JSON or as a lone string.
 pub(super) fn read_finish_reason(reader: &mut Reader, key: &str) {
     let reason = &mut reader.facts.finish_reason;
     match reader.attributes.get(key).and_then(|value| value.value.as_ref()) {

@@ -7,7 +7,7 @@ use spanbook_schema::rows::Direction;
 use super::Dialect;
 use crate::{
     attributes::{Attributes, payload},
-    facts::{CHOICE_RANK, Kind},
+    facts::{FIRST_ANSWER_ORDINAL, Kind},
     reader::Reader,
 };
 
@@ -28,7 +28,7 @@ fn role(event: &str) -> Option<(&'static str, Direction, u32)> {
         "gen_ai.user.message" => ("user", Direction::Input, 1),
         "gen_ai.assistant.message" => ("assistant", Direction::Input, 2),
         "gen_ai.tool.message" => ("tool", Direction::Input, 3),
-        "gen_ai.choice" => ("assistant", Direction::Output, CHOICE_RANK),
+        "gen_ai.choice" => ("assistant", Direction::Output, FIRST_ANSWER_ORDINAL),
         _ => return None,
     })
 }

@@ -33,7 +33,7 @@ const TOTALS: UsageKeys = UsageKeys {
     total: &[],
 };
 
-/// The span of a request has one of these, unless it only opens a stream.
+/// The span of a request has one of these keys, unless it only opens a stream.
 const OUTCOMES: [&str; 6] = [
     "response_data",
     "error.type",
@@ -88,12 +88,12 @@ fn read_stream(reader: &mut Reader) {
     let (attributes, facts) = (reader.attributes, &mut reader.facts);
     let Some(request) = attributes.text("request_data").filter(|_| facts.is(Kind::Model)) else { return };
     if attributes.text("logfire.span_type") == Some("log") {
-        facts.is_only_the_end = true;
+        facts.is_stream_end = true;
         facts.duration_nanos = attributes.number("duration").map_or(0, |seconds| (seconds * 1e9) as u64);
     } else if facts.failed || OUTCOMES.iter().any(|key| attributes.has(key)) {
         return;
     }
-    // The first may name only the model.
+    // The span that opens the stream may name only the model.
     let request = [request, attributes.text("gen_ai.input.messages").unwrap_or_default()].concat();
     facts.stream_id = Some(request.as_str().into());
 }

@@ -36,7 +36,7 @@ struct Dialect {
     read: fn(&mut Reader),
 }
 
-/// Earlier ones win, so those that correct the conventions' keys come before the conventions.
+/// Earlier dialects win, so those that correct the conventions' keys come before the conventions.
 const DIALECTS: &[Dialect] = &[
     codex::DIALECT,
     gemini_cli::DIALECT,
@@ -103,7 +103,7 @@ fn finish(reader: &mut Reader) {
     }
 }
 
-/// Its output is vectors, which are no message.
+/// Whether the call is for embeddings. Its output is then vectors, which are not stored as messages.
 fn is_embedding(attributes: &Attributes) -> bool {
     let keys =
         ["gen_ai.operation.name", "openinference.span.kind", "mlflow.spanType", "langfuse.observation.type"];

@@ -91,7 +91,7 @@ fn read_call(reader: &mut Reader) {
     }
     reader.indexed_messages(Direction::Input, "llm.input_messages.");
     reader.indexed_messages(Direction::Output, "llm.output_messages.");
-    // A message that was flattened to its role alone may be whole in the raw payload.
+    // A message that was flattened to its role alone may be complete in the raw payload.
     for (direction, key) in [(Direction::Input, "input.value"), (Direction::Output, "output.value")] {
         if reader.facts.messages(direction).iter().any(|parsed| parsed.is_empty()) {
             let flattened = std::mem::take(&mut reader.facts.messages[direction as usize]);

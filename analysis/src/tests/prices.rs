@@ -9,14 +9,14 @@ use super::{
     fixture::{EPOCH_NANOS, batch, chat, check, operation, with},
     observe,
 };
-use crate::{Price, Prices, analyse, usage::Usage};
+use crate::{Price, Prices, analyse, usage::TokenCounts};
 
 fn price(model: &str, input: f64) -> Price {
     Price { model: model.into(), input, output: 15.0, cache_read: Some(0.3), cache_write: Some(3.75) }
 }
 
-fn input(tokens: i64) -> Usage {
-    Usage { input: Some(tokens), ..Usage::default() }
+fn input(tokens: i64) -> TokenCounts {
+    TokenCounts { input: Some(tokens), ..TokenCounts::default() }
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn remembered_rates_give_what_the_list_gives() {
                     .with_provider_id(provider.id())
                     .with_timestamp(UNIX_EPOCH + Duration::from_secs(seconds));
                 let Ok(expected) = Calculator::bundled().calculate(&request) else { continue };
-                let usage = Usage {
+                let usage = TokenCounts {
                     output: Some(output),
                     cache_read: Some(read),
                     cache_write: Some(write),

@@ -18,7 +18,7 @@ use spanbook_schema::{
         AllFindings, Answer, ArrivalsAfter, ConversationId, CurrentStatus, Export, Period, Query, Request,
         Search, Sql, ThreadFilter, TraceAsOtlp, TraceRef,
     },
-    removal::{Forget, Forgotten, Names, Removed},
+    removal::{Forget, Forgotten, ForgottenIds, Removed},
     time::Timestamp,
 };
 
@@ -64,7 +64,7 @@ impl Warehouse for Reader {
         Box::pin(async move { user_sql::parquet(self.caught_up().await?, &sql).await })
     }
 
-    fn forget<'a>(&'a self, request: &'a Forget) -> Reply<'a, (Forgotten, Names)> {
+    fn forget<'a>(&'a self, request: &'a Forget) -> Reply<'a, (Forgotten, ForgottenIds)> {
         Box::pin(crate::removal::forget(self, request))
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use spanbook_otlp::Signal;
 use spanbook_schema::{
     query::ThreadKind,
-    removal::{Forget, Forgotten, Names, Removed},
+    removal::{Forget, Forgotten, ForgottenIds, Removed},
 };
 use tokio::time::{Instant, sleep};
 
@@ -23,13 +23,13 @@ const CLEAN_UP_WAIT: Duration = Duration::from_secs(90);
 /// The time limit for one statement. It is long, because finding an id reads whole tables.
 const SEARCH_TIME: Duration = Duration::from_secs(3600);
 
-pub(crate) async fn forget(reader: &Reader, request: &Forget) -> Result<(Forgotten, Names)> {
+pub(crate) async fn forget(reader: &Reader, request: &Forget) -> Result<(Forgotten, ForgottenIds)> {
     reader.caught_up().await?;
     let connection = &reader.connection.clone().with_timeout(SEARCH_TIME);
     let choice = choice::choose(connection, request).await?;
     let conversations =
         choice::threads_of(connection, ThreadKind::Conversation, &choice.traces, &request.user_ids).await?;
-    let names = Names {
+    let names = ForgottenIds {
         upstream: None,
         trace_ids: choice.traces.iter().copied().collect(),
         conversation_ids: choice.conversations.clone(),

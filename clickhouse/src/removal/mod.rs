@@ -1,5 +1,5 @@
-//! Deleting telemetry, for `forget` and for retention. Analysis waits meanwhile, or it could write back
-//! what is being deleted. Derived rows go before raw ones, so no total ever counts half a trace.
+//! Deleting telemetry, for `forget` and for retention. Analysis waits meanwhile, or it could write back what is
+//! being deleted. Derived rows are deleted before raw ones, so no total ever counts half a trace.
 
 mod choice;
 mod forget;

@@ -1,4 +1,4 @@
-//! Retention: a group goes whole, once its last record is old enough.
+//! Retention by age. All of a group is deleted at once, when its last record is old enough.
 
 use spanbook_otlp::Signal;
 use spanbook_schema::{removal::Removed, time::Timestamp};

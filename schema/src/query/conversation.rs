@@ -33,7 +33,7 @@ pub struct ConversationRow {
 pub struct Conversation {
     #[serde(flatten)]
     pub row: ConversationRow,
-    /// Each once, in order of time.
+    /// Each message once, in order of time.
     pub messages: Vec<TranscriptMessage>,
     /// One for each question, in order. Their totals add up to the conversation's.
     #[serde(default)]
@@ -61,7 +61,7 @@ pub struct TranscriptMessage {
 /// One question, and all that was done to answer it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Turn {
-    /// From 1.
+    /// Turns are numbered from 1.
     pub number: usize,
     pub start_time: Option<Timestamp>,
     /// The first of its traces.
@@ -70,7 +70,7 @@ pub struct Turn {
     pub has_prompt: bool,
     #[serde(flatten)]
     pub totals: Totals,
-    /// Its model calls that failed.
+    /// How many of its model calls failed.
     pub failed_calls: usize,
     /// What those calls failed with: the last five texts that differ.
     pub errors: Vec<String>,
@@ -81,7 +81,7 @@ impl TranscriptMessage {
         self.parts.iter().any(|part| part["type"] == kind)
     }
 
-    /// Some providers send a tool's result as the user's message.
+    /// Whether the user asked something. Some providers send a tool's result as the user's message.
     pub fn is_question(&self) -> bool {
         self.role.as_deref() == Some("user") && !self.has_part("tool_call_response")
     }

@@ -23,7 +23,7 @@ pub(super) fn trim(connection: &Connection, max_bytes: u64) -> Result<()> {
     ))?)
 }
 
-/// Replaces each of `ids`, where it is a whole word. The entries themselves stay.
+/// Replaces each of `ids` by `[forgotten]`, where it is a whole word. The entries themselves stay.
 pub(super) fn strike_out(connection: &Connection, ids: &[String]) -> Result<()> {
     const IDS_AT_ONCE: usize = 500;
     let edge =

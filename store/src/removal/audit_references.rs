@@ -8,7 +8,8 @@ use spanbook_schema::removal::AuditReference;
 
 use crate::{error::Result, select};
 
-/// `names` must be a whole value. A trace id also counts within one, such as a link to the evidence.
+/// Finds the entries that name one of `traces` or `names`. A name must be an entire value, but a trace id also
+/// counts as a part of one, as in a link to the evidence.
 pub(super) fn find(
     connection: &Connection,
     traces: &HashSet<TraceId>,

@@ -1,4 +1,4 @@
-//! Records as removal sees them, gathered into the wholes that go together.
+//! Records as removal sees them, gathered into the sets that are deleted together.
 
 use duckdb::Connection;
 use foldhash::{HashMap, HashSet};
@@ -18,21 +18,21 @@ pub(super) struct StoredRecord {
     pub(super) seq: Seq,
     pub(super) signal: Signal,
     pub(super) trace_id: Option<TraceId>,
-    /// As protobuf.
+    /// The record's size in bytes, encoded as protobuf.
     pub(super) bytes: u64,
 }
 
-/// All records of a trace, or one record that belongs to none. In commit order, and never empty.
+/// All records of a trace, or one record that belongs to none. A set is in commit order, and never empty.
 pub(super) type DeletionSet = Vec<StoredRecord>;
 
-/// `rest` follows the `WHERE` of a query on the signal's table.
+/// The records of `signal` that meet `condition`, which may end with `ORDER BY` and `LIMIT`.
 pub(super) fn records_where(
     connection: &Connection,
     signal: Signal,
-    rest: &str,
+    condition: &str,
 ) -> Result<Vec<StoredRecord>> {
     let trace_id = if signal == Signal::Metrics { "NULL::VARCHAR" } else { "trace_id" };
-    let sql = format!("SELECT seq, {trace_id}, bytes FROM {} WHERE {rest}", raw::table(signal).0);
+    let sql = format!("SELECT seq, {trace_id}, bytes FROM {} WHERE {condition}", raw::table(signal).0);
     let mut records = Vec::new();
     select::for_each(connection, &sql, [], |row| {
         let trace_id = row.get::<_, Option<String>>(1)?.map(|id| id.parse()).transpose();
@@ -49,8 +49,8 @@ pub(super) fn in_traces<'a>(traces: impl IntoIterator<Item = &'a TraceId>) -> St
     format!("trace_id IN (SELECT unnest(string_split('{}', ',')))", ids.join(","))
 }
 
-/// Adds the other records of the traces of `entries`, without a scan of the tables: the analysis lists
-/// those that it has seen, and the others lie at the end.
+/// Adds the other records of the traces of `records`, without a scan of the tables. The index lists those that
+/// were analysed, and the others lie at the end of their table.
 pub(super) fn add_rest_of_traces(connection: &Connection, records: &mut Vec<StoredRecord>) -> Result<()> {
     const FAR_APART: u64 = 16_384;
     let traces: HashSet<TraceId> = records.iter().filter_map(|record| record.trace_id).collect();
@@ -73,7 +73,7 @@ pub(super) fn add_rest_of_traces(connection: &Connection, records: &mut Vec<Stor
     Ok(())
 }
 
-/// In the order in which their last records arrived.
+/// Returns the sets in the order in which their last records arrived.
 pub(super) fn into_deletion_sets(mut records: Vec<StoredRecord>) -> Vec<DeletionSet> {
     records.sort_unstable_by_key(|record| record.seq);
     records.dedup_by_key(|record| record.seq);
@@ -98,6 +98,7 @@ pub(super) struct UpstreamNeeds {
     lanes: Vec<LaneProgress>,
 }
 
+/// How far one upstream has come with one signal, and which records it refused.
 #[derive(serde::Deserialize)]
 struct LaneProgress {
     upstream: String,

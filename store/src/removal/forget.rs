@@ -8,7 +8,7 @@ use spanbook_analysis::{ForgetSearch, Mention, Subject};
 use spanbook_otlp::{Seq, Signal, TraceId};
 use spanbook_schema::{
     Error,
-    removal::{Forget, Forgotten, Names},
+    removal::{Forget, Forgotten, ForgottenIds},
 };
 
 use super::{
@@ -26,7 +26,7 @@ use crate::{
 impl Store {
     /// Removes all that was acknowledged before the call and matches, and then erases it from the files.
     /// `elsewhere` is what the same request removed from a warehouse.
-    pub async fn forget(&self, mut request: Forget, elsewhere: Names) -> Result<Forgotten, Error> {
+    pub async fn forget(&self, mut request: Forget, elsewhere: ForgottenIds) -> Result<Forgotten, Error> {
         request.validate()?;
         request.trace_ids.extend(&elsewhere.trace_ids);
         request.conversation_ids.extend_from_slice(&elsewhere.conversation_ids);
@@ -36,8 +36,8 @@ impl Store {
     }
 }
 
-fn forget(core: &Core, request: &Forget, elsewhere: &Names) -> Result<Forgotten> {
-    let _turn = core.removals.turn.lock();
+fn forget(core: &Core, request: &Forget, elsewhere: &ForgottenIds) -> Result<Forgotten> {
+    let _only_removal = core.removals.one_at_a_time.lock();
     let (sets, forgotten_conversations) = core.database.read(|connection| choose(connection, request))?;
     let subjects: Vec<String> = forgotten_conversations.into_iter().chain(request.user_ids.clone()).collect();
     let (conversations, mut forgotten) = core.database.read(|connection| {
@@ -64,7 +64,9 @@ fn forget(core: &Core, request: &Forget, elsewhere: &Names) -> Result<Forgotten>
         let ids: Vec<String> = traces.chain(subjects).collect();
         core.database.write(|connection| accesses::strike_out(connection, &ids))?;
     }
-    step::steps(&sets).try_for_each(|sets| step::delete(core, sets, |_| Ok(())))?;
+    for sets in step::steps(&sets) {
+        step::delete(core, sets, |_| Ok(()))?;
+    }
     sweep::run_if_due(core)?;
 
     let (holds_deleted_bytes, upstreams) = core.database.read(|connection| {

@@ -33,8 +33,9 @@ use crate::{Core, error::Result, raw, state};
 
 #[derive(Default)]
 pub(crate) struct Removals {
-    /// Held for a whole removal, and before every other lock. It holds when a buffer was last swept.
-    turn: Mutex<Option<Instant>>,
+    /// This lock is held throughout a removal, and is taken before every other lock. Its value is the time at
+    /// which a store that only buffers was last swept.
+    one_at_a_time: Mutex<Option<Instant>>,
     /// No record past this was deleted since the store was opened.
     deleted_through: AtomicU64,
 }

@@ -1,4 +1,5 @@
-//! Retention: whole traces go in the order in which their last records arrived.
+//! Retention by age and by delivery. Traces are deleted entire, in the order in which their last records
+//! arrived.
 
 use std::collections::BTreeMap;
 
@@ -26,10 +27,11 @@ pub struct Expiry {
 }
 
 impl Store {
-    /// Removes what is too old at `now`, or was delivered and need not be kept. Upstreams lose nothing.
+    /// Removes what is too old at `now`, or was delivered and need not be kept. What an upstream still needs
+    /// stays.
     pub async fn expire(&self, retention: Retention, now: Timestamp) -> Result<Expiry, Error> {
         self.blocking(move |core| {
-            let mut turn = core.removals.turn.lock();
+            let mut last_sweep = core.removals.one_at_a_time.lock();
             let mut expiry = Expiry::default();
             let max_age = retention.max_age.and_then(|age| TimeDelta::from_std(age).ok());
             if let Some(cutoff) = max_age.and_then(|age| now.checked_sub_signed(age)) {
@@ -42,7 +44,7 @@ impl Store {
             }
             if retention.keep == Keep::Undelivered && !core.is_analysed {
                 buffer::remove_delivered(core, &mut expiry.removed)?;
-                return buffer::sweep_if_cheap(core, &mut turn).map(|()| expiry);
+                return buffer::sweep_if_cheap(core, &mut last_sweep).map(|()| expiry);
             }
             if retention.keep == Keep::Undelivered {
                 remove(core, Removable::Delivered, core.tail.last_seq(), u64::MAX, &mut expiry.removed)?;
@@ -54,11 +56,12 @@ impl Store {
     }
 }
 
-/// Which records may go.
+/// Which records may be deleted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Removable {
     /// Those that some upstream took, and that no other needs.
     Delivered,
+    /// Those that no upstream needs.
     Unneeded,
     Any,
 }
@@ -79,7 +82,8 @@ impl Removable {
     }
 }
 
-/// Removes wholes that end by `through`, until they add up to `enough_bytes`. Returns their bytes.
+/// Deletes the sets that end by `through`, until their sizes add up to `enough_bytes`. Returns how many bytes
+/// that was.
 pub(super) fn remove(
     core: &Core,
     removable: Removable,
@@ -95,11 +99,12 @@ pub(super) fn remove(
             Ok((needs, sets, end))
         })?;
         after = end;
-        sets.retain(|set| {
-            let is_wanted = bytes < enough_bytes;
-            bytes += if is_wanted { set.iter().map(|record| record.bytes).sum() } else { 0 };
-            is_wanted
-        });
+        let mut wanted = 0;
+        while wanted < sets.len() && bytes < enough_bytes {
+            bytes += sets[wanted].iter().map(|record| record.bytes).sum::<u64>();
+            wanted += 1;
+        }
+        sets.truncate(wanted);
         let mut losses = BTreeMap::<&str, u64>::new();
         for upstream in sets.iter().flatten().flat_map(|record| needs.upstreams(record)) {
             *losses.entry(upstream).or_default() += 1;
@@ -116,7 +121,8 @@ pub(super) fn remove(
     Ok(bytes)
 }
 
-/// The removable wholes that end among the next records within `(after, through]`, and where those end.
+/// Looks at the next records within `(after, through]`. Returns the removable sets that end among them, and the
+/// last `Seq` that was looked at.
 fn next_deletion_sets(
     core: &Core,
     connection: &Connection,

@@ -15,13 +15,14 @@ use crate::{
     raw, select,
 };
 
-/// Shares of the size limit. Above the first, traces go until the second is reached. The rest is room
-/// for the write-ahead log, and for the blocks that a checkpoint writes before it frees the old ones.
+/// These two are shares of the size limit. Above the first, traces are deleted until the second is reached. The
+/// rest is room for the write-ahead log, and for the blocks that a checkpoint writes before it frees the old
+/// ones.
 const FULL: f64 = 0.9;
 const TRIMMED: f64 = 0.8;
 /// The share that the access log may keep of a full store.
 const ACCESS_LOG: f64 = 0.05;
-/// A store below this is rewritten within seconds.
+/// A store smaller than this is rewritten within seconds.
 const SMALL_BYTES: f64 = 256e6;
 
 impl Store {
@@ -39,7 +40,7 @@ fn trim(core: &Core, limit: f64) -> Result<Removed> {
     if !is_file_too_large() && (database.size_bytes() as f64 <= FULL * limit || used()? <= FULL * limit) {
         return Ok(removed);
     }
-    let _turn = core.removals.turn.lock();
+    let _only_removal = core.removals.one_at_a_time.lock();
     database.write(|connection| accesses::trim(connection, (ACCESS_LOG * limit) as u64))?;
     database.checkpoint()?;
     if used()? > FULL * limit {
@@ -69,7 +70,8 @@ fn trim(core: &Core, limit: f64) -> Result<Removed> {
     Ok(removed)
 }
 
-/// How many bytes of records, as they were received, have to go.
+/// How many bytes of records, as they were received, must be deleted: at `least` to get below `FULL`, and
+/// `wanted` to get down to `TRIMMED`.
 struct Excess {
     least: u64,
     wanted: u64,

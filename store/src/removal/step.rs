@@ -17,20 +17,20 @@ use crate::{
 /// A step takes about this many records, or one trace that has more.
 pub(super) const RECORDS_PER_STEP: usize = 8192;
 
-/// `wholes`, cut into steps.
-pub(super) fn steps(mut sets: &[DeletionSet]) -> impl Iterator<Item = &[DeletionSet]> {
-    std::iter::from_fn(move || {
-        let mut records = 0;
-        let is_full = |set: &DeletionSet| {
-            records += set.len();
-            records >= RECORDS_PER_STEP
-        };
-        let length = sets.iter().position(is_full).map_or(sets.len(), |last| last + 1);
-        sets.split_off(..length).filter(|step| !step.is_empty())
-    })
+/// Divides `sets` into steps.
+pub(super) fn steps(sets: &[DeletionSet]) -> Vec<&[DeletionSet]> {
+    let (mut steps, mut first, mut records) = (Vec::new(), 0, 0);
+    for (index, set) in sets.iter().enumerate() {
+        records += set.len();
+        if records >= RECORDS_PER_STEP || index + 1 == sets.len() {
+            steps.push(&sets[first..=index]);
+            (first, records) = (index + 1, 0);
+        }
+    }
+    steps
 }
 
-/// `also` runs in the same transaction. A sweep must follow the last step.
+/// Deletes `sets` in one transaction, in which `also` runs too. A sweep must follow the last step.
 pub(super) fn delete(
     core: &Core,
     sets: &[DeletionSet],
@@ -38,7 +38,9 @@ pub(super) fn delete(
 ) -> Result<()> {
     const ATTEMPTS: usize = 4;
     let mut seqs = Seqs::default();
-    sets.iter().flatten().for_each(|record| seqs.extend(record.signal, [record.seq]));
+    for record in sets.iter().flatten() {
+        seqs.extend(record.signal, [record.seq]);
+    }
     let Some(last) = seqs.last() else { return Ok(()) };
     if core.tail.is_closed() {
         return Err(StoreError::Closed);
@@ -48,7 +50,7 @@ pub(super) fn delete(
     let (trace_keys, newest_piece) = core.database.read(|connection| {
         Ok((trace_keys_of(connection, analysed)?, sweep::newest_piece(connection, among)?))
     })?;
-    // Before the commit, so that from then on no follower trusts what it holds in memory.
+    // This comes before the commit, so that from then on no upstream trusts what it holds in memory.
     core.removals.deleted_through.fetch_max(last, Ordering::SeqCst);
     let delete_raw = |connection: &Connection| {
         note_deletion(connection, newest_piece)?;
@@ -77,7 +79,7 @@ pub(super) fn delete(
     attempt()
 }
 
-/// Must come before the rows go, in the same transaction.
+/// Notes that records are being deleted. Call it before the rows are deleted, in the same transaction.
 pub(super) fn note_deletion(connection: &Connection, newest_piece: u64) -> Result<()> {
     let last_seq: Seq = RawWriter::last_seq(connection)?;
     state::set(connection, state::SEQ_FLOOR, last_seq)?;
@@ -85,7 +87,7 @@ pub(super) fn note_deletion(connection: &Connection, newest_piece: u64) -> Resul
     sweep::ask_for_sweep(connection, newest_piece)
 }
 
-/// The units in which the records were analysed. That of a log record with no trace depends on its content.
+/// The trace keys of the sets. The key of a log record with no trace depends on its content.
 fn trace_keys_of(connection: &Connection, sets: &[DeletionSet]) -> Result<Vec<TraceKey>> {
     let (mut trace_keys, mut untraced_logs) = (Vec::new(), Seqs::default());
     for record in sets.iter().map(|set| set[0]) {

@@ -55,7 +55,7 @@ pub(super) fn run_if_due(core: &Core) -> Result<()> {
         "SELECT unnest(content_ids) FROM store.message_lists".to_owned(),
         "SELECT arguments_id, result_id FROM store.tool_calls".to_owned(),
     ];
-    // First, since these hold on to pieces.
+    // Contents are swept first, since they refer to pieces.
     sweep(core, "contents", last_content, &of_contents)?;
 
     let last_piece = due()?.unwrap_or(0);
@@ -119,7 +119,7 @@ fn for_each_id(connection: &Connection, sql: &str, mut visit: impl FnMut(u64)) -
     Ok(())
 }
 
-/// One bit for each id of a range, since a large store has hundreds of millions.
+/// A set with one bit for each id of a range, since a large store has hundreds of millions.
 struct IdSet {
     first: u64,
     words: Vec<u64>,

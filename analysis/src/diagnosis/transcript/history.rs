@@ -17,13 +17,13 @@ use spanbook_schema::{
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Step, TranscriptMessage, end_of, prompts::ECHO};
+use super::{Step, TranscriptMessage, end_of, prompts::ECHO_WINDOW};
 
 /// Model clients retry sooner than this by default. After a longer pause, the question was asked again.
 const LONGEST_RETRY_PAUSE: TimeDelta = TimeDelta::seconds(10);
 
-type Key = u64;
-type Parts = Arc<[(Key, Json)]>;
+type PartKey = u64;
+type Parts = Arc<[(PartKey, Json)]>;
 
 /// Within one scope, a question that is sent again was still asked only once.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,29 +37,29 @@ enum Scope {
 }
 
 #[derive(Default)]
-struct Attempts {
+struct RetryState {
     times_given_up: usize,
     /// Set while the latest call is a failed one.
-    failure: Option<Failure>,
+    failure: Option<FailedCall>,
 }
 
-struct Failure {
+struct FailedCall {
     end: Option<Timestamp>,
     is_last_attempt: bool,
 }
 
 /// The last part that was said.
 #[derive(Clone, Copy)]
-struct Latest {
-    key: Key,
+struct LatestPart {
+    key: PartKey,
     time: Option<Timestamp>,
     scope: Scope,
     is_of_call: bool,
     has_call_failed: bool,
 }
 
-impl Latest {
-    fn new(key: Key, step: &Step, scope: Scope) -> Self {
+impl LatestPart {
+    fn new(key: PartKey, step: &Step, scope: Scope) -> Self {
         let (is_of_call, has_call_failed) = (!step.llm_calls.is_empty(), step.failed_call().is_some());
         Self { key, time: step.time(), scope, is_of_call, has_call_failed }
     }
@@ -69,12 +69,12 @@ impl Latest {
 pub(super) struct History<'a> {
     by_address: HashMap<*const Message, Parts>,
     by_content: HashMap<&'a Message, Parts>,
-    times_said: HashMap<Key, usize>,
+    times_said: HashMap<PartKey, usize>,
     /// The last part of each input, with the last part of the message before it.
-    endings: HashSet<(Scope, Option<Key>, Key)>,
-    said_in: HashSet<(Scope, Key)>,
-    latest: Option<Latest>,
-    attempts: HashMap<Option<TraceId>, Attempts>,
+    endings: HashSet<(Scope, Option<PartKey>, PartKey)>,
+    said_in: HashSet<(Scope, PartKey)>,
+    latest: Option<LatestPart>,
+    attempts: HashMap<Option<TraceId>, RetryState>,
 }
 
 impl<'a> History<'a> {
@@ -86,23 +86,23 @@ impl<'a> History<'a> {
         is_last_attempt: bool,
     ) -> Vec<TranscriptMessage> {
         let scope = prompt.map_or_else(|| self.trace_scope(step, is_last_attempt), Scope::Prompt);
-        let mut said = Vec::new();
+        let mut new_messages = Vec::new();
         for list in &step.lists {
-            self.add_list(step, scope, list, &mut said);
+            self.add_list(step, scope, list, &mut new_messages);
         }
-        said
+        new_messages
     }
 
     fn trace_scope(&mut self, step: &Step, is_last_attempt: bool) -> Scope {
         let attempts = self.attempts.entry(step.trace_id()).or_default();
-        let is_given_up = |failure: &mut Failure| {
+        let is_given_up = |failure: &mut FailedCall| {
             let pause = failure.end.zip(step.time()).map(|(end, now)| now - end);
             failure.is_last_attempt || pause > Some(LONGEST_RETRY_PAUSE)
         };
         attempts.times_given_up += usize::from(attempts.failure.take_if(is_given_up).is_some());
         if !step.llm_calls.is_empty() {
             let end = step.failed_call().map(|call| end_of(call.start_time, call.duration_ms));
-            attempts.failure = end.map(|end| Failure { end, is_last_attempt });
+            attempts.failure = end.map(|end| FailedCall { end, is_last_attempt });
         }
         Scope::Trace { id: step.trace_id(), times_given_up: attempts.times_given_up }
     }
@@ -112,7 +112,7 @@ impl<'a> History<'a> {
         step: &Step,
         scope: Scope,
         list: &'a MessageList,
-        said: &mut Vec<TranscriptMessage>,
+        new_messages: &mut Vec<TranscriptMessage>,
     ) {
         let messages: Vec<Parts> = list.messages.iter().map(|message| self.parts(message)).collect();
         let is_output = list.direction == Direction::Output;
@@ -123,7 +123,7 @@ impl<'a> History<'a> {
         if is_agent_answer && ends_as_latest.is_some_and(|latest| latest.scope == scope) {
             return;
         }
-        let (mut seen, mut before) = (HashMap::<Key, usize>::default(), None);
+        let (mut seen, mut before) = (HashMap::<PartKey, usize>::default(), None);
         for (index, (message, parts)) in list.messages.iter().zip(&messages).enumerate() {
             let Some(&(last, _)) = parts.last() else { continue };
             let role = message.role.as_deref();
@@ -146,12 +146,12 @@ impl<'a> History<'a> {
                 before = Some(last);
                 let is_sent_again = is_ending && ends_as_latest.is_some() && !step.llm_calls.is_empty();
                 if !new_parts.is_empty() || is_sent_again {
-                    self.latest = Some(Latest::new(last, step, scope));
+                    self.latest = Some(LatestPart::new(last, step, scope));
                 }
             }
             if !new_parts.is_empty() {
                 let MessageList { time, trace_id, span_id, .. } = *list;
-                said.push(TranscriptMessage {
+                new_messages.push(TranscriptMessage {
                     role: message.role.clone(),
                     parts: new_parts,
                     time,
@@ -169,7 +169,7 @@ impl<'a> History<'a> {
         &mut self,
         step: &Step,
         scope: Scope,
-        (before, key): (Option<Key>, Key),
+        (before, key): (Option<PartKey>, PartKey),
         is_question: bool,
     ) -> bool {
         let is_new_ending = self.endings.insert((scope, before, key));
@@ -190,13 +190,14 @@ impl<'a> History<'a> {
 }
 
 /// Whether a question that has no answer yet comes from the user again, and not from a retry.
-fn is_asked_again(unanswered: Latest, step: &Step, scope: Scope) -> bool {
+fn is_asked_again(unanswered: LatestPart, step: &Step, scope: Scope) -> bool {
     match scope {
         Scope::Prompt(_) => unanswered.scope != scope,
         // Until a model has had it, the question is only being handed on to another trace.
         Scope::Trace { .. } if unanswered.scope != scope => unanswered.is_of_call,
         Scope::Trace { id: None, .. } => {
-            let is_echo = unanswered.time.zip(step.time()).is_none_or(|(then, now)| now - then <= ECHO);
+            let is_echo =
+                unanswered.time.zip(step.time()).is_none_or(|(then, now)| now - then <= ECHO_WINDOW);
             !is_echo && !unanswered.has_call_failed
         }
         Scope::Trace { .. } => false,

@@ -5,18 +5,18 @@ use foldhash::HashMap;
 use spanbook_otlp::TraceId;
 use spanbook_schema::{rows::LlmCall, time::Timestamp};
 
-use super::{Place, Step, place_of_cue};
+use super::{RecordPosition, Step, position_of_cue};
 use crate::{CueKind, TurnCue};
 
 /// A prompt that is logged twice within this time, with no call between, was typed once.
-pub(super) const ECHO: TimeDelta = TimeDelta::seconds(2);
+pub(super) const ECHO_WINDOW: TimeDelta = TimeDelta::seconds(2);
 
-/// The numbers in the maps are indexes into `all`.
+/// A conversation's prompts. The numbers in the maps are indexes into `all`.
 #[derive(Default)]
 pub(super) struct Prompts<'a> {
     /// The first cue of each prompt, in order of time.
     pub(super) all: Vec<&'a TurnCue>,
-    by_place: HashMap<Place, usize>,
+    by_position: HashMap<RecordPosition, usize>,
     by_trace: HashMap<TraceId, Vec<usize>>,
     services: HashMap<TraceId, &'a Option<String>>,
 }
@@ -24,7 +24,7 @@ pub(super) struct Prompts<'a> {
 impl<'a> Prompts<'a> {
     pub(super) fn new(cues: &'a [TurnCue], llm_calls: &'a [LlmCall]) -> Self {
         let mut cues: Vec<&TurnCue> = cues.iter().collect();
-        cues.sort_by_key(|cue| (cue.time, !matches!(cue.kind, CueKind::Prompt { .. }), place_of_cue(cue)));
+        cues.sort_by_key(|cue| (cue.time, !matches!(cue.kind, CueKind::Prompt { .. }), position_of_cue(cue)));
         let mut call_starts: Vec<Option<Timestamp>> = llm_calls.iter().map(|call| call.start_time).collect();
         call_starts.sort_unstable();
         let services =
@@ -43,7 +43,7 @@ impl<'a> Prompts<'a> {
                 }
                 CueKind::GaveUp => continue,
             };
-            prompts.by_place.insert(place_of_cue(cue), index);
+            prompts.by_position.insert(position_of_cue(cue), index);
             if index == next {
                 prompts.all.push(cue);
                 if let Some(trace_id) = cue.trace_id {
@@ -56,7 +56,7 @@ impl<'a> Prompts<'a> {
 
     /// The prompt that the step names, else the latest of its trace, else the latest of its service.
     pub(super) fn of(&self, step: &Step) -> Option<usize> {
-        if let Some(named) = self.by_place.get(&step.place) {
+        if let Some(named) = self.by_position.get(&step.position) {
             return Some(*named);
         }
         if let Some(in_trace) = step.trace_id().and_then(|id| self.by_trace.get(&id)) {
@@ -79,6 +79,6 @@ fn is_echo(first: &TurnCue, second: &TurnCue, call_starts: &[Option<Timestamp>])
     let calls_before = |cue: &TurnCue| call_starts.partition_point(|start| *start < cue.time);
     first.kind == second.kind
         && matches!(first.kind, CueKind::Prompt { text: Some(_), .. })
-        && first.time.zip(second.time).is_some_and(|(first, second)| second - first <= ECHO)
+        && first.time.zip(second.time).is_some_and(|(first, second)| second - first <= ECHO_WINDOW)
         && calls_before(first) == calls_before(second)
 }

@@ -19,15 +19,15 @@ pub(super) struct Turns<'a> {
     messages: Vec<TranscriptMessage>,
     tool_calls: Vec<(usize, &'a ToolCall)>,
     last_call_starts: HashMap<usize, Option<Timestamp>>,
-    by_trace: HashMap<Option<TraceId>, Progress>,
+    by_trace: HashMap<Option<TraceId>, TraceProgress>,
     latest: Option<usize>,
     /// The latest turn, while it holds only the instructions that an agent was created with.
     unused: Option<usize>,
 }
 
-/// How far a trace has come, or the records that have none.
+/// How far one trace has come in its turn. The records without a trace share one of these.
 #[derive(Clone, Copy, Default)]
-struct Progress {
+struct TraceProgress {
     turn: usize,
     is_answered: bool,
     has_call_failed: bool,
@@ -53,9 +53,14 @@ impl<'a> Turns<'a> {
         }
     }
 
-    pub(super) fn add(&mut self, step: &Step<'a>, prompt: Option<usize>, said: Vec<TranscriptMessage>) {
+    pub(super) fn add(
+        &mut self,
+        step: &Step<'a>,
+        prompt: Option<usize>,
+        new_messages: Vec<TranscriptMessage>,
+    ) {
         let is_set_up = step.rank() == Rank::AgentQuestion && step.has_only_instructions();
-        let index = match (prompt.or_else(|| self.continued_by(step, &said)), self.unused) {
+        let index = match (prompt.or_else(|| self.continued_by(step, &new_messages)), self.unused) {
             (Some(index), _) => index,
             (None, Some(unused)) => {
                 self.turns[unused].trace_id = step.trace_id();
@@ -69,21 +74,21 @@ impl<'a> Turns<'a> {
         };
         self.unused = self.unused.filter(|_| is_set_up);
         let previous = self.by_trace.get(&step.trace_id()).map(|progress| progress.turn).or(self.latest);
-        self.advance(step, index, &said);
+        self.advance(step, index, &new_messages);
         self.count(step, index);
         // Where answers are not recorded, one first shows in the history before the next question.
-        let question = said.iter().position(TranscriptMessage::is_question);
+        let question = new_messages.iter().position(TranscriptMessage::is_question);
         self.turns[index].has_prompt |= question.is_some();
-        for (position, said) in said.into_iter().enumerate() {
-            let is_late = Some(position) < question && !said.is_instruction();
+        for (position, message) in new_messages.into_iter().enumerate() {
+            let is_late = Some(position) < question && !message.is_instruction();
             self.messages
-                .push(TranscriptMessage { turn: previous.filter(|_| is_late).unwrap_or(index), ..said });
+                .push(TranscriptMessage { turn: previous.filter(|_| is_late).unwrap_or(index), ..message });
         }
     }
 
-    /// `None` if the step begins a turn.
-    fn continued_by(&self, step: &Step, said: &[TranscriptMessage]) -> Option<usize> {
-        let question = said.iter().position(TranscriptMessage::is_question);
+    /// The turn that the step continues, or `None` if it begins a new one.
+    fn continued_by(&self, step: &Step, new_messages: &[TranscriptMessage]) -> Option<usize> {
+        let question = new_messages.iter().position(TranscriptMessage::is_question);
         let ending = step.input().and_then(|input| input.messages.last());
         let Some(progress) = self.by_trace.get(&step.trace_id()) else {
             // A tool's result, or a question that was handed on, carries a turn into another trace.
@@ -104,7 +109,7 @@ impl<'a> Turns<'a> {
             // A tool that asks a question is a sub-agent.
             (Some(_), Some(_)) if progress.tools_run_until > step.time() => false,
             (Some(_), Some(question)) => {
-                let before = said[..question].iter().rfind(|said| !said.is_instruction());
+                let before = new_messages[..question].iter().rfind(|message| !message.is_instruction());
                 let is_over = progress.is_answered || progress.has_call_failed || progress.has_tool_failed;
                 before.map_or(is_over, |before| before.is_answer() || progress.has_call_failed)
             }
@@ -114,13 +119,13 @@ impl<'a> Turns<'a> {
         (!begins_turn).then_some(progress.turn)
     }
 
-    fn advance(&mut self, step: &Step, turn: usize, said: &[TranscriptMessage]) {
+    fn advance(&mut self, step: &Step, turn: usize, new_messages: &[TranscriptMessage]) {
         self.latest = Some(turn);
         let progress = self.by_trace.entry(step.trace_id()).or_default();
         if progress.turn != turn {
-            *progress = Progress { turn, ..Progress::default() };
+            *progress = TraceProgress { turn, ..TraceProgress::default() };
         }
-        if let Some(last) = said.iter().rfind(|said| !said.is_instruction()) {
+        if let Some(last) = new_messages.iter().rfind(|message| !message.is_instruction()) {
             progress.is_answered = last.is_answer();
         }
         if !step.llm_calls.is_empty() {
@@ -152,14 +157,14 @@ impl<'a> Turns<'a> {
     pub(super) fn finish(mut self) -> Transcript {
         let executions = self.unreported_executions();
         self.messages.extend(executions);
-        self.messages.sort_by_key(|said| said.time);
+        self.messages.sort_by_key(|message| message.time);
         let mut order: Vec<usize> = (0..self.turns.len()).collect();
         order.sort_by_key(|index| self.turns[*index].start_time);
         for (index, number) in order.into_iter().zip(1..) {
             self.turns[index].number = number;
         }
-        for said in &mut self.messages {
-            said.turn = self.turns[said.turn].number;
+        for message in &mut self.messages {
+            message.turn = self.turns[message.turn].number;
         }
         self.turns.sort_by_key(|turn| turn.number);
         Transcript { messages: self.messages, turns: self.turns }
@@ -167,7 +172,7 @@ impl<'a> Turns<'a> {
 
     /// The tool calls that no message mentions, and the failed ones whose result no model call followed.
     fn unreported_executions(&self) -> Vec<TranscriptMessage> {
-        let parts = self.messages.iter().flat_map(|said| &said.parts);
+        let parts = self.messages.iter().flat_map(|message| &message.parts);
         let requests = parts.filter(|part| part["type"] == "tool_call");
         let mentioned: HashSet<&str> = requests.filter_map(|part| part["name"].as_str()).collect();
         let is_unreported = |(turn, call): &&(usize, &ToolCall)| {
