@@ -12,13 +12,13 @@ use super::{Outcome, first_few};
 use crate::{
     cli::Global,
     client::{Client, Session},
-    files::{self, Entry},
+    files::{self, FileRequest},
     terminal::{self, Progress},
 };
 
-/// A larger request is sent in halves, and so is one that is too large for the server.
-const REQUEST_BYTES: usize = 16 << 20;
-const ATTEMPTS: u32 = 30;
+/// A request that is larger than this is sent in halves. So is one that the server finds too large.
+const MAX_REQUEST_BYTES: usize = 16 << 20;
+const MAX_ATTEMPTS: u32 = 30;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,24 +31,24 @@ pub(crate) struct Args {
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+struct ImportReport {
     spans: u64,
     log_records: u64,
     data_points: u64,
-    /// Records that were there already.
+    /// The number of records that were stored already.
     duplicates: u64,
-    /// Spans with invalid ids.
+    /// The number of spans that were rejected for invalid ids.
     rejected: u64,
     problems: Vec<String>,
 }
 
 pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let session = Client::new(global)?.connect().await?;
-    let mut report = Report::default();
+    let mut report = ImportReport::default();
     let outcome = import(&session, &args.files, &mut report).await;
     drop(session);
 
-    // Also after a failure, since what went before it is stored.
+    // The report is printed even after a failure, since what was imported before it stays stored.
     terminal::print(if args.json { terminal::json(&report) } else { report.summary() })?;
     outcome?;
     let has_read_any = report.spans + report.log_records + report.data_points + report.duplicates > 0;
@@ -63,17 +63,17 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         return Err(Error::bad_request(format!("nothing was imported:\n  {problems}")));
     }
     Err(Error::bad_request(format!("not everything was imported:\n  {problems}"))
-        .with_hint("all the rest was; importing a repaired file again adds only what is missing"))
+        .with_hint("all the rest was imported; importing a repaired file again adds only what is missing"))
 }
 
-async fn import(session: &Session, paths: &[PathBuf], report: &mut Report) -> Result<(), Error> {
+async fn import(session: &Session, paths: &[PathBuf], report: &mut ImportReport) -> Result<(), Error> {
     let (mut progress, mut records) = (Progress::start(), 0);
     for (path, number) in paths.iter().zip(1..) {
-        let doing = format!("importing file {number} of {}, {}", paths.len(), path.display());
-        for entry in files::read_otlp(path) {
-            match entry {
-                Entry::Damaged(problem) => report.problems.push(problem),
-                Entry::Records(batch, rejected) => {
+        let activity = format!("importing file {number} of {}, {}", paths.len(), path.display());
+        for request in files::read_otlp(path) {
+            match request {
+                FileRequest::Damaged(problem) => report.problems.push(problem),
+                FileRequest::Records(batch, rejected) => {
                     if let Some(rejected) = rejected {
                         report.rejected += rejected.count;
                         report.problems.push(format!(
@@ -85,7 +85,7 @@ async fn import(session: &Session, paths: &[PathBuf], report: &mut Report) -> Re
                     }
                     send(session, &batch, report).await?;
                     records += batch.len() as u64;
-                    progress.report(records, &doing);
+                    progress.report(records, &activity);
                 }
             }
         }
@@ -93,13 +93,15 @@ async fn import(session: &Session, paths: &[PathBuf], report: &mut Report) -> Re
     Ok(())
 }
 
-async fn send(session: &Session, batch: &Batch, report: &mut Report) -> Result<(), Error> {
-    let whole = Some(0..batch.len()).filter(|records| !records.is_empty());
-    let mut unsent: Vec<Range<usize>> = whole.into_iter().collect();
+async fn send(session: &Session, batch: &Batch, report: &mut ImportReport) -> Result<(), Error> {
+    let mut unsent: Vec<Range<usize>> = Vec::new();
+    if !batch.is_empty() {
+        unsent.push(0..batch.len());
+    }
     while let Some(records) = unsent.pop() {
         let body = batch.encode_range(records.clone(), Encoding::Protobuf);
         let can_be_halved = records.len() > 1;
-        let receipt = if body.len() > REQUEST_BYTES && can_be_halved {
+        let receipt = if body.len() > MAX_REQUEST_BYTES && can_be_halved {
             None
         } else {
             match post(session, batch.signal(), body.into()).await {
@@ -113,23 +115,23 @@ async fn send(session: &Session, batch: &Batch, report: &mut Report) -> Result<(
             continue;
         };
         report.duplicates += receipt.duplicates;
-        *match batch.signal() {
-            Signal::Traces => &mut report.spans,
-            Signal::Logs => &mut report.log_records,
-            Signal::Metrics => &mut report.data_points,
-        } += receipt.stored;
+        match batch.signal() {
+            Signal::Traces => report.spans += receipt.stored,
+            Signal::Logs => report.log_records += receipt.stored,
+            Signal::Metrics => report.data_points += receipt.stored,
+        }
     }
     Ok(())
 }
 
-/// Waits out a busy server.
+/// Posts one request, and tries again while the server is busy.
 async fn post(session: &Session, signal: Signal, body: Bytes) -> Result<Receipt, Error> {
     let path = format!("/api/v1/import/{signal}");
     let mut attempt = 1;
     loop {
         match session.call(Method::POST, &path, Encoding::Protobuf.media_type(), body.clone()).await {
             Err(Error { code: ErrorCode::Unavailable | ErrorCode::RateLimited, .. })
-                if attempt < ATTEMPTS => {}
+                if attempt < MAX_ATTEMPTS => {}
             outcome => return outcome,
         }
         tokio::time::sleep(Duration::from_millis(10) * attempt).await;
@@ -137,7 +139,7 @@ async fn post(session: &Session, signal: Signal, body: Bytes) -> Result<Receipt,
     }
 }
 
-impl Report {
+impl ImportReport {
     fn summary(&self) -> String {
         let Self { spans, log_records, data_points, duplicates, .. } = self;
         let repeats =

@@ -21,7 +21,7 @@ use spanbook_schema::{
 
 use super::{Outcome, first_few, present, yes_or_no};
 use crate::{
-    files::{self, Entry},
+    files::{self, FileRequest},
     terminal::{BOLD, DIM, Output, RED, YELLOW, plain},
 };
 
@@ -36,7 +36,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+struct ValidationReport {
     /// There is no violation, and every file was read whole.
     valid: bool,
     spans: usize,
@@ -56,7 +56,7 @@ struct RuleCount {
 }
 
 pub(super) fn run(args: &Args) -> Outcome {
-    let mut report = Report::default();
+    let mut report = ValidationReport::default();
     let observations = observe(&args.files, &mut report)?;
     if observations.is_empty() && report.findings.is_empty() && report.problems.is_empty() {
         // A job whose exporter wrote nothing must not pass.
@@ -70,7 +70,7 @@ pub(super) fn run(args: &Args) -> Outcome {
     report.violations = report.findings.iter().filter(|finding| finding.level == Level::Violation).count();
     report.valid = report.violations == 0 && report.problems.is_empty();
 
-    present(&report, args.json, write)?;
+    present(&report, args.json, write_report)?;
     if !report.problems.is_empty() {
         return Err(Error::bad_request(format!(
             "not everything could be checked:\n  {}",
@@ -84,15 +84,16 @@ fn same_rule(a: &Finding, b: &Finding) -> bool {
     (a.level, &a.rule) == (b.level, &b.rule)
 }
 
-/// Redacts as a server would, so that the findings are the same and quote no secret.
-fn observe(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Observation>, Error> {
+/// Reads the files' records. They are redacted as a server would redact them, so that the findings are the
+/// same as a server's and quote no secret.
+fn observe(paths: &[PathBuf], report: &mut ValidationReport) -> Result<Vec<Observation>, Error> {
     let redactor = Redactor::new(&RedactConfig::default())?;
     let (mut observer, mut observations) = (Observer::default(), Vec::new());
     let (hasher, mut spans_seen) = (RandomState::new(), HashSet::new());
-    for entry in paths.iter().flat_map(|path| files::read_otlp(path)) {
-        let (mut batch, rejected) = match entry {
-            Entry::Records(batch, rejected) => (batch, rejected),
-            Entry::Damaged(problem) => {
+    for request in paths.iter().flat_map(|path| files::read_otlp(path)) {
+        let (mut batch, rejected) = match request {
+            FileRequest::Records(batch, rejected) => (batch, rejected),
+            FileRequest::Damaged(problem) => {
                 report.problems.push(problem);
                 continue;
             }
@@ -110,29 +111,30 @@ fn observe(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Observation>, E
                 observations.push(observer.record(observations.len() as u64 + 1, &batch, index));
             }
         }
-        *match batch {
-            Batch::Spans(_) => &mut report.spans,
-            Batch::Logs(_) => &mut report.log_records,
-            Batch::Points(_) => &mut report.data_points,
-        } += observations.len() - before;
+        let added = observations.len() - before;
+        match batch {
+            Batch::Spans(_) => report.spans += added,
+            Batch::Logs(_) => report.log_records += added,
+            Batch::Points(_) => report.data_points += added,
+        }
     }
     Ok(observations)
 }
 
-fn write(report: &Report, output: &mut Output) -> Result<(), Error> {
-    for of_rule in report.findings.chunk_by(same_rule) {
-        let Finding { rule, level, .. } = &of_rule[0];
+fn write_report(report: &ValidationReport, output: &mut Output) -> Result<(), Error> {
+    for findings_of_rule in report.findings.chunk_by(same_rule) {
+        let Finding { rule, level, .. } = &findings_of_rule[0];
         let style = match level {
             Level::Violation => RED,
             Level::Improvement => YELLOW,
             Level::Information => BOLD,
         };
-        output.line(format_args!("{style}{rule}{style:#} ({level}, {})", of_rule.len()))?;
-        let mut alike: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
-        of_rule
-            .iter()
-            .for_each(|finding| alike.entry((&finding.attribute, &finding.fix)).or_default().push(finding));
-        for findings in alike.values() {
+        output.line(format_args!("{style}{rule}{style:#} ({level}, {})", findings_of_rule.len()))?;
+        let mut by_attribute_and_fix: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
+        for finding in findings_of_rule {
+            by_attribute_and_fix.entry((&finding.attribute, &finding.fix)).or_default().push(finding);
+        }
+        for findings in by_attribute_and_fix.values() {
             let Finding { message, fix, service_name, trace_id, span_id, .. } = findings[0];
             let service =
                 service_name.as_deref().map(|name| format!(" in {}", plain(name))).unwrap_or_default();
@@ -147,7 +149,7 @@ fn write(report: &Report, output: &mut Output) -> Result<(), Error> {
         }
         output.line("")?;
     }
-    let Report { spans, log_records, data_points, violations, .. } = report;
+    let ValidationReport { spans, log_records, data_points, violations, .. } = report;
     output.line(format_args!(
         "Checked {spans} spans, {log_records} log records and {data_points} data points: \
          {violations} violations, {} other findings.",

@@ -1,26 +1,25 @@
-//! Files as people save them. What a file is follows from its bytes, never from its name.
+//! Reads files however they were saved. A file's format is told from its bytes, never from its name.
 
 mod documents;
 mod otlp;
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Cursor, Read},
+    io::{self, Cursor, Read},
     path::Path,
 };
 
+use encoding_rs::{UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use spanbook_schema::Error;
 
-pub(crate) use self::{
-    documents::Documents,
-    otlp::{Entry, read_otlp},
-};
+pub(crate) use self::otlp::{FileRequest, read_otlp};
 
-/// Enough to see past blank lines to what a file holds.
+/// This many bytes are enough to see past blank lines to what a file holds.
 const HEAD_BYTES: u64 = 4096;
 
-/// The content of a file, or of standard input for `-`: decompressed, and if it is text, UTF-8 with no BOM.
-pub(crate) fn open(path: &Path) -> Result<Box<dyn BufRead>, Error> {
+/// Opens a file, or standard input for `-`. The content is decompressed, and text comes as UTF-8.
+pub(crate) fn open(path: &Path) -> Result<Box<dyn Read>, Error> {
     let source = if path == Path::new("-") {
         Ok(Box::new(io::stdin()) as _)
     } else {
@@ -49,7 +48,8 @@ pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Error {
     }
 }
 
-/// The first bytes, and a reader that starts with them again. A fault among them shows on that reader.
+/// Returns the first bytes, and a reader that starts with them again. If reading fails after some bytes, that
+/// reader reports the failure when it gets there.
 fn peek(mut reader: Box<dyn Read>) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
     let mut head = Vec::new();
     if let Err(error) = reader.by_ref().take(HEAD_BYTES).read_to_end(&mut head)
@@ -69,22 +69,16 @@ fn decompressed(source: Box<dyn Read>) -> io::Result<Box<dyn Read>> {
     })
 }
 
-fn as_utf8(source: Box<dyn Read>) -> io::Result<Box<dyn BufRead>> {
-    let (head, mut reader) = peek(source)?;
-    // PowerShell's `>` writes UTF-16. Without a BOM, it shows in the zero half of each ASCII letter.
-    let code_unit: fn([u8; 2]) -> u16 = match head.as_slice() {
-        [0xff, 0xfe, ..] | [1..=127, 0, 1..=127, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=127, 0, 1..=127, ..] => u16::from_be_bytes,
-        _ => {
-            if head.starts_with("\u{feff}".as_bytes()) {
-                reader.read_exact(&mut [0; 3])?;
-            }
-            return Ok(Box::new(BufReader::with_capacity(1 << 16, reader)));
-        }
+/// Decodes UTF-16, which PowerShell's `>` writes, and drops a byte order mark. Other bytes pass unchanged.
+fn as_utf8(source: Box<dyn Read>) -> io::Result<Box<dyn Read>> {
+    let (head, reader) = peek(source)?;
+    // Without a byte order mark, UTF-16 shows in the zero half of each ASCII character.
+    let encoding = match head.as_slice() {
+        [1..=127, 0, 1..=127, 0, ..] => Some(UTF_16LE),
+        [0, 1..=127, 0, 1..=127, ..] => Some(UTF_16BE),
+        _ => None,
     };
-    let mut bytes = Vec::new();
-    reader.read_to_end(&mut bytes)?;
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(code_unit).collect();
-    let text = String::from_utf16_lossy(units.strip_prefix(&[0xfeff]).unwrap_or(&units));
-    Ok(Box::new(Cursor::new(text.into_bytes())))
+    Ok(Box::new(
+        DecodeReaderBytesBuilder::new().encoding(encoding).utf8_passthru(true).strip_bom(true).build(reader),
+    ))
 }

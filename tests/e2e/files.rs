@@ -33,7 +33,10 @@ async fn however_a_file_was_saved_it_holds_the_same_records() {
         format!("{first:#}\n{second:#}").into_bytes(),
         format!("{:#}", json!([first, second])).into_bytes(),
         utf16(&format!("\u{feff}{lines}"), u16::to_le_bytes),
+        utf16(&format!("\u{feff}{lines}"), u16::to_be_bytes),
+        utf16(&lines, u16::to_le_bytes),
         utf16(&lines, u16::to_be_bytes),
+        utf16(&format!("\u{feff}{first}\r\n\u{feff}{second}\r\n"), u16::to_le_bytes),
         gzip.finish().unwrap(),
         zstd::encode_all(lines.as_bytes(), 1).unwrap(),
     ]
@@ -78,6 +81,14 @@ async fn a_damaged_file_names_the_line_and_says_what_was_imported() {
         ],
     );
     assert_eq!(ran.stdout, "Imported 2 spans, 1 log record and 0 data points.\n");
+}
+
+#[tokio::test]
+async fn an_empty_file_from_powershell_is_not_damaged() {
+    let folder = Folder::new();
+    folder.write("empty.json", b"\xff\xfe");
+    let imported = folder.run(&["import", "empty.json"]).await.ok();
+    assert_eq!(imported.stdout, "Imported 0 spans, 0 log records and 0 data points.\n");
 }
 
 #[tokio::test]
