@@ -45,9 +45,9 @@ impl Signal {
 
     pub(super) fn fields(self) -> Fields {
         match self {
-            Self::Traces => descriptor::TRACES,
-            Self::Logs => descriptor::LOGS,
-            Self::Metrics => descriptor::METRICS,
+            Self::Traces => &descriptor::TRACES_DATA,
+            Self::Logs => &descriptor::LOGS_DATA,
+            Self::Metrics => &descriptor::METRICS_DATA,
         }
     }
 }
