@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     Backoff, Courier, Ended,
-    courier::Answer,
-    ledger::merge,
-    witness::{Stop, Witness, WitnessSearch},
+    cursor_saver::merge,
+    sample_search::{Stop, Witness, WitnessSearch},
+    sender::Answer,
 };
 use crate::Records;
 

@@ -5,17 +5,17 @@
 //! first take something else. Until it does, the lane waits.
 
 mod backoff;
-mod courier;
+mod cursor_saver;
 mod follower;
-mod ledger;
 mod replay;
-mod sift;
-mod witness;
+mod sample_search;
+mod sender;
+mod set_aside;
 
 use spanbook_otlp::Seq;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::courier::Courier;
+pub(crate) use self::sender::Courier;
 use self::{backoff::Backoff, follower::Follower};
 
 #[derive(Clone, Default)]

@@ -14,7 +14,7 @@ use spanbook_schema::{
 };
 use tokio::time::sleep;
 
-use super::{Backoff, Ended, Shutdown, ledger::Ledger};
+use super::{Backoff, Ended, Shutdown, cursor_saver::Ledger};
 use crate::{
     Accepted, Content, ExportError, Exporter, Fault, Records, Scrubber, UpstreamConfig, exporter::blocking,
 };

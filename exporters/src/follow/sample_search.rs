@@ -11,7 +11,7 @@ use spanbook_otlp::Seq;
 use spanbook_schema::outbox::Progress;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Courier, Ended, courier::Answer};
+use super::{Courier, Ended, sender::Answer};
 use crate::Records;
 
 /// How often new records may cut a wait short, while the upstream is probably down.

@@ -3,7 +3,7 @@
 use spanbook_schema::outbox::{Progress, WILL_BE_RETRIED};
 use tokio::time::sleep;
 
-use super::{Backoff, Courier, Ended, courier::Answer, ledger::merge};
+use super::{Backoff, Courier, Ended, cursor_saver::merge, sender::Answer};
 use crate::Records;
 
 /// A record whose refusal is followed by an outage this often may be what causes it.
