@@ -4,37 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 use spanbook_otlp::{TraceId, redact::Redactor};
-use spanbook_schema::{Error, named_enum, time::Timestamp};
+use spanbook_schema::{Error, time::Timestamp};
 
 use super::{
-    AuditEntry, CheckResult, Role, Verdict, detail,
+    AuditEntry, CheckResult, EventType, Verdict, detail,
     fields::{self, check_name, invalid},
 };
-
-named_enum! {
-    EventType {
-        PlanCreated = "plan_created",
-        CheckStarted = "check_started",
-        CheckFinished = "check_finished",
-        VerdictIssued = "verdict_issued",
-        DecisionInvalidated = "decision_invalidated",
-    }
-}
-
-impl EventType {
-    pub(super) fn role(self) -> Role {
-        match self {
-            Self::PlanCreated => Role::Planner,
-            Self::CheckStarted | Self::CheckFinished => Role::Executor,
-            Self::VerdictIssued => Role::Verifier,
-            Self::DecisionInvalidated => Role::Platform,
-        }
-    }
-
-    pub(super) fn is_check(self) -> bool {
-        self.role() == Role::Executor
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

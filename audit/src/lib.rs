@@ -9,7 +9,9 @@ mod checks;
 mod decision;
 mod detail;
 mod event;
+mod event_type;
 mod fields;
+mod gate_report;
 mod gates;
 mod history;
 mod log_record;
@@ -31,8 +33,10 @@ pub use self::{
     chain::{AuditEntry, ChainCheck, ChainChecker, ChainFault, Draft, EntryKind, FaultKind, Stub},
     decision::{Decision, DecisionFilter, DecisionPage},
     detail::{CheckResult, Disposition},
-    event::{Event, EventType, RecordedEvent},
-    gates::{Attempt, Cause, GateOutcome, GateReport, Quadrants, Review, Round, gate_reports},
+    event::{Event, RecordedEvent},
+    event_type::EventType,
+    gate_report::{Attempt, GateReport, gate_reports},
+    gates::{Cause, GateOutcome, Quadrants, Review, Round},
     log_record::{EVENT_NAME, event_of_log_record},
     release::{RecordedRelease, Release},
     report::{CheckRow, DecisionReport, Question, RULES_ACTOR, Refusal, Rules},

@@ -16,8 +16,8 @@ use spanbook_exporters::{
 use crate::{
     Result, blocking,
     connection::Connection,
-    inbox::{self, Reason},
-    raw,
+    inbox::{self, Listing, Reason},
+    raw::{self, RawInsert},
 };
 
 /// The exporter of an upstream, if its protocol is `clickhouse`. ClickHouse need not be running.
@@ -61,10 +61,11 @@ impl Inserter {
     async fn insert(&self, records: Records) -> Result<Accepted> {
         self.connection.prepare().await?;
         let (table, first_arrival) = (raw::table(records.signal()), self.arrivals(records.len() as u64));
-        let (block, listing) = blocking(move || raw::block(&records, first_arrival)).await?;
+        let RawInsert { block, keys, bytes } =
+            blocking(move || raw::prepare_insert(&records, first_arrival)).await?;
         self.connection.insert(table, block).await?;
-        inbox::add(&self.connection, &listing, Reason::Change).await?;
-        Ok(Accepted { bytes: listing.bytes as usize, ..Accepted::default() })
+        inbox::add(&self.connection, &Listing { keys, bytes }, Reason::Change).await?;
+        Ok(Accepted { bytes: bytes as usize, ..Accepted::default() })
     }
 
     /// The first of `count` nanoseconds. They keep the commit order, even if the clock is set back.

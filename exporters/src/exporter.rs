@@ -4,7 +4,7 @@ use std::{pin::Pin, sync::Arc, time::Duration};
 
 use spanbook_schema::Error;
 
-use crate::{Records, UpstreamConfig, probe::Check};
+use crate::{Records, UpstreamConfig, doctor_check::Check};
 
 pub type Export<'a> = Pin<Box<dyn Future<Output = Result<Accepted, ExportError>> + Send + 'a>>;
 

@@ -4,6 +4,7 @@
 //! and signal, and hands the records to an [`Exporter`], which only sends. Delivery is at least once.
 
 mod config;
+mod doctor_check;
 mod exporter;
 mod file;
 mod follow;
@@ -12,6 +13,7 @@ mod loops;
 mod otlp;
 pub mod probe;
 mod records;
+mod scrubber;
 mod secret;
 #[cfg(test)]
 mod tests;
@@ -21,4 +23,5 @@ pub use exporter::{Accepted, Checks, Export, ExportError, Exporter, ExporterFact
 pub use forwarder::Forwarder;
 pub use loops::LoopDetector;
 pub use records::Records;
-pub use secret::{Scrubber, Secret};
+pub use scrubber::Scrubber;
+pub use secret::Secret;

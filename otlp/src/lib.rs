@@ -3,6 +3,7 @@
 //! This crate does no I/O, and knows nothing of agents beyond which attributes hold content.
 
 mod bounds;
+mod decode_error;
 mod descriptor;
 mod ids;
 mod json;
@@ -20,6 +21,7 @@ mod wire;
 pub mod without_content;
 
 pub use bounds::Bounds;
+pub use decode_error::DecodeError;
 pub use ids::{InvalidId, Seq, SpanId, TraceId};
 pub use opentelemetry_proto::tonic::{
     common::v1::{
@@ -32,6 +34,6 @@ pub use opentelemetry_proto::tonic::{
 };
 pub use point::Point;
 pub use record::{Batch, Origin, Record, Rejected, attribute, text_attribute};
-pub use request::{DecodeError, Encoding, Request};
+pub use request::{Encoding, Request};
 pub use response::{ExportResponse, PartialSuccess};
 pub use signal::{Signal, UnknownSignal};

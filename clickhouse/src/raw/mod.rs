@@ -7,7 +7,7 @@ use spanbook_otlp::{Batch, Signal};
 
 pub(crate) use self::{
     read::{Loader, keys, keys_after, load},
-    write::block,
+    write::{RawInsert, prepare_insert},
 };
 use crate::{block::Block, sql};
 

@@ -12,10 +12,15 @@ use spanbook_schema::{
 };
 
 use super::RecordKey;
-use crate::{
-    block::{Block, Shared},
-    inbox::Listing,
-};
+use crate::block::{Block, Shared};
+
+/// Records that are ready to be inserted into a raw table.
+pub(crate) struct RawInsert {
+    pub(crate) block: Block,
+    pub(crate) keys: Vec<RecordKey>,
+    /// The records' size in bytes, encoded as protobuf.
+    pub(crate) bytes: u64,
+}
 
 struct Row<'a, T> {
     key: RecordKey,
@@ -34,27 +39,26 @@ struct Sender {
 }
 
 /// The rows of `records`, which arrive a nanosecond apart, and their entry for the inbox.
-pub(crate) fn block(records: &Records, first_arrival: u64) -> (Block, Listing) {
+pub(crate) fn prepare_insert(records: &Records, first_arrival: u64) -> RawInsert {
     let mut block = Block::new(records.len());
-    let listing = match records.signal() {
+    match records.signal() {
         Signal::Traces => {
             let rows = rows(records, Span::encode_to_vec, Batch::spans);
             add_spans(&mut block, &rows);
-            add_common(&mut block, &rows, first_arrival, |span| &span.attributes)
+            finish_with_common_columns(block, &rows, first_arrival, |span| &span.attributes)
         }
         Signal::Logs => {
             let rows = rows(records, LogRecord::encode_to_vec, Batch::logs);
             add_logs(&mut block, &rows);
-            add_common(&mut block, &rows, first_arrival, |log| &log.attributes)
+            finish_with_common_columns(block, &rows, first_arrival, |log| &log.attributes)
         }
         Signal::Metrics => {
             let encode = |point: &Point| point.metric().encode_to_vec();
             let rows = rows(records, encode, Batch::points);
             add_points(&mut block, &rows);
-            add_common(&mut block, &rows, first_arrival, Point::attributes)
+            finish_with_common_columns(block, &rows, first_arrival, Point::attributes)
         }
-    };
-    (block, listing)
+    }
 }
 
 fn rows<T>(records: &Records, encode: fn(&T) -> Vec<u8>, of: fn(&Batch) -> &[Record<T>]) -> Vec<Row<'_, T>> {
@@ -89,12 +93,12 @@ impl Sender {
     }
 }
 
-fn add_common<T>(
-    block: &mut Block,
+fn finish_with_common_columns<T>(
+    mut block: Block,
     rows: &[Row<T>],
     first_arrival: u64,
     attributes: fn(&T) -> &[KeyValue],
-) -> Listing {
+) -> RawInsert {
     let bytes: usize = rows.iter().map(|row| row.protobuf.len()).sum();
     // The protobuf, and about as much again as JSON.
     block.reserve(2 * bytes + 64 * rows.len());
@@ -110,7 +114,7 @@ fn add_common<T>(
         .add("scope_name", |row| row.record.origin.scope_name())
         .add("resource", |row| Shared(row.sender.resource.as_bytes()))
         .add("attributes", |row| object(attributes(&row.record.item)));
-    Listing { keys: rows.iter().map(|row| row.key).collect(), bytes: bytes as u64 }
+    RawInsert { block, keys: rows.iter().map(|row| row.key).collect(), bytes: bytes as u64 }
 }
 
 fn add_spans(block: &mut Block, rows: &[Row<Span>]) {

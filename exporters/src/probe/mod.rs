@@ -15,6 +15,7 @@ use spanbook_otlp::{
 };
 use spanbook_schema::outbox::Stored;
 
+pub use crate::doctor_check::{Check, CheckOutcome};
 use crate::{
     Accepted, Compression, ExportError, Exporter, ExporterFactory, Fault, Protocol, Records, Scrubber,
     UpstreamConfig, file::FileExporter, otlp::OtlpExporter,
@@ -26,36 +27,6 @@ pub const TEST_SERVICE: &str = "spanbook-doctor";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Neither protobuf nor JSON.
 const GARBAGE: &[u8] = b"\xff\xff\xff\xff spanbook doctor: this is not OTLP and should be refused";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum CheckOutcome {
-    Passed,
-    Skipped,
-    Warning,
-    Failed,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Check {
-    pub name: String,
-    pub outcome: CheckOutcome,
-    pub detail: String,
-    /// What to do about it.
-    pub fix: Option<String>,
-}
-
-impl Check {
-    pub fn new(name: &str, outcome: CheckOutcome, detail: impl Into<String>) -> Self {
-        Self { name: name.to_owned(), outcome, detail: detail.into(), fix: None }
-    }
-
-    #[must_use]
-    pub fn with_fix(mut self, fix: impl Into<String>) -> Self {
-        self.fix = Some(fix.into());
-        self
-    }
-}
 
 /// What was found about one upstream. It holds no secret.
 #[derive(Debug, Clone, Serialize, Deserialize)]
