@@ -1,4 +1,4 @@
-//! Holding a submission against the log: what is new, what is a repeat, and what contradicts it.
+//! Compares a submission with the log, to find what is new, what is a repeat, and what contradicts the log.
 
 use std::collections::HashMap;
 
@@ -18,13 +18,14 @@ pub trait Lookup {
     /// The entries of that kind with any of these keys, oldest first.
     fn entries(&self, kind: EntryKind, keys: &[String]) -> Result<Vec<AuditEntry>, Self::Error>;
 
-    /// Those of the decisions that exist.
+    /// Returns the decisions with these ids. Ids that do not exist are left out.
     fn decisions(&self, ids: &[String]) -> Result<Vec<Decision>, Self::Error>;
 
     fn last_release(&self) -> Result<Option<AuditEntry>, Self::Error>;
 }
 
-/// The drafts are to be committed whatever the answer, since a conflict is remembered too.
+/// The entries to write and the answer to give. The drafts must be committed even if the answer is an error,
+/// because conflicts are recorded too.
 #[derive(Debug)]
 pub struct Admission {
     pub drafts: Vec<Draft>,
@@ -32,7 +33,7 @@ pub struct Admission {
 }
 
 impl Admission {
-    /// The one validation behind every way into the log.
+    /// Validates a submission. Every way of writing to the log goes through here.
     pub fn of<L: Lookup>(
         mut submission: Submission,
         writer: &Writer,
@@ -61,7 +62,7 @@ impl Admission {
         Self { drafts, answer: Ok(receipt) }
     }
 
-    /// Any conflict refuses all that is new.
+    /// If there is any conflict, none of the new entries is written.
     fn unless_in_conflict(new: Vec<Draft>, sent: usize, conflicts: Vec<(Draft, Error)>) -> Self {
         let (refused, errors): (Vec<_>, Vec<_>) = conflicts.into_iter().unzip();
         match errors.into_iter().next() {
@@ -71,14 +72,14 @@ impl Admission {
     }
 }
 
-/// The latest for each key.
-fn known<T: DeserializeOwned>(entries: Vec<AuditEntry>) -> HashMap<String, T> {
+/// Reads the entries, and keeps the latest one for each key.
+fn latest_by_key<T: DeserializeOwned>(entries: Vec<AuditEntry>) -> HashMap<String, T> {
     entries.into_iter().filter_map(|entry| entry.read().map(|item| (entry.key, item))).collect()
 }
 
 fn admit_events<L: Lookup>(events: &[Event], writer: &Writer, log: &L) -> Result<Admission, L::Error> {
     let ids: Vec<String> = events.iter().map(Event::id).collect();
-    let mut known: HashMap<String, Event> = known(log.entries(EntryKind::Event, &ids)?);
+    let mut known: HashMap<String, Event> = latest_by_key(log.entries(EntryKind::Event, &ids)?);
     let decision_ids: Vec<String> = events.iter().map(|event| event.decision_id.clone()).collect();
     let decisions = log.decisions(&decision_ids)?;
     let mut planners: HashMap<&str, Author> = decisions
@@ -94,7 +95,7 @@ fn admit_events<L: Lookup>(events: &[Event], writer: &Writer, log: &L) -> Result
         let planner = planners.get(event.decision_id.as_str()).copied();
         let is_plan = event.event_type == EventType::PlanCreated;
         let conflict = match known.get(&id) {
-            Some(earlier) if earlier.says_the_same_as(event) => continue,
+            Some(earlier) if earlier.has_same_content_as(event) => continue,
             _ if is_plan && planner.is_some() => Some(second_plan(event)),
             Some(_) => Some(changed_event(&id)),
             None => None,
@@ -137,7 +138,7 @@ fn changed_event(id: &str) -> Error {
 
 fn admit_outcomes<L: Lookup>(outcomes: &[GateOutcome], log: &L) -> Result<Admission, L::Error> {
     let keys: Vec<String> = outcomes.iter().map(GateOutcome::key).collect();
-    let mut known: HashMap<String, GateOutcome> = known(log.entries(EntryKind::Gate, &keys)?);
+    let mut known: HashMap<String, GateOutcome> = latest_by_key(log.entries(EntryKind::Gate, &keys)?);
     let (mut new, mut conflicts) = (Vec::new(), Vec::new());
     for (index, (outcome, key)) in outcomes.iter().zip(keys).enumerate() {
         match known.get(&key) {
@@ -163,7 +164,7 @@ fn admit_outcomes<L: Lookup>(outcomes: &[GateOutcome], log: &L) -> Result<Admiss
 /// A review may be followed by a better one, such as when the cause is found.
 fn admit_reviews<L: Lookup>(reviews: &[Review], log: &L) -> Result<Admission, L::Error> {
     let keys: Vec<String> = reviews.iter().map(Review::key).collect();
-    let mut latest: HashMap<String, Review> = known(log.entries(EntryKind::Review, &keys)?);
+    let mut latest: HashMap<String, Review> = latest_by_key(log.entries(EntryKind::Review, &keys)?);
     let mut new = Vec::new();
     for (review, key) in reviews.iter().zip(keys) {
         if latest.insert(key.clone(), review.clone()).as_ref() != Some(review) {
@@ -173,8 +174,8 @@ fn admit_reviews<L: Lookup>(reviews: &[Review], log: &L) -> Result<Admission, L:
     Ok(Admission::accepted(new, reviews.len(), Vec::new()))
 }
 
-/// A retry repeats the very last release, or one that says when it occurred. Otherwise going back to an
-/// older revision is a release.
+/// A release counts as a retry if it repeats the very last release, or an earlier one with the same
+/// `occurred_at`. Otherwise, going back to an older revision is a new release.
 fn admit_releases<L: Lookup>(releases: Vec<Release>, log: &L, now: Timestamp) -> Result<Admission, L::Error> {
     let ids: Vec<String> = releases.iter().filter_map(|release| release.decision_id.clone()).collect();
     let decisions = log.decisions(&ids)?;

@@ -1,8 +1,8 @@
 //! The hash chain. Each entry's hash covers all its columns and the hash before it.
 //!
-//! A chain alone cannot show that its tail is gone, nor whose a missing entry was. So each entry leaves
-//! a [`Stub`] in a second table, as a cheque does. Whoever rewrites both, hashes and all, is caught only
-//! by a head that was pinned elsewhere.
+//! A chain alone cannot show that its last entries were removed, nor which decision a missing entry belonged
+//! to. So each entry also has a short summary, its [`Stub`], in a second table. Someone who rewrites both
+//! tables and all hashes is caught only by a head hash that was kept elsewhere.
 
 use std::collections::VecDeque;
 
@@ -12,9 +12,9 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use spanbook_schema::{Error, named_enum, time::Timestamp};
 
-/// What the first entry follows.
+/// The `previous_hash` of the first entry.
 const GENESIS: &str = "0000000000000000000000000000000000000000000000000000000000000000";
-const MOST_FAULTS: usize = 100;
+const MAX_FAULTS: usize = 100;
 
 named_enum! {
     EntryKind {
@@ -61,7 +61,7 @@ impl Draft {
             previous_hash: previous.map_or(GENESIS, |stub| &stub.hash).to_owned(),
             hash: String::new(),
         };
-        entry.hash = entry.true_hash();
+        entry.hash = entry.computed_hash();
         entry
     }
 }
@@ -71,13 +71,13 @@ impl Draft {
 pub struct AuditEntry {
     pub seq: u64,
     pub kind: String,
-    /// What a repeated write is recognised by.
+    /// The key by which a repeated write is recognised.
     pub key: String,
     /// Set on the entries that make up a decision's history.
     pub decision_id: Option<String>,
     pub written_by: Option<String>,
     pub recorded_at: Timestamp,
-    /// JSON.
+    /// The event, gate outcome, review or release, as JSON.
     pub body: String,
     pub previous_hash: String,
     pub hash: String,
@@ -93,7 +93,7 @@ impl AuditEntry {
         }
     }
 
-    fn true_hash(&self) -> String {
+    fn computed_hash(&self) -> String {
         let Self { seq, kind, key, decision_id, written_by, recorded_at, body, previous_hash, hash: _ } =
             self;
         let micros = recorded_at.timestamp_micros();
@@ -102,7 +102,7 @@ impl AuditEntry {
     }
 
     pub(super) fn matches_its_hash(&self) -> bool {
-        self.hash == self.true_hash()
+        self.hash == self.computed_hash()
     }
 
     pub(super) fn is(&self, kind: EntryKind) -> bool {
@@ -114,7 +114,7 @@ impl AuditEntry {
     }
 }
 
-/// The proof that an entry was written.
+/// A summary of an entry, kept in a second table as proof that the entry was written.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 pub struct Stub {
     pub seq: u64,
@@ -132,7 +132,7 @@ pub struct ChainCheck {
     /// The entry that has the pinned hash. Those after it are newer than the pin.
     pub pinned_seq: Option<u64>,
     pub fault_count: u64,
-    /// The first 100.
+    /// The first 100 faults.
     pub faults: Vec<ChainFault>,
 }
 
@@ -164,7 +164,7 @@ pub struct ChainChecker {
 }
 
 impl ChainChecker {
-    /// `stubs` are all there are, in the order of their `seq`.
+    /// `stubs` must be all of the log's stubs, in the order of their `seq`.
     pub fn new(stubs: Vec<Stub>, pinned_head: Option<&str>) -> Result<Self, Error> {
         let pinned_head = pinned_head.map(|head| head.trim().to_ascii_lowercase());
         if pinned_head.as_ref().is_some_and(|head| const_hex::decode_to_array::<_, 32>(head).is_err()) {
@@ -239,7 +239,7 @@ impl ChainChecker {
     fn note(&mut self, kind: FaultKind, seq: Option<u64>, decision_id: Option<String>, explanation: String) {
         self.check.intact = false;
         self.check.fault_count += 1;
-        if self.check.faults.len() < MOST_FAULTS {
+        if self.check.faults.len() < MAX_FAULTS {
             self.check.faults.push(ChainFault { kind, seq, decision_id, explanation });
         }
     }

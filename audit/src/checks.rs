@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::{CheckRow, Disposition, EventType, RecordedEvent, detail, history::History};
 
 #[derive(Debug, Clone, Copy)]
-struct Run<'a> {
+struct CheckRun<'a> {
     key_suffix: Option<&'a str>,
     start: Option<&'a RecordedEvent>,
     finish: Option<&'a RecordedEvent>,
@@ -20,45 +20,46 @@ pub(super) struct Check<'a> {
     pub(super) disposition: Option<Disposition>,
     pub(super) reason: Option<&'a str>,
     pub(super) is_required: bool,
-    /// In the order they began.
-    runs: Vec<Run<'a>>,
+    /// The check's runs, in the order in which they began.
+    runs: Vec<CheckRun<'a>>,
     last_finish: Option<&'a RecordedEvent>,
 }
 
-/// The plan's checks in its order, then those that only ran, then those that are only required.
+/// Returns the plan's checks in the plan's order, then those that ran unplanned, then those that are only
+/// required.
 pub(super) fn of<'a>(history: History<'a>, required: &'a [String]) -> Vec<Check<'a>> {
-    let mut checks = Checks::default();
+    let mut checks = CheckList::default();
     let planned = history.plan().and_then(|plan| plan.detail.get("checks")?.as_array());
     for item in planned.into_iter().flatten().filter_map(Json::as_object) {
-        let check = checks.named(detail::text(item, "check_id").unwrap_or_default());
+        let check = checks.get_or_add(detail::text(item, "check_id").unwrap_or_default());
         check.disposition = Some(detail::word(item, "disposition").unwrap_or(Disposition::Selected));
         check.reason = detail::text(item, "reason");
     }
     for event in history.events.iter().filter(|event| event.event_type.is_check()) {
-        checks.named(event.check_id().unwrap_or_default()).add(event);
+        checks.get_or_add(event.check_id().unwrap_or_default()).add(event);
     }
     for listed in required {
-        let is_one_id = checks.places.contains_key(listed.as_str());
+        let is_one_id = checks.index_by_id.contains_key(listed.as_str());
         for id in listed.split(|letter| letter == ',' && !is_one_id) {
-            checks.named(if is_one_id { id } else { id.trim() }).is_required = true;
+            checks.get_or_add(if is_one_id { id } else { id.trim() }).is_required = true;
         }
     }
     checks.list
 }
 
 #[derive(Default)]
-struct Checks<'a> {
+struct CheckList<'a> {
     list: Vec<Check<'a>>,
-    places: HashMap<&'a str, usize>,
+    index_by_id: HashMap<&'a str, usize>,
 }
 
-impl<'a> Checks<'a> {
-    fn named(&mut self, id: &'a str) -> &mut Check<'a> {
-        let place = *self.places.entry(id).or_insert_with(|| {
+impl<'a> CheckList<'a> {
+    fn get_or_add(&mut self, id: &'a str) -> &mut Check<'a> {
+        let index = *self.index_by_id.entry(id).or_insert_with(|| {
             self.list.push(Check { id, ..Check::default() });
             self.list.len() - 1
         });
-        &mut self.list[place]
+        &mut self.list[index]
     }
 }
 
@@ -66,16 +67,16 @@ impl<'a> Check<'a> {
     fn add(&mut self, event: &'a RecordedEvent) {
         let (key_suffix, is_start) =
             (event.key_suffix.as_deref(), event.event_type == EventType::CheckStarted);
-        let lacks_it = |run: &Run| if is_start { run.start.is_none() } else { run.finish.is_none() };
+        let lacks_it = |run: &CheckRun| if is_start { run.start.is_none() } else { run.finish.is_none() };
         let latest_alike = self.runs.iter().rposition(|run| run.key_suffix == key_suffix);
-        let place = latest_alike.filter(|place| lacks_it(&self.runs[*place])).unwrap_or_else(|| {
-            self.runs.push(Run { key_suffix, start: None, finish: None });
+        let index = latest_alike.filter(|index| lacks_it(&self.runs[*index])).unwrap_or_else(|| {
+            self.runs.push(CheckRun { key_suffix, start: None, finish: None });
             self.runs.len() - 1
         });
         if is_start {
-            self.runs[place].start = Some(event);
+            self.runs[index].start = Some(event);
         } else {
-            self.runs[place].finish = Some(event);
+            self.runs[index].finish = Some(event);
             self.last_finish = Some(event);
         }
     }
@@ -96,12 +97,13 @@ impl<'a> Check<'a> {
         self.start().is_some() && self.finish().is_none()
     }
 
-    /// The latest run's. Where runs overlap, the one that began last and the one that ended last can both
-    /// claim to be the latest, so both must hold.
+    /// Returns the finish of the latest run. Where runs overlap, the run that began last and the run that
+    /// ended last can both claim to be the latest, so both finishes are returned and both must have passed.
     pub(super) fn finishes(&self) -> impl Iterator<Item = &'a RecordedEvent> + use<'a> {
         let latest = self.finish();
-        let straggler = self.last_finish.filter(|last| latest.is_some_and(|latest| latest.seq != last.seq));
-        latest.into_iter().chain(straggler)
+        let finished_last =
+            self.last_finish.filter(|last| latest.is_some_and(|latest| latest.seq != last.seq));
+        latest.into_iter().chain(finished_last)
     }
 
     pub(super) fn earlier_finishes(&self) -> impl Iterator<Item = &'a RecordedEvent> {

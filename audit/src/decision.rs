@@ -1,6 +1,6 @@
 //! One decision, read from its entries.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use super::{
 #[derive(Debug, Clone)]
 pub struct Decision {
     id: String,
-    /// In the order that the rules read them in.
+    /// The events, in the order in which the rules read them.
     events: Vec<RecordedEvent>,
     /// Refused writes, in the log's order.
     conflicts: Vec<RecordedEvent>,
@@ -23,8 +23,8 @@ pub struct Decision {
 }
 
 impl Decision {
-    /// Sorts entries and stubs, each in the order of their `seq`, into decisions, the newest first.
-    /// A decision of which only stubs are left is there too, as a broken one.
+    /// Groups entries and stubs into decisions, and returns the newest first. Both must be in the order of
+    /// their `seq`. A decision of which only stubs are left is returned too, as a broken one.
     pub fn assemble(entries: Vec<AuditEntry>, stubs: Vec<Stub>) -> Vec<Self> {
         let mut parts: BTreeMap<String, (Vec<AuditEntry>, Vec<Stub>)> = BTreeMap::new();
         for entry in entries {
@@ -70,7 +70,7 @@ impl Decision {
         History { events: &self.events, conflicts: &self.conflicts, is_intact: self.is_intact }
     }
 
-    /// What the plan says, else the first event that says anything.
+    /// Returns the plan's value of `field`, or else the value in the first event that has one.
     fn stated<T: Clone>(&self, field: impl Fn(&RecordedEvent) -> &Option<T>) -> Option<T> {
         self.history().plan().into_iter().chain(&self.events).find_map(|event| field(event).clone())
     }
@@ -139,7 +139,7 @@ pub struct DecisionFilter {
     pub trace_id: Option<TraceId>,
     /// Decisions of which any event carries this run id.
     pub run_id: Option<String>,
-    /// By default 100.
+    /// The most decisions to return. The default is 100.
     pub limit: Option<usize>,
     /// The `next_cursor` of the page before.
     pub cursor: Option<u64>,
@@ -166,9 +166,9 @@ pub struct DecisionPage {
     pub next_cursor: Option<u64>,
 }
 
-/// Whether the senders' numbers give an order. A repeated one does not: a restarted executor that counts
-/// from 1 again would put its failure before the older pass.
+/// Whether every event has a sender's number of its own. Repeated numbers give no order: a restarted executor
+/// that counts from 1 again would put its failure before the older pass.
 fn are_numbered(events: &[RecordedEvent]) -> bool {
-    let mut seen = std::collections::HashSet::new();
-    events.iter().all(|event| event.sender_seq.is_some_and(|number| seen.insert(number)))
+    let numbers: HashSet<u64> = events.iter().filter_map(|event| event.sender_seq).collect();
+    numbers.len() == events.len()
 }

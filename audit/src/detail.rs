@@ -12,9 +12,9 @@ use super::{
 };
 
 pub(super) const SCHEMA_VERSION: &str = "detail_schema_version";
-pub(super) const MOST_BYTES: usize = 64 * 1024;
-/// Far below the limit of JSON parsers, so that a report, which nests the detail, can always be read.
-const MOST_DEPTH: usize = 32;
+pub(super) const MAX_BYTES: usize = 64 * 1024;
+/// This is far below the limit of JSON parsers, so that a report, which nests the detail, can always be read.
+const MAX_DEPTH: usize = 32;
 
 type Detail = Map<String, Json>;
 
@@ -46,7 +46,7 @@ fn given<'a>(detail: &'a Detail, key: &str) -> Option<&'a Json> {
     detail.get(key).filter(|value| !value.is_null())
 }
 
-/// One id, or a list of them.
+/// Returns the event ids in `overrides`, which may hold one id or a list of them.
 pub(super) fn overrides(detail: &Detail) -> &[Json] {
     match given(detail, "overrides") {
         Some(Json::Array(ids)) => ids,
@@ -66,13 +66,11 @@ pub(super) fn check_size(detail: &Detail) -> Result<(), Error> {
             _ => false,
         }
     }
-    if detail.values().any(|value| is_deeper(value, MOST_DEPTH)) {
-        return Err(
-            invalid(format!("detail is nested over {MOST_DEPTH} levels deep")).with_hint("flatten it")
-        );
+    if detail.values().any(|value| is_deeper(value, MAX_DEPTH)) {
+        return Err(invalid(format!("detail is nested over {MAX_DEPTH} levels deep")).with_hint("flatten it"));
     }
     let bytes = serde_json::to_vec(detail).map_or(0, |json| json.len());
-    if bytes > MOST_BYTES {
+    if bytes > MAX_BYTES {
         let message = format!(
             "detail has {bytes} bytes, over the limit of 64 kB: the log holds references and digests"
         );
@@ -110,7 +108,7 @@ fn check_plan(detail: &Detail) -> Result<(), Error> {
     for (index, check) in checks.iter().enumerate() {
         let path = format!("detail.checks[{index}]");
         let check =
-            check.as_object().ok_or_else(|| invalid(format!("{path} is no object")).with_hint(shape))?;
+            check.as_object().ok_or_else(|| invalid(format!("{path} is not an object")).with_hint(shape))?;
         let id = require_check_id(check, &path)?;
         require_word(check, &path, "disposition", Disposition::ALL)?;
         if !seen.insert(id) {

@@ -25,7 +25,7 @@ pub struct Event {
     pub run_id: Option<String>,
     #[serde(default, deserialize_with = "fields::optional_id", skip_serializing_if = "Option::is_none")]
     pub attempt_id: Option<String>,
-    /// Required on the plan.
+    /// The revision that the event is about. A plan must have one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_revision: Option<String>,
     #[serde(default, deserialize_with = "fields::optional_id", skip_serializing_if = "Option::is_none")]
@@ -37,10 +37,10 @@ pub struct Event {
     /// The sender's own numbering. It orders a decision's events if they all have one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seq: Option<u64>,
-    /// Tells one run of a check, or one verdict, from the next. By default the check's id.
+    /// Tells one run of a check, or one verdict, from the next. The default is the check's id.
     #[serde(default, deserialize_with = "fields::optional_id", skip_serializing_if = "Option::is_none")]
     pub key_suffix: Option<String>,
-    /// By default `decision_id:event_type:key_suffix`.
+    /// The default is `decision_id:event_type:key_suffix`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub event_id: Option<String>,
 }
@@ -114,7 +114,7 @@ impl Event {
         })
     }
 
-    pub(super) fn says_the_same_as(&self, other: &Self) -> bool {
+    pub(super) fn has_same_content_as(&self, other: &Self) -> bool {
         *self == Self { occurred_at: self.occurred_at, ..other.clone() }
     }
 }
@@ -126,7 +126,7 @@ fn into_object(json: Json) -> Map<String, Json> {
 /// A row of the view `decision_events`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RecordedEvent {
-    /// Its place in the log.
+    /// The event's position in the log.
     pub seq: u64,
     pub event_id: String,
     pub decision_id: String,
@@ -137,7 +137,7 @@ pub struct RecordedEvent {
     pub source_revision: Option<String>,
     pub policy_version: Option<String>,
     pub trace_id: Option<TraceId>,
-    /// As sent, else `recorded_at`.
+    /// The time that the sender gave, or else `recorded_at`.
     pub occurred_at: Timestamp,
     pub detail: Map<String, Json>,
     /// The name of the token that wrote it.
@@ -186,7 +186,7 @@ impl RecordedEvent {
         self.trace_id = self.trace_id.or(plan.trace_id);
     }
 
-    /// A field of the detail, unless it is blank or no string.
+    /// Returns a field of the detail, unless it is blank or not a string.
     pub fn text(&self, key: &str) -> Option<&str> {
         detail::text(&self.detail, key)
     }
@@ -216,13 +216,14 @@ pub(super) struct Author<'a> {
 }
 
 impl Author<'_> {
-    /// For keeping roles apart, where any likeness counts.
+    /// Whether the two authors may be the same. This keeps roles apart, so any likeness counts.
     pub(super) fn may_be(self, other: Self) -> bool {
         self.actor.trim().eq_ignore_ascii_case(other.actor.trim())
             || (self.token.is_some() && self.token == other.token)
     }
 
-    /// For taking back one's own word, where any difference counts.
+    /// Whether the two authors are surely the same. This lets an author withdraw an escalation, so any
+    /// difference counts.
     pub(super) fn is(self, other: Self) -> bool {
         self.actor == other.actor && self.token.zip(other.token).is_none_or(|(ours, theirs)| ours == theirs)
     }

@@ -7,7 +7,7 @@ use spanbook_schema::{
     time::{self, Timestamp},
 };
 
-const MOST_NAME_BYTES: usize = 1024;
+const MAX_NAME_BYTES: usize = 1024;
 
 pub(super) fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorCode::Invalid, message)
@@ -19,8 +19,8 @@ pub(super) fn check_name<'a>(field: &str, name: impl Into<Option<&'a str>>) -> R
     let Some(name) = name.into() else { return Ok(()) };
     if name.trim().is_empty() {
         Err(invalid(format!("{field} is empty")).with_hint("give it a value; is a variable unset?"))
-    } else if name.len() > MOST_NAME_BYTES {
-        Err(invalid(format!("{field} is longer than {MOST_NAME_BYTES} bytes")).with_hint("shorten it"))
+    } else if name.len() > MAX_NAME_BYTES {
+        Err(invalid(format!("{field} is longer than {MAX_NAME_BYTES} bytes")).with_hint("shorten it"))
     } else if name.contains(char::is_control) {
         Err(invalid(format!("{field} holds a control character: {name:?}")).with_hint("remove it"))
     } else {
@@ -42,7 +42,8 @@ pub(super) fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D
     optional_id(deserializer)?.ok_or_else(|| de::Error::custom("a required id is null"))
 }
 
-/// A date or an epoch number. An age such as `2h` is no record of when something happened.
+/// Reads a date or an epoch number. An age such as `2h` is refused, because it does not record when something
+/// happened.
 pub(super) fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
     let text = match Json::deserialize(deserializer)? {
         Json::Null => return Ok(None),

@@ -29,11 +29,11 @@ pub struct GateReport {
     pub awaiting_review: Vec<Attempt>,
     /// The gate may go from blocking to advisory. This is advice; nothing is switched.
     pub may_retire: bool,
-    /// The three conditions in the latest round, then the one on rounds.
+    /// The three conditions of the latest round, followed by the condition on rounds in a row.
     pub conditions: Vec<Condition>,
     /// The audited attempts that a round needs.
     pub min_sample: u64,
-    /// The oldest first.
+    /// The rounds, oldest first.
     pub rounds: Vec<RoundReport>,
 }
 
@@ -89,7 +89,7 @@ fn report(
 ) -> GateReport {
     let quadrants = Quadrants::of(all);
     let blocks = all.iter().filter(|comparison| comparison.outcome.blocked).count() as u64;
-    let min_sample = thresholds.sample_floor(blocks, quadrants.attempts);
+    let min_sample = thresholds.min_sample_for(blocks, quadrants.attempts);
     let rounds = retirement::rounds(all, min_sample);
     let conditions = retirement::conditions(&rounds, thresholds, is_chain_intact);
     let unreviewed =

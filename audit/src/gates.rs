@@ -1,4 +1,4 @@
-//! The audit beside fixed gates: where the two agreed, and what reviewers made of the rest.
+//! The outcomes of fixed gates, reviews of them, and how each compares with the audit's result.
 
 use std::fmt;
 
@@ -93,7 +93,7 @@ impl Review {
     }
 }
 
-/// What joins a review to its outcome.
+/// Returns the key that joins a review to its outcome.
 fn attempt_key(gate_name: &str, run_id: Option<&str>, attempt_id: &str) -> String {
     json!([gate_name, run_id, attempt_id]).to_string()
 }
@@ -123,19 +123,19 @@ impl Quadrants {
         let mut counts = Self::default();
         for comparison in comparisons {
             counts.attempts += 1;
-            *match (comparison.outcome.blocked, comparison.audit_passed) {
-                (_, None) => &mut counts.audit_absent,
-                (false, Some(true)) => &mut counts.both_passed,
-                (true, Some(false)) => &mut counts.both_blocked,
-                (true, Some(true)) => &mut counts.audit_missed,
-                (false, Some(false)) => &mut counts.audit_false_block,
-            } += 1;
+            match (comparison.outcome.blocked, comparison.audit_passed) {
+                (_, None) => counts.audit_absent += 1,
+                (false, Some(true)) => counts.both_passed += 1,
+                (true, Some(false)) => counts.both_blocked += 1,
+                (true, Some(true)) => counts.audit_missed += 1,
+                (false, Some(false)) => counts.audit_false_block += 1,
+            }
         }
         counts
     }
 }
 
-/// One attempt before one gate.
+/// What one gate, the audit and a reviewer each made of one attempt.
 #[derive(Debug)]
 pub(super) struct Comparison {
     pub(super) outcome: GateOutcome,

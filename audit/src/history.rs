@@ -40,7 +40,8 @@ impl<'a> History<'a> {
         })
     }
 
-    /// The planner cannot override an objection to its own plan.
+    /// Returns the escalations that have been neither withdrawn nor overridden. The planner cannot override
+    /// an objection to its own plan.
     pub(super) fn standing_escalations(self) -> Vec<&'a RecordedEvent> {
         let mut standing: Vec<&RecordedEvent> = Vec::new();
         for verdict in self.of_type(EventType::VerdictIssued) {
@@ -60,8 +61,9 @@ impl<'a> History<'a> {
 
     /// The refused writes that no verdict has come after.
     ///
-    /// The planner's verdict does not count. Nor does the rules' own, since rules cannot tell which of two
-    /// stories is true: else recording twice would wash a refused failure away.
+    /// The planner's verdict does not count. Nor does a verdict of the rules themselves, since they cannot
+    /// tell which of two conflicting events is true. Otherwise, recording the rules' verdict twice would
+    /// clear a refused failure.
     pub(super) fn open_conflicts(self) -> impl Iterator<Item = &'a RecordedEvent> {
         let verdicts = || self.of_type(EventType::VerdictIssued);
         let judged = verdicts().rfind(|verdict| verdict.actor != RULES_ACTOR && !self.is_by_planner(verdict));

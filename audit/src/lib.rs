@@ -1,7 +1,9 @@
-//! The decision audit: what was planned, what really ran, and who judged it, kept apart and for good.
+//! Defines the decision audit: its events, its hash chain, and the rules that say whether a change may be
+//! released.
 //!
-//! Its worst failure is silence read as a pass. So nothing here is cached: every answer is worked out
-//! from the entries as they are now, hashes included, and whatever is absent or in doubt refuses.
+//! The worst mistake would be to read a missing result as a pass. So nothing here is cached. Every answer is
+//! worked out from the entries as they are now, hashes included, and anything that is absent or in doubt
+//! blocks the release.
 
 mod admission;
 mod chain;
@@ -54,13 +56,14 @@ pub trait AuditLog: Send + Sync {
     /// Fails with `not_found` for a decision of which no event was ever written.
     fn report(&self, question: Question) -> Reply<'_, DecisionReport>;
 
-    /// The newest first.
+    /// Returns the newest first.
     fn decisions(&self, filter: DecisionFilter) -> Reply<'_, DecisionPage>;
 
-    /// By name. A threshold that is left out is the configured one.
+    /// Returns a report for each gate, sorted by name. A threshold that is left out takes its configured
+    /// value.
     fn gates(&self, thresholds: Thresholds) -> Reply<'_, Vec<GateReport>>;
 
-    /// The newest first.
+    /// Returns the newest first.
     fn releases(&self) -> Reply<'_, Vec<RecordedRelease>>;
 
     /// Walks the whole hash chain. `pinned_head` is a head from an earlier check, kept elsewhere.

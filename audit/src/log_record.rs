@@ -30,7 +30,7 @@ const FIELDS: [&str; 13] = [
 
 type Object = Map<String, Json>;
 
-/// `None` for a record that does not claim to be an audit event.
+/// Returns `None` for a record that does not claim to be an audit event.
 pub fn event_of_log_record(record: &Record<LogRecord>) -> Option<Result<Event, Error>> {
     (record.event_name() == Some(EVENT_NAME)).then(|| read(record))
 }

@@ -1,4 +1,4 @@
-//! Releases. None is refused: one that no decision backs is recorded as unaudited.
+//! Records releases. A release is never refused: one that no decision backs is recorded as unaudited.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -34,7 +34,7 @@ impl Release {
 }
 
 pub(super) fn prepare_reason(reason: &mut Option<String>, redactor: &Redactor) -> Result<(), Error> {
-    if reason.as_ref().is_some_and(|reason| reason.len() > detail::MOST_BYTES) {
+    if reason.as_ref().is_some_and(|reason| reason.len() > detail::MAX_BYTES) {
         return Err(invalid("reason is over 64 kB").with_hint("keep the text elsewhere, and refer to it"));
     }
     *reason = reason.as_deref().map(|reason| redactor.redact_text(reason).into_owned());
@@ -52,7 +52,8 @@ pub struct RecordedRelease {
     pub recorded_at: Timestamp,
     /// The decision was releasable for this revision when the release was recorded.
     pub audited: bool,
-    /// Why it was not: `no_decision`, `unknown_decision`, or the codes of the decision's refusals.
+    /// Why the release is unaudited: `no_decision`, `unknown_decision`, or the codes of the decision's
+    /// refusals.
     pub unaudited_reasons: Vec<String>,
 }
 

@@ -13,7 +13,7 @@ pub const RULES_ACTOR: &str = "spanbook.rules";
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Question {
     pub decision_id: String,
-    /// Without one, nothing is releasable.
+    /// The revision to release. Without a revision, nothing is releasable.
     pub revision: Option<String>,
     /// Checks that must have passed, whatever the plan says. An item may list several, with commas.
     pub require: Vec<String>,
@@ -43,15 +43,15 @@ impl Question {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DecisionReport {
     pub decision_id: String,
-    /// The record is whole. That alone authorises no release.
+    /// The decision's history is complete. That alone does not authorise a release.
     pub history_complete: bool,
     pub incomplete_reasons: Vec<Obstacle>,
-    /// The last one.
+    /// The latest verdict.
     pub verdict: Option<Verdict>,
     pub rules: Rules,
     /// True only when `refusals` is empty.
     pub release: bool,
-    /// All that stands against a release.
+    /// Every reason not to release.
     pub refusals: Vec<Refusal>,
     pub warnings: Vec<String>,
     /// The revision that was asked about.
@@ -61,7 +61,7 @@ pub struct DecisionReport {
     pub run_id: Option<String>,
     pub attempt_id: Option<String>,
     pub checks: Vec<CheckRow>,
-    /// In the order that the rules read them in.
+    /// The events, in the order in which the rules read them.
     pub events: Vec<RecordedEvent>,
 }
 
@@ -90,9 +90,9 @@ pub struct Refusal {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CheckRow {
     pub check_id: String,
-    /// Unknown if the plan does not name it.
+    /// Null if the plan does not name the check.
     pub disposition: Option<Disposition>,
-    /// The plan's.
+    /// The reason that the plan gives.
     pub reason: Option<String>,
     pub required: bool,
     pub runs: u64,
@@ -104,7 +104,8 @@ pub struct CheckRow {
 }
 
 impl DecisionReport {
-    /// The rules' own verdict, given that this report answers `question`.
+    /// Returns the verdict of the rules themselves, as an event. This report must be the answer to
+    /// `question`.
     pub fn rules_verdict(&self, question: &Question, key_suffix: String) -> Event {
         let mut fired: Vec<&str> = (self.refusals.iter())
             .filter(|refusal| !refusal.code.is_about_verdicts())

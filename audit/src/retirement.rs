@@ -1,4 +1,5 @@
-//! Whether the audit has earned a gate's place. What nobody reviewed counts against the audit.
+//! Decides whether the audit can replace a fixed gate. A disagreement that nobody reviewed counts against the
+//! audit.
 
 use std::num::NonZeroU64;
 
@@ -8,12 +9,13 @@ use spanbook_schema::named_enum;
 
 use super::{Quadrants, Round, gates::Comparison};
 
-/// Only an attempt that the gate blocks can show a miss. With none in three rounds of ten, the audit
-/// misses under a tenth of them, at 95% confidence.
+/// Only an attempt that the gate blocks can show a miss by the audit. If there is no miss in three rounds of
+/// ten blocks, the audit misses under a tenth of such attempts, at 95% confidence.
 const BLOCKS_PER_ROUND: u64 = 10;
 const DEFAULT_ROUNDS: u64 = 3;
 const SMALLEST_DEFAULT_SAMPLE: u64 = 20;
-/// Reached at a block rate of 1%, so that a gate that never blocks can be retired too.
+/// The default sample reaches this size at a block rate of 1%. The cap lets a gate that never blocks be
+/// retired too.
 const LARGEST_DEFAULT_SAMPLE: u64 = 1000;
 
 /// The `[audit]` section of the configuration.
@@ -32,7 +34,7 @@ impl Thresholds {
         Self { min_sample: self.min_sample.or(fallback.min_sample), rounds: self.rounds.or(fallback.rounds) }
     }
 
-    pub(super) fn sample_floor(self, blocks: u64, attempts: u64) -> u64 {
+    pub(super) fn min_sample_for(self, blocks: u64, attempts: u64) -> u64 {
         match (self.min_sample, blocks) {
             (Some(configured), _) => configured.get(),
             (None, 0) => LARGEST_DEFAULT_SAMPLE,
@@ -63,7 +65,7 @@ pub struct Condition {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RoundReport {
-    /// Outcomes that name no round make up one.
+    /// Null for the round that is made up of all outcomes that name no round.
     pub round: Option<Round>,
     #[serde(flatten)]
     pub quadrants: Quadrants,
@@ -71,8 +73,9 @@ pub struct RoundReport {
     pub conditions: Vec<Condition>,
 }
 
-/// Numbered rounds go by their numbers and named ones by their first outcome. Outcomes without a round go
-/// by their last, so that a fresh miss cannot hide in the past.
+/// Judges each round, and returns them oldest first. Numbered rounds are ordered by their numbers, and named
+/// rounds by their first outcome. Outcomes without a round are placed by the latest of them, so that a fresh
+/// miss cannot hide in the past.
 pub(super) fn rounds(comparisons: &[Comparison], min_sample: u64) -> Vec<RoundReport> {
     let mut groups: Vec<(&Option<Round>, Vec<&Comparison>)> = Vec::new();
     for comparison in comparisons {

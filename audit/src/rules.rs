@@ -16,13 +16,13 @@ pub(super) struct Judgement<'a> {
 pub(super) fn judge<'a>(history: History<'a>, question: &'a Question) -> Judgement<'a> {
     let checks = checks::of(history, &question.require);
     let mut judgement = Judgement { checks: Vec::new(), rules: Rules::default(), refusals: Vec::new() };
-    judgement.completeness(history, &checks);
+    judgement.judge_completeness(history, &checks);
     for check in &checks {
-        judgement.check(history, check);
+        judgement.judge_check(history, check);
     }
-    judgement.conflicts(history);
-    judgement.staleness(history, &checks, question);
-    judgement.verdicts(history);
+    judgement.judge_conflicts(history);
+    judgement.judge_staleness(history, &checks, question);
+    judgement.judge_verdicts(history);
     judgement.refusals.sort_by_key(|refusal| refusal.code);
     Judgement { checks, ..judgement }
 }
@@ -47,7 +47,7 @@ impl Judgement<'_> {
         self.refusals.push(Refusal { code, explanation: explanation.into() });
     }
 
-    fn completeness(&mut self, history: History, checks: &[Check]) {
+    fn judge_completeness(&mut self, history: History, checks: &[Check]) {
         match history.plan().zip(history.events.first()) {
             None => {
                 self.refuse(Obstacle::NoPlan, "no plan was recorded, so nobody knows what should have run")
@@ -70,7 +70,7 @@ impl Judgement<'_> {
             let explanation = format!(
                 "{:?} invalidated the decision{}; start a new one",
                 event.actor,
-                aside(event, "reason")
+                quoted_detail(event, "reason")
             );
             self.refuse(Obstacle::Invalidated, explanation);
         }
@@ -85,7 +85,7 @@ impl Judgement<'_> {
         }
     }
 
-    fn check(&mut self, history: History, check: &Check) {
+    fn judge_check(&mut self, history: History, check: &Check) {
         let id = check.id;
         let is_self_reported = check.finishes().any(|finish| history.is_by_planner(finish));
         if is_self_reported || (check.must_run() && check.finish().is_none()) {
@@ -103,7 +103,7 @@ impl Judgement<'_> {
             self.rules.not_passed.push(id.to_owned());
             self.refuse(
                 Obstacle::NotPassed,
-                format!("the result of {id:?} is {result}{}", aside(finish, "reason")),
+                format!("the result of {id:?} is {result}{}", quoted_detail(finish, "reason")),
             );
         }
         if check.disposition == Some(Disposition::Skipped) && check.reason.is_none() {
@@ -119,7 +119,7 @@ impl Judgement<'_> {
         }
     }
 
-    fn conflicts(&mut self, history: History) {
+    fn judge_conflicts(&mut self, history: History) {
         for conflict in history.open_conflicts() {
             let (code, next_step) = match conflict.check_id() {
                 _ if history.was_run_again(conflict) => {
@@ -146,36 +146,39 @@ impl Judgement<'_> {
         }
     }
 
-    fn staleness(&mut self, history: History, checks: &[Check], question: &Question) {
+    fn judge_staleness(&mut self, history: History, checks: &[Check], question: &Question) {
         if question.revision().is_none() {
             self.refuse(Obstacle::NoRevision, "no revision was asked about, and a release is always of one");
         }
         if let Some(difference) = history.plan().and_then(|plan| difference(plan, question)) {
-            self.stale(Obstacle::Stale, format!("the plan {difference}"));
+            self.refuse_as_stale(Obstacle::Stale, format!("the plan {difference}"));
         }
         for check in checks {
             if let Some(difference) =
                 check.finishes().chain(check.start()).find_map(|run| difference(run, question))
             {
-                self.stale(Obstacle::Stale, format!("the latest run of {:?} {difference}", check.id));
+                self.refuse_as_stale(
+                    Obstacle::Stale,
+                    format!("the latest run of {:?} {difference}", check.id),
+                );
             }
         }
         if let Some(difference) = history.last_verdict().and_then(|verdict| difference(verdict, question)) {
-            self.stale(Obstacle::StaleVerdict, format!("the verdict {difference}"));
+            self.refuse_as_stale(Obstacle::StaleVerdict, format!("the verdict {difference}"));
         }
     }
 
-    fn stale(&mut self, code: Obstacle, explanation: String) {
+    fn refuse_as_stale(&mut self, code: Obstacle, explanation: String) {
         self.rules.stale = true;
         self.refuse(code, explanation);
     }
 
-    fn verdicts(&mut self, history: History) {
+    fn judge_verdicts(&mut self, history: History) {
         for escalation in history.standing_escalations() {
             let explanation = format!(
                 "{:?} escalated{}; that stands until it supports, or a later verdict has {:?} in detail.overrides",
                 escalation.actor,
-                aside(escalation, "summary"),
+                quoted_detail(escalation, "summary"),
                 escalation.event_id
             );
             self.refuse(Obstacle::Escalated, explanation);
@@ -201,10 +204,10 @@ fn difference(event: &RecordedEvent, question: &Question) -> Option<String> {
     })
 }
 
-/// The sender's own words, in brackets.
-fn aside(event: &RecordedEvent, key: &str) -> String {
-    const MOST_CHARACTERS: usize = 200;
+/// Returns a text field of the event's detail, quoted and in brackets, or nothing if the field is absent.
+fn quoted_detail(event: &RecordedEvent, key: &str) -> String {
+    const MAX_CHARACTERS: usize = 200;
     let Some(text) = event.text(key) else { return String::new() };
-    let shown: String = text.chars().take(MOST_CHARACTERS).collect();
+    let shown: String = text.chars().take(MAX_CHARACTERS).collect();
     format!(" ({shown:?}{})", if shown.len() < text.len() { "…" } else { "" })
 }

@@ -9,7 +9,7 @@ use spanbook_schema::{Error, named_enum};
 use super::{Event, GateOutcome, RecordedRelease, Release, Review, Role, Writer, fields::invalid};
 
 named_enum! {
-    /// Its name is the last part of its route.
+    /// A kind's name is the last part of its route.
     SubmissionKind {
         Events = "events",
         Gates = "gates",
@@ -28,7 +28,7 @@ impl SubmissionKind {
         }
     }
 
-    /// Tells by the fields that only one kind has. In doubt it is an event.
+    /// Tells an object's kind by the fields that only one kind has. In doubt, the object is an event.
     pub fn of(object: &Json) -> Self {
         let has = |key| object.get(key).is_some();
         if has("event_type") {
@@ -104,33 +104,37 @@ impl Submission {
         }
         match self {
             Self::Events(events) => {
-                each(kind, events, |event| writer.require(event.event_type.role(), event.event_type.name()))?;
-                each(kind, events, |event| event.prepare(redactor))
+                check_each(kind, events, |event| {
+                    writer.require(event.event_type.role(), event.event_type.name())
+                })?;
+                check_each(kind, events, |event| event.prepare(redactor))
             }
-            Self::Gates(outcomes) => each(kind, outcomes, |outcome| outcome.check()),
-            Self::Reviews(reviews) => each(kind, reviews, |review| review.prepare(redactor)),
-            Self::Releases(releases) => each(kind, releases, |release| release.prepare(redactor)),
+            Self::Gates(outcomes) => check_each(kind, outcomes, |outcome| outcome.check()),
+            Self::Reviews(reviews) => check_each(kind, reviews, |review| review.prepare(redactor)),
+            Self::Releases(releases) => check_each(kind, releases, |release| release.prepare(redactor)),
         }
     }
 }
 
-fn each<T>(
+fn check_each<T>(
     kind: SubmissionKind,
     items: &mut [T],
     check: impl Fn(&mut T) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let count = items.len();
-    (0..)
-        .zip(items)
-        .try_for_each(|(index, item)| check(item).map_err(|error| kind.locate(index, count, error)))
+    for (index, item) in items.iter_mut().enumerate() {
+        check(item).map_err(|error| kind.locate(index, count, error))?;
+    }
+    Ok(())
 }
 
 fn read_all<T: DeserializeOwned>(kind: SubmissionKind, objects: Vec<Json>) -> Result<Vec<T>, Error> {
     let count = objects.len();
-    let numbered = objects.into_iter().enumerate();
-    numbered
-        .map(|(index, object)| read(kind, object).map_err(|error| kind.locate(index, count, error)))
-        .collect()
+    let mut items = Vec::with_capacity(count);
+    for (index, object) in objects.into_iter().enumerate() {
+        items.push(read(kind, object).map_err(|error| kind.locate(index, count, error))?);
+    }
+    Ok(items)
 }
 
 pub(super) fn read<T: DeserializeOwned>(kind: SubmissionKind, object: Json) -> Result<T, Error> {
@@ -143,11 +147,11 @@ pub(super) fn read<T: DeserializeOwned>(kind: SubmissionKind, object: Json) -> R
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
-    /// Newly written.
+    /// The number of items that were newly written.
     pub accepted: u64,
-    /// There already.
+    /// The number of items that were in the log already.
     pub duplicates: u64,
-    /// For releases: each as it was recorded.
+    /// For a submission of releases, each release as it was recorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub releases: Vec<RecordedRelease>,
 }

@@ -1,4 +1,4 @@
-//! What a reader should know, though it stops no release.
+//! Warnings about a decision. They are worth knowing, but block no release.
 
 use super::{
     Disposition, EventType, RecordedEvent,

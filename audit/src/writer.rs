@@ -31,7 +31,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Whoever can open the data folder, or reach a server that has no tokens.
+    /// A writer with every role: anyone who can open the data folder, or reach a server that has no tokens.
     pub fn unrestricted() -> Self {
         Self { name: None, roles: Role::ALL.to_vec() }
     }
@@ -40,7 +40,7 @@ impl Writer {
         Self { name: Some(name.into()), roles: roles.into_iter().collect() }
     }
 
-    /// What is recorded as `written_by`.
+    /// The token's name, which is recorded as `written_by`.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
     }

@@ -10,12 +10,14 @@ use spanbook_schema::{Error, Reply, fleet::Directory};
 
 use crate::{Result, connection::Connection, notes, sql};
 
-/// Followed by the id of a reading node's store. The value is its URL.
-const READER: &str = "reader ";
+/// A claim is a note whose key is this prefix and the id of the reading node's store. Its value is that
+/// node's URL.
+const READER_KEY_PREFIX: &str = "reader ";
 const RENEW_EVERY: Duration = Duration::from_secs(4);
 const CLAIM_SECONDS: u64 = 15;
 
-/// Two servers that analysed at once would overwrite each other's rows.
+/// A server's claim to be the only reading node. Two servers that analysed at once would overwrite each
+/// other's rows.
 pub(crate) struct Claim {
     key: String,
     url: String,
@@ -24,7 +26,7 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub(crate) fn new(store_id: &str, url: &str) -> Self {
-        Self { key: format!("{READER}{store_id}"), url: url.to_owned(), renewed: None }
+        Self { key: format!("{READER_KEY_PREFIX}{store_id}"), url: url.to_owned(), renewed: None }
     }
 
     /// Once this returns, no other server starts to analyse for some seconds.
@@ -33,15 +35,15 @@ impl Claim {
             return Ok(());
         }
         let began = Instant::now();
-        self.require_no_rival(connection).await?;
+        self.require_no_other_reader(connection).await?;
         notes::set(connection, &self.key, &self.url).await?;
-        // Of two that claim at the same moment, at least one sees the other now.
-        self.require_no_rival(connection).await?;
+        // If two servers claim at the same moment, at least one of them sees the other now.
+        self.require_no_other_reader(connection).await?;
         self.renewed = Some(began);
         Ok(())
     }
 
-    async fn require_no_rival(&self, connection: &Connection) -> Result<()> {
+    async fn require_no_other_reader(&self, connection: &Connection) -> Result<()> {
         let others = format!("key != {} AND written_at > now64(6) - {CLAIM_SECONDS}", sql::text(&self.key));
         let Some(url) = latest_reader(connection, &others).await? else { return Ok(()) };
         Err(Error::unavailable(format!("{url} is the reading node of this database already"))
@@ -51,7 +53,7 @@ impl Claim {
 
 async fn latest_reader(connection: &Connection, condition: &str) -> Result<Option<String>> {
     let sql = format!(
-        "SELECT value FROM notes FINAL WHERE startsWith(key, '{READER}') AND {condition} \
+        "SELECT value FROM notes FINAL WHERE startsWith(key, '{READER_KEY_PREFIX}') AND {condition} \
          ORDER BY written_at DESC LIMIT 1"
     );
     Ok(connection.fetch(&sql).await?.pop())
@@ -59,7 +61,7 @@ async fn latest_reader(connection: &Connection, condition: &str) -> Result<Optio
 
 /// Finds the reading node of a ClickHouse upstream.
 pub fn directory(config: &UpstreamConfig) -> Result<Arc<dyn Directory>> {
-    // Only a refusal waits for the answer.
+    // The timeout is short, because the answer is only used to name the reading node in an error.
     Ok(Arc::new(Connection::new(config)?.with_timeout(Duration::from_secs(3))))
 }
 

@@ -1,4 +1,4 @@
-//! Refusing a cluster on which delivered records could stay out of sight.
+//! Refuses a cluster on which queries could miss delivered records.
 
 use crate::{Result, connection::Connection, sql};
 
@@ -55,7 +55,8 @@ impl Connection {
         self.outside_the_database().with_settings(&[("skip_unavailable_shards", "1")]).value(&counts).await
     }
 
-    /// Before there are tables, the database says what they will be: it may substitute its own engine.
+    /// Before there are tables, the database's engine decides, because it may give them an engine of its own
+    /// kind.
     async fn are_tables_replicated(&self, table_engines: &[&str]) -> Result<bool> {
         if !table_engines.is_empty() {
             return Ok(table_engines.iter().all(|engine| replicates(engine)));

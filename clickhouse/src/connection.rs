@@ -1,4 +1,5 @@
-//! Statements to ClickHouse, each in bounded time, and its failures as errors that are fit to show.
+//! Sends statements to ClickHouse with a time limit, and turns its failures into errors that can be shown to
+//! users.
 
 use std::{
     sync::{
@@ -19,7 +20,7 @@ use url::{Host, Url};
 use crate::{Result, block::Block};
 
 const DEFAULT_DATABASE: &str = "spanbook";
-/// Of what is compressed at once, on an async thread.
+/// An insert is sent in chunks of this size, because each chunk is compressed on an async thread.
 const CHUNK_BYTES: usize = 1 << 20;
 
 const SETTINGS: &[(&str, &str)] = &[
@@ -56,7 +57,7 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// Sends nothing yet.
+    /// Reads the settings. Nothing is sent to ClickHouse yet.
     pub(crate) fn new(config: &UpstreamConfig) -> Result<Self> {
         let endpoint = config.endpoint.as_ref().ok_or_else(|| Error::bad_request("no endpoint is set"))?;
         let mut connection = Self::to_server(config, endpoint)?;
@@ -117,12 +118,13 @@ impl Connection {
         Self { timeout, ..self }
     }
 
-    /// For statements that must work while the database does not exist.
+    /// Returns a connection for statements that must work while the database does not exist.
     pub(crate) fn outside_the_database(&self) -> Self {
         Self { client: self.client.clone().with_database("system"), ..self.clone() }
     }
 
-    /// Where a change to tables is sent, and the clause that it needs there, so that it reaches every shard.
+    /// Returns the servers that a change to the tables must be sent to so that it reaches every shard, and
+    /// the `ON CLUSTER` clause that it needs, if any.
     pub(crate) fn servers(&self) -> (&[Self], String) {
         match &self.cluster {
             Some(_) if !self.nodes.is_empty() => (&self.nodes, String::new()),
@@ -146,7 +148,7 @@ impl Connection {
         self.call(self.query(sql).fetch_all()).await
     }
 
-    /// The only value of a query that always gives one row.
+    /// Returns the value of a query that always gives one row.
     pub(crate) async fn value<T: RowOwned + RowRead>(&self, sql: &str) -> Result<T> {
         self.call(self.query(sql).fetch_one()).await
     }
@@ -176,10 +178,11 @@ impl Connection {
     }
 
     pub(crate) async fn call<T>(&self, request: impl Future<Output = Result<T, ClientError>>) -> Result<T> {
-        self.call_or(request, |words| self.unavailable(&format!("failed: {words}"))).await
+        self.call_or(request, |message| self.unavailable(&format!("failed: {message}"))).await
     }
 
-    /// `refused` makes the error for ClickHouse's words, unless it is down or a limit was reached.
+    /// Runs `request` within the time limit. If ClickHouse refuses it, `refused` makes the error from
+    /// ClickHouse's message. Outages, missing rights and exceeded limits have errors of their own.
     pub(crate) async fn call_or<T>(
         &self,
         request: impl Future<Output = Result<T, ClientError>>,
@@ -201,35 +204,35 @@ impl Connection {
         let ClientError::BadResponse(reply) = error else {
             return down(&spanbook_schema::root_cause(error));
         };
-        let Some((name, words)) = exception(reply) else { return down(reply) };
+        let Some((name, message)) = parse_exception(reply) else { return down(reply) };
         let is_bounded = self.client.get_setting("readonly").is_some();
         match name {
             "TIMEOUT_EXCEEDED" | "TOO_SLOW" if is_bounded => {
-                Error::new(ErrorCode::TimedOut, self.scrubber.scrub(words))
+                Error::new(ErrorCode::TimedOut, self.scrubber.scrub(message))
                     .with_hint("narrow the query by start_time, or raise limits.query_time")
             }
             "MEMORY_LIMIT_EXCEEDED" if is_bounded => {
-                Error::new(ErrorCode::OutOfMemory, self.scrubber.scrub(words))
+                Error::new(ErrorCode::OutOfMemory, self.scrubber.scrub(message))
                     .with_hint("select fewer rows or columns, or raise limits.query_memory")
             }
             "AUTHENTICATION_FAILED" | "REQUIRED_PASSWORD" => {
                 self.unavailable("refuses the login").with_hint("check the user and the password in its URL")
             }
             "ACCESS_DENIED" if !is_bounded => self
-                .unavailable(&format!("refuses the user: {words}"))
+                .unavailable(&format!("refuses the user: {message}"))
                 .with_hint("give it that grant; `spanbook doctor` lists all that it lacks"),
             "READONLY" if !is_bounded => self
-                .unavailable(&format!("refuses the user: {words}"))
+                .unavailable(&format!("refuses the user: {message}"))
                 .with_hint("every server needs a user who may create tables and write, the reading node too"),
             "ALL_CONNECTION_TRIES_FAILED"
             | "NETWORK_ERROR"
             | "SOCKET_TIMEOUT"
             | "ATTEMPT_TO_READ_AFTER_EOF"
-            | "TOO_MANY_SIMULTANEOUS_QUERIES" => down(words),
+            | "TOO_MANY_SIMULTANEOUS_QUERIES" => down(message),
             "NO_ELEMENTS_IN_CONFIG" | "NO_ZOOKEEPER" => self
-                .unavailable(&format!("cannot run ON CLUSTER: {words}"))
+                .unavailable(&format!("cannot run ON CLUSTER: {message}"))
                 .with_hint("without a Keeper, list the URL of each server in `nodes`"),
-            _ => refused(words),
+            _ => refused(message),
         }
     }
 
@@ -238,25 +241,26 @@ impl Connection {
     }
 }
 
-/// The name and the words in `Code: 60. DB::Exception: Unknown table. (UNKNOWN_TABLE) (version 26.1)`.
-fn exception(reply: &str) -> Option<(&str, &str)> {
-    let (_, words) = reply.split_once("Code: ")?.1.split_once("Exception: ")?;
-    let words = words.rsplit_once(" (version ").map_or(words, |(before, _)| before);
-    let (words, name) = words.rsplit_once(" (").unwrap_or((words, ""));
-    Some((name.trim_end_matches(')'), words))
+/// Returns the name and the message of an exception such as
+/// `Code: 60. DB::Exception: Unknown table. (UNKNOWN_TABLE) (version 26.1)`.
+fn parse_exception(reply: &str) -> Option<(&str, &str)> {
+    let (_, message) = reply.split_once("Code: ")?.1.split_once("Exception: ")?;
+    let message = message.rsplit_once(" (version ").map_or(message, |(before, _)| before);
+    let (message, name) = message.rsplit_once(" (").unwrap_or((message, ""));
+    Some((name.trim_end_matches(')'), message))
 }
 
 fn client_for(url: &Url) -> Result<Client> {
     if url.scheme() == "http" {
-        // Under the 3 s for which old servers keep a connection.
+        // Old servers close an idle connection after 3 seconds, so it is dropped here before that.
         let idle = Duration::from_secs(2);
         let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
         return Ok(Client::with_http_client(builder.pool_idle_timeout(idle).build_http()));
     }
     // The client panics where the system has no certificates.
     std::panic::catch_unwind(Client::default).map_err(|_| {
-        Error::bad_request("there are no certificates to check ClickHouse's against")
-            .with_hint("install the system's, or name a PEM file in SSL_CERT_FILE")
+        Error::bad_request("there are no root certificates to check ClickHouse's certificate against")
+            .with_hint("install the system's certificates, or name a PEM file in SSL_CERT_FILE")
     })
 }
 

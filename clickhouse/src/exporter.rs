@@ -1,4 +1,4 @@
-//! ClickHouse as an upstream.
+//! The exporter that inserts records into ClickHouse.
 
 use std::{
     sync::{
@@ -25,15 +25,18 @@ pub fn exporter(config: &UpstreamConfig) -> Result<Option<Arc<dyn Exporter>>> {
     if config.protocol() != Protocol::ClickHouse {
         return Ok(None);
     }
-    Ok(Some(Arc::new(Inserter { connection: Connection::new(config)?, next_arrival: AtomicU64::new(0) })))
+    Ok(Some(Arc::new(ClickHouseExporter {
+        connection: Connection::new(config)?,
+        next_arrival: AtomicU64::new(0),
+    })))
 }
 
-struct Inserter {
+struct ClickHouseExporter {
     connection: Connection,
     next_arrival: AtomicU64,
 }
 
-impl Exporter for Inserter {
+impl Exporter for ClickHouseExporter {
     /// No row can be too large or malformed for these tables, so no failure blames the records.
     fn export(&self, records: Records) -> Export<'_> {
         let failed = |error: spanbook_schema::Error| ExportError {
@@ -57,10 +60,11 @@ impl Exporter for Inserter {
     }
 }
 
-impl Inserter {
+impl ClickHouseExporter {
     async fn insert(&self, records: Records) -> Result<Accepted> {
         self.connection.prepare().await?;
-        let (table, first_arrival) = (raw::table(records.signal()), self.arrivals(records.len() as u64));
+        let (table, first_arrival) =
+            (raw::table(records.signal()), self.reserve_arrival_times(records.len() as u64));
         let RawInsert { block, keys, bytes } =
             blocking(move || raw::prepare_insert(&records, first_arrival)).await?;
         self.connection.insert(table, block).await?;
@@ -68,8 +72,9 @@ impl Inserter {
         Ok(Accepted { bytes: bytes as usize, ..Accepted::default() })
     }
 
-    /// The first of `count` nanoseconds. They keep the commit order, even if the clock is set back.
-    fn arrivals(&self, count: u64) -> u64 {
+    /// Reserves `count` consecutive nanoseconds as arrival times, and returns the first. They keep the commit
+    /// order even if the clock is set back.
+    fn reserve_arrival_times(&self, count: u64) -> u64 {
         let now = Utc::now().timestamp_nanos_opt().unwrap_or_default().unsigned_abs();
         self.next_arrival.fetch_max(now, Ordering::Relaxed);
         self.next_arrival.fetch_add(count, Ordering::Relaxed)

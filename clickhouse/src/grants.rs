@@ -1,14 +1,15 @@
-//! The grants that docs/scaling.md lists, checked for `spanbook doctor`. A test trace needs only some of them.
+//! Checks the grants that docs/scaling.md lists, for `spanbook doctor`. A test trace would use only some of
+//! them.
 
 use spanbook_exporters::probe::{Check, CheckOutcome};
 
 use crate::{Result, connection::Connection};
 
 const CHECK_NAME: &str = "grants";
-/// What spanbook uses of `ALL`, which ClickHouse cannot check as a whole for one database.
+/// The privileges within `ALL` that spanbook uses. ClickHouse cannot check `ALL` as a whole for one database.
 const DATABASE_PRIVILEGES: &str = "SELECT, INSERT, CREATE TABLE, CREATE VIEW, DROP VIEW, ALTER DELETE";
 
-/// Each as it follows `GRANT`.
+/// A grant as the manual gives it and as it is checked. Both texts are what follows the word `GRANT`.
 struct Grant {
     documented: String,
     checked: String,
@@ -34,7 +35,7 @@ impl Connection {
             Err(error) => Check::new(
                 CHECK_NAME,
                 CheckOutcome::Skipped,
-                format!("they cannot be checked: {}", error.message),
+                format!("the grants cannot be checked: {}", error.message),
             ),
         }
     }

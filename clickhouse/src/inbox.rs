@@ -1,4 +1,4 @@
-//! What waits for analysis.
+//! The inbox: a table that lists the records that are waiting for analysis.
 //!
 //! A collector lists records here once they are in the raw tables, and only then counts them as delivered.
 //! The reading node closes an entry once its rows are written. It keeps no cursor, so there is none for
@@ -18,15 +18,16 @@ use crate::{
 
 pub(crate) struct Listing {
     pub(crate) keys: Vec<RecordKey>,
-    /// Of the records as protobuf.
+    /// The records' size in bytes, encoded as protobuf.
     pub(crate) bytes: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reason {
-    /// Queries wait for these.
+    /// Records were added or removed. Queries wait until these entries are analysed.
     Change,
-    /// These wait for the others, and their old rows are served meanwhile.
+    /// The rules or the prices changed. These entries are analysed last, and queries get the old rows
+    /// meanwhile.
     Rebuild,
 }
 
@@ -55,7 +56,7 @@ pub(crate) async fn add(connection: &Connection, listing: &Listing, reason: Reas
     if listing.keys.is_empty() {
         return Ok(());
     }
-    // The time only makes the oldest come first.
+    // The id starts with the time only so that the oldest entries sort first.
     let id = u128::from(Utc::now().timestamp_micros().unsigned_abs()) << 64 | u128::from(fastrand::u64(..));
     let mut block = Block::new(1);
     block
@@ -68,7 +69,7 @@ pub(crate) async fn add(connection: &Connection, listing: &Listing, reason: Reas
     connection.insert("inbox", block).await
 }
 
-/// The oldest first.
+/// Returns the entries that are still open, oldest first.
 pub(crate) async fn open(connection: &Connection, reason: Reason) -> Result<Vec<InboxEntry>> {
     let sql = format!(
         "SELECT id, count, bytes, dateDiff('millisecond', written_at, now64(3)) AS age_ms
@@ -80,12 +81,12 @@ pub(crate) async fn open(connection: &Connection, reason: Reason) -> Result<Vec<
 
 pub(crate) async fn keys(connection: &Connection, entries: &[InboxEntry]) -> Result<Vec<RecordKey>> {
     #[derive(Row, Deserialize)]
-    struct Listed {
+    struct KeysRow {
         keys: KeyList,
     }
     let ids = sql::among("id", entries.iter().map(|entry| entry.id));
     let rows =
-        connection.fetch::<Listed>(&format!("SELECT {} FROM inbox WHERE {ids}", KeyList::COLUMNS)).await?;
+        connection.fetch::<KeysRow>(&format!("SELECT {} FROM inbox WHERE {ids}", KeyList::COLUMNS)).await?;
     Ok(rows.into_iter().flat_map(|row| row.keys.into_keys()).collect())
 }
 

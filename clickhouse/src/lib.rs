@@ -1,4 +1,4 @@
-//! The only crate that knows ClickHouse.
+//! Stores records in ClickHouse, and analyses and queries them there.
 //!
 //! Any number of collectors insert raw records through an [`exporter`], and then list them in the inbox.
 //! One [`Reader`] analyses what the inbox lists, and answers questions. Nothing here needs a transaction:

@@ -1,4 +1,4 @@
-//! Single values, by key.
+//! The table `notes`, a small key-value store for spanbook's own bookkeeping.
 
 use crate::{Result, block::Block, connection::Connection, sql};
 

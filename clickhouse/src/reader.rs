@@ -1,4 +1,5 @@
-//! The reading node: it keeps the analysis up, and has each question wait for it.
+//! The reading node. It keeps the analysis up to date, and makes each query wait until the analysis has
+//! caught up.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,14 +20,15 @@ use crate::{
     inbox::{self, Reason},
 };
 
-/// Between rounds, unless a query waits. A trace is cheapest to analyse once it is whole.
-const PAUSE: Duration = Duration::from_secs(1);
+/// The pause between rounds of analysis, unless a query is waiting. A trace is cheapest to analyse once it is
+/// whole.
+const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
 const CATCH_UP_WAIT: Duration = Duration::from_secs(20);
-/// A rebuild that is over this soon after the start is waited for. A longer one serves the old rows.
+/// Queries wait for a rebuild until this long after the start. After that they get the old rows.
 const SHORT_REBUILD: Duration = Duration::from_secs(5);
 
 pub struct ReaderOptions {
-    /// With `url`, how this server is known to the others.
+    /// The other servers know this server by its store's id and by `url`.
     pub store_id: String,
     pub url: String,
     pub prices: Prices,
@@ -36,18 +38,18 @@ pub struct ReaderOptions {
 
 pub struct Reader {
     pub(crate) connection: Connection,
-    /// Can only read, and only within the limits of a query.
+    /// A connection that can only read, and only within a query's limits on time and memory.
     pub(crate) bounded: Connection,
     pub(crate) prices: Prices,
-    /// Held for each round, and for each removal.
+    /// This lock is held during each round of analysis and during each removal.
     pub(crate) analyser: Mutex<Analyser>,
-    pub(crate) progress: watch::Sender<Progress>,
-    demand: Notify,
+    pub(crate) progress: watch::Sender<AnalysisProgress>,
+    query_is_waiting: Notify,
     started: Instant,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Progress {
+pub(crate) struct AnalysisProgress {
     has_begun: bool,
     pub(crate) analyses: u64,
     pub(crate) last_error: Option<String>,
@@ -72,7 +74,7 @@ impl Reader {
             prices,
             analyser: Mutex::new(analyser),
             progress: watch::Sender::default(),
-            demand: Notify::new(),
+            query_is_waiting: Notify::new(),
             started: Instant::now(),
         }))
     }
@@ -95,8 +97,8 @@ impl Reader {
             });
             match round {
                 Ok(round) if round.has_more => {}
-                Ok(_) => drop(timeout(PAUSE, self.demand.notified()).await),
-                Err(_) => sleep(PAUSE).await,
+                Ok(_) => drop(timeout(PAUSE_BETWEEN_ROUNDS, self.query_is_waiting.notified()).await),
+                Err(_) => sleep(PAUSE_BETWEEN_ROUNDS).await,
             }
         }
     }
@@ -120,13 +122,14 @@ impl Reader {
             ))
     }
 
-    /// Returns how many of the records that wait now are still waiting at the deadline.
+    /// Waits for the records that are in the inbox now. Returns how many of them are still there at the
+    /// deadline.
     async fn wait_for_inbox(&self, reason: Reason, deadline: Instant) -> Result<u64> {
         let mut progress = self.progress.subscribe();
         let mut waiting = inbox::open(&self.connection, reason).await?;
         let wanted: HashSet<u128> = waiting.iter().map(|entry| entry.id).collect();
         while !waiting.is_empty() && Instant::now() < deadline {
-            self.demand.notify_one();
+            self.query_is_waiting.notify_one();
             drop(timeout_at(deadline, progress.changed()).await);
             waiting = inbox::open(&self.connection, reason).await?;
             waiting.retain(|entry| wanted.contains(&entry.id));

@@ -16,7 +16,7 @@ pub struct Check {
     pub name: String,
     pub outcome: CheckOutcome,
     pub detail: String,
-    /// What to do about it.
+    /// What the user can do about a warning or a failure.
     pub fix: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! What a destination has to do, and how it says what went wrong.
+//! The trait that every kind of upstream implements, and the errors that it reports.
 
 use std::{pin::Pin, sync::Arc, time::Duration};
 
@@ -6,7 +6,10 @@ use spanbook_schema::Error;
 
 use crate::{Records, UpstreamConfig, doctor_check::Check};
 
-pub type Export<'a> = Pin<Box<dyn Future<Output = Result<Accepted, ExportError>> + Send + 'a>>;
+/// The result of one attempt to send records.
+pub(crate) type ExportResult = Result<Accepted, ExportError>;
+
+pub type Export<'a> = Pin<Box<dyn Future<Output = ExportResult> + Send + 'a>>;
 
 pub type Checks<'a> = Pin<Box<dyn Future<Output = Vec<Check>> + Send + 'a>>;
 
@@ -15,30 +18,32 @@ pub trait Exporter: Send + Sync {
     /// Makes one attempt, in bounded time. After `Ok` the records are never offered again.
     fn export(&self, records: Records) -> Export<'_>;
 
-    /// How much protobuf to offer at once, unless the configuration says otherwise.
+    /// The size of a batch in bytes of protobuf, unless the configuration sets another.
     fn batch_bytes(&self) -> usize {
         2_000_000
     }
 
-    /// Without a backlog, requests are at least this far apart, so that they carry more.
+    /// The shortest time between requests when there is no backlog. Waiting lets each request carry more
+    /// records.
     fn linger(&self) -> Duration {
         Duration::from_millis(50)
     }
 
-    /// What `spanbook doctor` should know that a test trace does not show. They must hold no secret.
+    /// Returns further checks for `spanbook doctor`, for problems that a test trace does not show. Their
+    /// texts must hold no secret.
     fn checks(&self) -> Checks<'_> {
         Box::pin(async { Vec::new() })
     }
 }
 
-/// How a protocol from another crate joins in: it makes an upstream's exporter, or leaves that to this crate.
+/// Makes the exporter for a protocol that another crate implements. It returns `None` for other protocols.
 pub type ExporterFactory = fn(&UpstreamConfig) -> Result<Option<Arc<dyn Exporter>>, Error>;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Accepted {
     /// The size of the records before compression. A small batch shows that there is no backlog.
     pub bytes: usize,
-    /// How many of them a partial success rejected. OTLP forbids sending those again.
+    /// The number of records that a partial success rejected. OTLP forbids sending those again.
     pub rejected: u64,
     pub warning: Option<String>,
 }
@@ -61,20 +66,22 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// Whether other records could fare better. After any other fault the same ones are sent again.
-    pub(crate) fn may_be_the_records(self) -> bool {
+    /// Whether the upstream might accept other records. After any other fault, the same records are sent
+    /// again.
+    pub(crate) fn may_be_caused_by_records(self) -> bool {
         matches!(self, Self::Invalid | Self::TooLarge | Self::Ambiguous)
     }
 }
 
-/// Its message may quote the upstream, so it goes through a [`Scrubber`](crate::Scrubber) to be shown.
+/// A failed attempt to send. The message may quote the upstream, so pass it through a
+/// [`Scrubber`](crate::Scrubber) before showing it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct ExportError {
     pub fault: Fault,
     pub message: String,
     pub hint: Option<String>,
-    /// How long the upstream asked to be left alone.
+    /// How long the upstream asked us to wait before the next request.
     pub retry_after: Option<Duration>,
 }
 

@@ -17,12 +17,12 @@ use spanbook_otlp::{Encoding, Signal};
 use crate::{Accepted, Export, ExportError, Exporter, Fault, Records, UpstreamConfig, exporter::blocking};
 
 const DEFAULT_MAX_FILE_BYTES: u64 = 100_000_000;
-/// In the name of a rotated file. It sorts by time.
-const STAMP: &str = "%Y%m%dT%H%M%S%.6fZ";
+/// The format of the time in a rotated file's name. With it, the names sort by time.
+const TIMESTAMP_FORMAT: &str = "%Y%m%dT%H%M%S%.6fZ";
 
-pub(crate) struct FileExporter(Arc<Files>);
+pub(crate) struct FileExporter(Arc<FileWriter>);
 
-struct Files {
+struct FileWriter {
     paths: BTreeMap<Signal, PathBuf>,
     max_file_bytes: u64,
     max_files: Option<usize>,
@@ -32,7 +32,7 @@ struct Files {
 impl FileExporter {
     pub(crate) fn new(config: &UpstreamConfig) -> Result<Self, String> {
         let paths = config.signals().into_iter().map(|signal| Ok((signal, config.path(signal)?)));
-        Ok(Self(Arc::new(Files {
+        Ok(Self(Arc::new(FileWriter {
             paths: paths.collect::<Result<_, String>>()?,
             max_file_bytes: config.max_file_size.unwrap_or(DEFAULT_MAX_FILE_BYTES),
             max_files: config.max_files,
@@ -48,7 +48,7 @@ impl Exporter for FileExporter {
     }
 }
 
-impl Files {
+impl FileWriter {
     fn export(&self, records: &Records) -> Result<Accepted, ExportError> {
         let no_path =
             || ExportError::new(Fault::Misdirected, format!("no file is set for {}", records.signal()));
@@ -85,11 +85,14 @@ impl Files {
         let prefix = format!("{}-", path.file_stem().unwrap_or_default().display());
         let suffix =
             path.extension().map(|extension| format!(".{}", extension.display())).unwrap_or_default();
-        fs::rename(path, folder(path).join(format!("{prefix}{}{suffix}", Utc::now().format(STAMP))))?;
+        fs::rename(
+            path,
+            folder(path).join(format!("{prefix}{}{suffix}", Utc::now().format(TIMESTAMP_FORMAT))),
+        )?;
         let Some(max_files) = self.max_files else { return Ok(()) };
         let is_rotated = |name: &String| {
             let stamp = name.strip_prefix(&prefix).and_then(|rest| rest.strip_suffix(&suffix));
-            stamp.is_some_and(|stamp| NaiveDateTime::parse_from_str(stamp, STAMP).is_ok())
+            stamp.is_some_and(|stamp| NaiveDateTime::parse_from_str(stamp, TIMESTAMP_FORMAT).is_ok())
         };
         let names =
             fs::read_dir(folder(path))?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
@@ -105,7 +108,7 @@ fn folder(path: &Path) -> &Path {
 
 fn open(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
-    // Prompts are in it.
+    // The file holds prompts, so only its owner may read it.
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     let file = options.read(true).append(true).create(true).open(path)?;
@@ -141,8 +144,8 @@ fn end_last_line(file: &mut File) -> io::Result<u64> {
 mod tests {
     use super::*;
 
-    fn files(max_file_bytes: u64, max_files: Option<usize>) -> Files {
-        Files { paths: BTreeMap::new(), max_file_bytes, max_files, writing: Mutex::new(()) }
+    fn files(max_file_bytes: u64, max_files: Option<usize>) -> FileWriter {
+        FileWriter { paths: BTreeMap::new(), max_file_bytes, max_files, writing: Mutex::new(()) }
     }
 
     #[test]

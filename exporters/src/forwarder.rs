@@ -1,4 +1,4 @@
-//! Starts a task for each upstream and signal, and winds them down.
+//! Starts a task for each upstream and signal, and stops those tasks at shutdown.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use tokio::{task::JoinSet, time::timeout};
 use crate::{
     Exporter, LoopDetector, Protocol, UpstreamConfig,
     file::FileExporter,
-    follow::{Courier, Shutdown, run_lane},
+    follow::{RetryingSender, Shutdown, run_lane},
     otlp::OtlpExporter,
     validate,
 };
@@ -26,22 +26,24 @@ pub struct Forwarder {
 }
 
 impl Forwarder {
-    /// Once this returns, every lane is open: whatever is committed from now on will be forwarded.
-    /// `supply` is asked first for each upstream's exporter, like a [`ExporterFactory`](crate::ExporterFactory).
+    /// Once this returns, every lane is open, so whatever is committed from now on will be forwarded.
+    /// `factory` is an [`ExporterFactory`](crate::ExporterFactory), and is asked first for each upstream's
+    /// exporter.
     pub async fn start(
         upstreams: &[UpstreamConfig],
         outbox: Arc<dyn Outbox>,
         loops: LoopDetector,
-        supply: impl Fn(&UpstreamConfig) -> Result<Option<Arc<dyn Exporter>>, Error>,
+        factory: impl Fn(&UpstreamConfig) -> Result<Option<Arc<dyn Exporter>>, Error>,
     ) -> Result<Self, Error> {
         let problems = validate(upstreams);
         if !problems.is_empty() {
             return Err(Error::bad_request(problems.join("\n")));
         }
-        // All exporters come first, so that a faulty one leaves no lane open that would hold data back.
+        // All exporters are made before any lane is opened. If one failed later, the open lanes would keep
+        // the store from deleting records.
         let mut exporters = Vec::new();
         for config in upstreams {
-            exporters.push(supply(config)?.map_or_else(|| built_in(config, &loops), Ok)?);
+            exporters.push(factory(config)?.map_or_else(|| built_in_exporter(config, &loops), Ok)?);
         }
         let mut forwarder = Self { lanes: JoinSet::new(), shutdown: Shutdown::default() };
         for (config, exporter) in upstreams.iter().zip(exporters) {
@@ -57,9 +59,9 @@ impl Forwarder {
                 let lane = Lane { upstream: config.name(), signal };
                 let cursor = outbox.open(&lane, start).await?;
                 let shutdown = forwarder.shutdown.clone();
-                let courier =
-                    Courier::new(config, lane, Arc::clone(&exporter), Arc::clone(&outbox), shutdown);
-                forwarder.lanes.spawn(run_lane(courier, cursor));
+                let sender =
+                    RetryingSender::new(config, lane, Arc::clone(&exporter), Arc::clone(&outbox), shutdown);
+                forwarder.lanes.spawn(run_lane(sender, cursor));
             }
         }
         Ok(forwarder)
@@ -72,7 +74,8 @@ impl Forwarder {
         }
     }
 
-    /// Delivers what healthy upstreams take within `limit`. One that is failing is not waited for.
+    /// Delivers what healthy upstreams accept within `limit`. It does not wait for an upstream that is
+    /// failing.
     pub async fn drain(mut self, limit: Duration) {
         self.shutdown.draining.cancel();
         if timeout(limit, self.all_ended()).await.is_err() {
@@ -87,7 +90,7 @@ impl Forwarder {
     }
 }
 
-fn built_in(config: &UpstreamConfig, loops: &LoopDetector) -> Result<Arc<dyn Exporter>, Error> {
+fn built_in_exporter(config: &UpstreamConfig, loops: &LoopDetector) -> Result<Arc<dyn Exporter>, Error> {
     let exporter: Result<Arc<dyn Exporter>, String> = match config.protocol() {
         Protocol::HttpProtobuf | Protocol::HttpJson | Protocol::Grpc => {
             OtlpExporter::new(config, Some(loops.clone())).map(|exporter| Arc::new(exporter) as _)

@@ -1,4 +1,4 @@
-//! Forwards what the store committed to upstreams: OTLP over HTTP or gRPC, and JSON Lines files.
+//! Forwards stored records to upstreams: OTLP over HTTP or gRPC, and JSON Lines files.
 //!
 //! There is no queue here. A [`Forwarder`] follows the store's outbox with one cursor for each upstream
 //! and signal, and hands the records to an [`Exporter`], which only sends. Delivery is at least once.

@@ -13,7 +13,7 @@ use std::{
 use http::HeaderValue;
 use parking_lot::Mutex;
 
-const MEMORY: Duration = Duration::from_secs(300);
+const REMEMBER_FOR: Duration = Duration::from_secs(300);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_SENDERS: usize = 32;
 const MAX_ID_BYTES: usize = 64;
@@ -21,21 +21,21 @@ const MAX_ID_BYTES: usize = 64;
 #[derive(Debug, Clone)]
 pub struct LoopDetector {
     store_id: Arc<str>,
-    heard: Arc<Mutex<Heard>>,
+    recent: Arc<Mutex<RecentSenders>>,
 }
 
 #[derive(Debug, Default)]
-struct Heard {
+struct RecentSenders {
     senders: BTreeMap<String, Instant>,
-    own_id: Option<Instant>,
-    warned: Option<Instant>,
+    own_id_seen_at: Option<Instant>,
+    warned_at: Option<Instant>,
 }
 
 impl LoopDetector {
     pub const HEADER: &'static str = "spanbook-via";
 
     pub fn new(store_id: impl AsRef<str>) -> Self {
-        Self { store_id: store_id.as_ref().into(), heard: Arc::default() }
+        Self { store_id: store_id.as_ref().into(), recent: Arc::default() }
     }
 
     /// Takes note of a request's [`LoopDetector::HEADER`].
@@ -45,7 +45,7 @@ impl LoopDetector {
 
     /// Whether this collector's own records came back in the last five minutes.
     pub fn has_found_one(&self) -> bool {
-        self.heard.lock().own_id.is_some_and(|at| at.elapsed() < MEMORY)
+        self.recent.lock().own_id_seen_at.is_some_and(|at| at.elapsed() < REMEMBER_FOR)
     }
 
     pub(crate) fn header_value(&self) -> Option<HeaderValue> {
@@ -53,18 +53,18 @@ impl LoopDetector {
     }
 
     fn observe_at(&self, ids: &str, now: Instant) {
-        let mut heard = self.heard.lock();
-        heard.senders.retain(|_, at| now.duration_since(*at) < MEMORY);
+        let mut recent = self.recent.lock();
+        recent.senders.retain(|_, at| now.duration_since(*at) < REMEMBER_FOR);
         for id in ids.split(',').map(str::trim).filter(|id| is_id(id)) {
             if id == &*self.store_id {
-                heard.own_id = Some(now);
-            } else if heard.senders.len() < MAX_SENDERS || heard.senders.contains_key(id) {
-                heard.senders.insert(id.to_owned(), now);
+                recent.own_id_seen_at = Some(now);
+            } else if recent.senders.len() < MAX_SENDERS || recent.senders.contains_key(id) {
+                recent.senders.insert(id.to_owned(), now);
             }
         }
-        let warned_lately = heard.warned.is_some_and(|at| now.duration_since(at) < WARNING_INTERVAL);
-        if heard.own_id == Some(now) && !warned_lately {
-            heard.warned = Some(now);
+        let warned_lately = recent.warned_at.is_some_and(|at| now.duration_since(at) < WARNING_INTERVAL);
+        if recent.own_id_seen_at == Some(now) && !warned_lately {
+            recent.warned_at = Some(now);
             tracing::warn!(
                 "forwarding loop: an upstream sends this collector's records back to it. They are not \
                  stored or forwarded twice; remove one upstream of the loop"
@@ -73,8 +73,8 @@ impl LoopDetector {
     }
 
     fn ids_at(&self, now: Instant) -> String {
-        let heard = self.heard.lock();
-        let recent = heard.senders.iter().filter(|(_, at)| now.duration_since(**at) < MEMORY);
+        let recent_senders = self.recent.lock();
+        let recent = recent_senders.senders.iter().filter(|(_, at)| now.duration_since(**at) < REMEMBER_FOR);
         let ids: Vec<&str> = [&*self.store_id].into_iter().chain(recent.map(|(id, _)| id.as_str())).collect();
         ids.join(",")
     }
@@ -108,6 +108,6 @@ mod tests {
         assert_eq!(loops.ids_at(now), "me,a");
         (0..100).for_each(|number| loops.observe_at(&format!("s{number}"), now));
         assert_eq!(loops.ids_at(now).split(',').count(), 1 + MAX_SENDERS);
-        assert_eq!(loops.ids_at(now + MEMORY), "me");
+        assert_eq!(loops.ids_at(now + REMEMBER_FOR), "me");
     }
 }

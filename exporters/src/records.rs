@@ -1,4 +1,4 @@
-//! Stored records on their way out. Cutting and cloning them copies no record.
+//! Stored records that are being forwarded. Slicing or cloning them copies no record.
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
@@ -43,7 +43,7 @@ impl Records {
         self.parts.iter().flat_map(|(stored, range)| stored.digests[range.clone()].iter().copied())
     }
 
-    /// The stored batches, each with the range of its records that is meant.
+    /// Returns the stored batches, each with the range of its records that belongs to this set.
     pub fn parts(&self) -> impl Iterator<Item = (&Batch, Range<usize>)> {
         self.parts.iter().map(|(stored, range)| (&*stored.batch, range.clone()))
     }
@@ -53,12 +53,13 @@ impl Records {
         if encoding == Encoding::Json && self.parts.len() != 1 {
             return self.to_batch().encode(encoding);
         }
-        let requests = self.parts().map(|(batch, range)| batch.encode_range(range, encoding));
-        let append = |mut all: Vec<u8>, request: Vec<u8>| {
-            all.extend_from_slice(&request);
-            all
-        };
-        requests.reduce(append).unwrap_or_default()
+        // In protobuf, requests that stand back to back read as one.
+        let mut requests = self.parts().map(|(batch, range)| batch.encode_range(range, encoding));
+        let mut joined = requests.next().unwrap_or_default();
+        for request in requests {
+            joined.extend_from_slice(&request);
+        }
+        joined
     }
 
     /// A copy of the records.
@@ -91,10 +92,12 @@ impl Records {
         [self.slice(0..middle), self.slice(middle..end)]
     }
 
-    /// One random record from each of the `count` rarest kinds. An upstream tends to refuse a whole kind.
+    /// Returns one random record from each of the `count` rarest kinds. An upstream tends to refuse all
+    /// records of a kind.
     pub(crate) fn samples_of_rarest_kinds(&self, count: usize) -> Vec<Self> {
-        let mut positions: BTreeMap<Kind, Vec<usize>> = BTreeMap::new();
-        let kinds = self.parts().flat_map(|(batch, range)| range.map(move |index| Kind::of(batch, index)));
+        let mut positions: BTreeMap<RecordKind, Vec<usize>> = BTreeMap::new();
+        let kinds =
+            self.parts().flat_map(|(batch, range)| range.map(move |index| RecordKind::of(batch, index)));
         for (position, kind) in kinds.enumerate() {
             positions.entry(kind).or_default().push(position);
         }
@@ -128,14 +131,14 @@ impl Records {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Kind<'a> {
+struct RecordKind<'a> {
     scope: Option<&'a str>,
     name: &'a str,
     /// Whether a metric's points are deltas or cumulative.
     temporality: i32,
 }
 
-impl<'a> Kind<'a> {
+impl<'a> RecordKind<'a> {
     fn of(batch: &'a Batch, index: usize) -> Self {
         let (origin, name, temporality) = match batch {
             Batch::Spans(records) => (&records[index].origin, &records[index].item.name, 0),

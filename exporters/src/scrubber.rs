@@ -9,7 +9,8 @@ use crate::{
 };
 
 const MAX_MESSAGE_CHARS: usize = 400;
-/// A secret this long is masked wherever it occurs, a shorter one only as a word of its own.
+/// A secret of this length is masked wherever it occurs. A shorter one is masked only where it is a whole
+/// word.
 const DISTINCTIVE_BYTES: usize = 8;
 
 /// Makes text that may quote an upstream fit to show: without its secrets, on one line, and short.
@@ -26,13 +27,15 @@ impl Scrubber {
         }
         for mut url in config.urls_with_secrets() {
             if config.protocol() == Protocol::ClickHouse {
-                // Errors have to show the database, which is its path, and which the user is often named after.
+                // Errors have to show the database's name. It is the URL's path, and the user often has the
+                // same name.
                 url.set_path("");
                 let _ = url.set_username("");
             }
             scrubber.add_url(&url);
         }
-        // The longest go first, or masking a part would hide the whole from the search.
+        // The longest secrets are masked first. Masking a part of a secret would keep the whole from being
+        // found.
         scrubber.secrets.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
         scrubber.secrets.dedup();
         scrubber
@@ -48,7 +51,7 @@ impl Scrubber {
         line
     }
 
-    /// The failure, then the way out.
+    /// Returns the error's message with secrets masked, followed by its hint.
     pub(crate) fn describe(&self, error: &ExportError) -> String {
         let message = self.scrub(&error.message);
         error.hint.as_ref().map(|hint| format!("{message} ({hint})")).unwrap_or(message)

@@ -1,5 +1,5 @@
-//! Keeps keys out of logs, errors and status. Backends take them in headers, in the URL's user, path
-//! and query, and some repeat them in their replies.
+//! Keeps keys out of logs, errors and status. Backends take keys in headers, and in a URL's user, path and
+//! query.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use serde::Deserialize;
 use url::Url;
 
 pub(crate) const MASK: &str = "***";
-/// Path segments that are shown. Any other could be a key.
+/// These path segments are shown. Any other segment could be a key.
 const COMMON_SEGMENTS: [&str; 11] =
     ["", "v1", "v2", "api", "otlp", "otel", "public", "ingest", "traces", "logs", "metrics"];
 

@@ -12,7 +12,8 @@ use spanbook_fuzz::carriers::CARRIERS;
 use spanbook_otlp::{Batch, Encoding, KeyValue, Request, text_attribute};
 
 const FUZZ: &str = env!("CARGO_MANIFEST_DIR");
-/// Records of each request. The fuzzer is fastest on small inputs, so each stands alone.
+/// How many records are taken from each request. The fuzzer is fastest on small inputs, so each record is an
+/// input of its own.
 const RECORDS: usize = 6;
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -1,4 +1,4 @@
-//! What the fuzz targets share.
+//! Provides the checks and the inputs that the fuzz targets share.
 
 pub mod carriers;
 
@@ -28,7 +28,8 @@ pub fn assert_round_trips(request: Request) {
     assert_eq!(received.encode(Encoding::Protobuf), forwarded);
 }
 
-/// These belong to profiles. OTLP has other signals treat them as absent, so JSON leaves them out.
+/// String indexes belong to profiles. OTLP has the other signals treat them as absent, so JSON leaves them
+/// out.
 fn has_string_index(request: &str) -> bool {
     request.contains("StringValueStrindex(")
         || request.split("key_strindex: ").skip(1).any(|index| !index.starts_with('0'))

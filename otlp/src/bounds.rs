@@ -1,4 +1,4 @@
-//! What a request would decode to, worked out from its bytes before any of it is built.
+//! Works out from a request's bytes how much memory it would take, before any of it is decoded.
 //!
 //! Two bytes can stand for a whole span, a resource is copied for each of its scopes, and a metric for
 //! each of its points. So the size on the wire alone bounds nothing.
@@ -16,15 +16,16 @@ const FIELD_BYTES: usize = 24;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Bounds {
-    /// In messages, from the resource down. A span's attribute value is at 5, and each array within adds 2.
+    /// The deepest nesting allowed, counted in messages from the resource down. A span's attribute value is
+    /// at depth 5, and each array within it adds 2.
     pub depth: u32,
     pub decoded_bytes: usize,
 }
 
 #[derive(Default)]
-struct Size {
+struct DecodedSize {
     bytes: usize,
-    /// The messages in its lists.
+    /// The number of messages in the message's repeated fields.
     items: usize,
 }
 
@@ -35,13 +36,13 @@ impl Bounds {
         self.measure(fields, protobuf, 0).map(drop)
     }
 
-    /// Stops at damaged bytes. Decoding goes no further either, and says what is wrong with them.
-    fn measure(&self, fields: Fields, mut input: &[u8], depth: u32) -> Result<Size, DecodeError> {
+    /// Measures one message. It stops at damaged bytes, because decoding stops there too and reports them.
+    fn measure(&self, fields: Fields, mut input: &[u8], depth: u32) -> Result<DecodedSize, DecodeError> {
         if depth > self.depth {
             return Err(DecodeError::TooDeep(self.depth));
         }
         let (is_resource, is_metric) = (depth == 1, std::ptr::eq(fields, &METRIC[..]));
-        let (mut size, mut shared_bytes, mut copies) = (Size::default(), 0, 0_usize);
+        let (mut size, mut shared_bytes, mut copies) = (DecodedSize::default(), 0, 0_usize);
         while !input.is_empty() {
             let Ok((tag, wire_type)) = decode_key(&mut input) else { break };
             if wire_type == WireType::StartGroup
@@ -51,17 +52,19 @@ impl Bounds {
             }
             let Some(payload) = wire::take_payload(wire_type, &mut input) else { break };
             let Some(field) = fields.iter().find(|field| field.tag == tag) else { continue };
-            let place = if field.is_repeated { FIELD_BYTES } else { 0 };
+            let slot_bytes = if field.is_repeated { FIELD_BYTES } else { 0 };
             let inner = match (field.kind, payload) {
                 (Kind::Message(fields), Payload::Delimited(body)) => {
                     let inner = self.measure(fields, body, depth + 1)?;
                     size.items += usize::from(field.is_repeated);
-                    Size { bytes: inner.bytes + place * slots(fields), ..inner }
+                    DecodedSize { bytes: inner.bytes + slot_bytes * slot_count(fields), ..inner }
                 }
-                // Packed, a byte each at the least.
-                (Kind::Uint64, Payload::Delimited(numbers)) => Size { bytes: numbers.len() * 8, items: 0 },
-                (_, Payload::Delimited(bytes)) => Size { bytes: place + bytes.len(), items: 0 },
-                (_, Payload::Number(_)) => Size { bytes: place, items: 0 },
+                // These numbers are packed, and each takes at least one byte on the wire.
+                (Kind::Uint64, Payload::Delimited(numbers)) => {
+                    DecodedSize { bytes: numbers.len() * 8, items: 0 }
+                }
+                (_, Payload::Delimited(bytes)) => DecodedSize { bytes: slot_bytes + bytes.len(), items: 0 },
+                (_, Payload::Number(_)) => DecodedSize { bytes: slot_bytes, items: 0 },
             };
             size.bytes += inner.bytes;
             match field.kind {
@@ -69,21 +72,21 @@ impl Bounds {
                 Kind::Message(_) if is_metric && !field.is_repeated => copies += inner.items,
                 _ => shared_bytes += inner.bytes,
             }
-            self.holds(size.bytes)?;
+            self.require_within_limit(size.bytes)?;
         }
         size.bytes =
             size.bytes.saturating_add(copies.saturating_mul(shared_bytes + FIELD_BYTES * METRIC.len()));
-        self.holds(size.bytes)?;
+        self.require_within_limit(size.bytes)?;
         Ok(size)
     }
 
-    fn holds(&self, bytes: usize) -> Result<(), DecodeError> {
+    fn require_within_limit(&self, bytes: usize) -> Result<(), DecodeError> {
         if bytes > self.decoded_bytes { Err(DecodeError::TooLarge(self.decoded_bytes)) } else { Ok(()) }
     }
 }
 
-/// A value's fields exclude each other.
-fn slots(fields: Fields) -> usize {
+/// Returns how many times `FIELD_BYTES` a message takes. An `AnyValue` holds only one of its fields.
+fn slot_count(fields: Fields) -> usize {
     if std::ptr::eq(fields, &ANY_VALUE[..]) { 2 } else { fields.len() + 1 }
 }
 

@@ -22,7 +22,7 @@ macro_rules! id {
         pub struct $name([u8; $bytes]);
 
         impl $name {
-            /// `None` for another length or all zeros, which OTLP calls invalid.
+            /// Returns `None` if the length is wrong or all bytes are zero, which OTLP calls invalid.
             pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
                 let bytes: [u8; $bytes] = bytes.try_into().ok()?;
                 (bytes != [0; $bytes]).then_some(Self(bytes))

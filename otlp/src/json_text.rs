@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use serde_json::Value as Json;
 use xxhash_rust::xxh3::xxh3_64;
 
-/// `None` for text that is no JSON.
+/// Returns `None` for text that is not JSON.
 pub fn parse(text: &str) -> Option<Json> {
     serde_json::from_str(&without_lone_surrogates(text)).ok()
 }
 
-/// A string as it is, and anything else as JSON.
+/// Returns a string's own text, and any other value as JSON.
 pub fn of(json: &Json) -> Cow<'_, str> {
     json.as_str().map_or_else(|| json.to_string().into(), Cow::Borrowed)
 }

@@ -1,6 +1,7 @@
-//! OTLP records: their two encodings, the bounds on their size, redaction, and dropping their content.
+//! Decodes, encodes and redacts OTLP records.
 //!
-//! This crate does no I/O, and knows nothing of agents beyond which attributes hold content.
+//! It also bounds a request's decoded size, and can drop a record's content. This crate does no I/O, and
+//! knows nothing of agents beyond which attributes hold content.
 
 mod bounds;
 mod decode_error;

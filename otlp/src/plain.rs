@@ -81,7 +81,7 @@ pub fn repeated_keys(attributes: &[KeyValue]) -> HashMap<&str, usize> {
     repeated
 }
 
-/// Without all but the last of each of the [`repeated_keys`].
+/// Returns the attributes that are shown. For each of the [`repeated_keys`], that is only the last one.
 pub fn shown<'a>(
     attributes: &'a [KeyValue],
     repeated: &HashMap<&str, usize>,

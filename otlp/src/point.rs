@@ -23,7 +23,7 @@ macro_rules! with_data {
 pub struct Point(Metric);
 
 impl Point {
-    /// One point for each of the metric's own, all with its name, unit and kind.
+    /// Splits a metric into its data points. Each keeps the metric's name, unit and kind.
     pub fn split(mut metric: Metric) -> Vec<Self> {
         let Some(mut data) = metric.data.take() else { return Vec::new() };
         let single = |data: Data| Self(Metric { data: Some(data), ..metric.clone() });
@@ -49,7 +49,7 @@ impl Point {
     pub(super) fn join<'a>(points: impl Iterator<Item = &'a Self>) -> Vec<Metric> {
         let mut metrics: Vec<Metric> = Vec::new();
         for Self(point) in points {
-            if !metrics.last_mut().is_some_and(|metric| absorb(metric, point)) {
+            if !metrics.last_mut().is_some_and(|metric| append_if_same_metric(metric, point)) {
                 metrics.push(point.clone());
             }
         }
@@ -60,7 +60,7 @@ impl Point {
         &self.0
     }
 
-    /// For changing text in place. The data point itself must stay.
+    /// Gives access for changing text in place. The caller must not add or remove a data point.
     pub(crate) fn metric_mut(&mut self) -> &mut Metric {
         &mut self.0
     }
@@ -109,7 +109,7 @@ impl Point {
 }
 
 /// Adds `point`'s data point to `metric` if everything else about the two is the same.
-fn absorb(metric: &mut Metric, point: &Metric) -> bool {
+fn append_if_same_metric(metric: &mut Metric, point: &Metric) -> bool {
     let is_same_metric = metric.name == point.name
         && metric.description == point.description
         && metric.unit == point.unit

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{SpanId, TraceId};
 
-/// The value of `key`; of a repeated key, the last.
+/// Returns the value of `key`. If the key is repeated, this is its last value.
 pub fn attribute<'a>(attributes: &'a [KeyValue], key: &str) -> Option<&'a AnyValue> {
     attributes.iter().rfind(|pair| pair.key == key)?.value.as_ref()
 }
@@ -83,7 +83,7 @@ impl Record<LogRecord> {
         SpanId::from_bytes(&self.item.span_id)
     }
 
-    /// When it happened, else when it was seen.
+    /// Returns the time of the event, or else the time at which it was observed.
     pub fn time_unix_nano(&self) -> u64 {
         if self.item.time_unix_nano == 0 {
             self.item.observed_time_unix_nano
@@ -92,15 +92,15 @@ impl Record<LogRecord> {
         }
     }
 
-    /// The record's own field, else the older attribute. Some senders put a source location in the
-    /// field, which the attribute then corrects; a real event name has no spaces.
+    /// Returns the record's `event_name` field, or else the older attribute. Some senders put a source
+    /// location in the field. A real event name has no spaces, so in that case the attribute is preferred.
     pub fn event_name(&self) -> Option<&str> {
         let field = Some(self.item.event_name.as_str()).filter(|name| !name.is_empty());
         let older = || text_attribute(&self.item.attributes, "event.name");
         field.filter(|name| !name.contains(' ')).or_else(older).or(field)
     }
 
-    /// The sender's word for the severity, else the name of its number's range.
+    /// Returns the sender's severity text, or else the name of the range that the severity number is in.
     pub fn severity(&self) -> Option<&str> {
         let range = usize::try_from(self.item.severity_number).ok().and_then(|number| number.checked_sub(1));
         let by_number = || ["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"].get(range? / 4).copied();
@@ -174,7 +174,7 @@ impl Batch {
         }
     }
 
-    /// None if the batch is of another signal, as with [`Self::logs`] and [`Self::points`].
+    /// Returns no records if the batch is of another signal. So do [`Self::logs`] and [`Self::points`].
     pub fn spans(&self) -> &[Record<Span>] {
         if let Self::Spans(records) = self { records } else { &[] }
     }

@@ -1,4 +1,5 @@
-//! The export response. The three signals' differ only in their fields' names, so one serves all.
+//! The export response. The responses of the three signals differ only in their fields' names, so one type
+//! serves for all.
 
 use prost::Message;
 

@@ -26,7 +26,7 @@ impl Signal {
         }
     }
 
-    /// What its records are called, in the plural.
+    /// Returns what the signal's records are called, in the plural.
     pub fn records(self) -> &'static str {
         match self {
             Self::Traces => "spans",

@@ -4,7 +4,8 @@ use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_va
 
 use super::descriptor::{Fields, Kind};
 
-/// prost's own limit on nested messages. JSON gets the same, so what one encoding takes, both do.
+/// This is prost's own limit on nested messages. JSON has the same limit, so that both encodings accept the
+/// same requests.
 pub(super) const MAX_DEPTH: u32 = 100;
 
 #[derive(Clone, Copy)]
@@ -76,7 +77,7 @@ pub(super) fn put_message<T>(tag: u32, out: &mut Vec<u8>, write_body: impl FnOnc
     result
 }
 
-/// Copies a message with U+FFFD in place of invalid UTF-8, over which prost refuses a whole request.
+/// Copies a message with U+FFFD in place of invalid UTF-8, which would make prost refuse the whole request.
 pub(super) fn repair_text(fields: Fields, mut input: &[u8], depth: u32, out: &mut Vec<u8>) -> Option<()> {
     if depth > MAX_DEPTH {
         return None;

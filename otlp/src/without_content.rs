@@ -10,10 +10,11 @@ mod usage;
 
 use std::sync::Arc;
 
-use self::keys::Class;
+use self::keys::KeyClass;
 use crate::{AnyValue, Batch, KeyValue, LogRecord, Origin, Record, Span, Value, text_attribute};
 
-/// Counts what a record lost. OTLP's own dropped counts would tell the receiver that data went missing.
+/// This attribute counts the values that were dropped from a record. OTLP's own dropped counts are not used,
+/// because they would tell the receiver that data went missing.
 const DROPPED: &str = "spanbook.content_dropped";
 
 /// Drops prompts, answers, instructions, tool payloads, documents, attachments and all other free text.
@@ -22,11 +23,11 @@ pub fn drop_content(batch: &mut Batch) {
         Batch::Spans(records) => strip_records(records, |record| strip_span(&mut record.item)),
         Batch::Logs(records) => strip_records(records, strip_log),
         Batch::Points(records) => strip_records(records, |record| {
-            Filter::for_dimensions().pairs("", &mut record.item.metric_mut().metadata);
+            ContentFilter::for_dimensions().pairs("", &mut record.item.metric_mut().metadata);
             let (attributes, exemplars) = record.item.attributes_and_exemplars_mut();
-            Filter::for_dimensions().pairs("", attributes);
+            ContentFilter::for_dimensions().pairs("", attributes);
             for exemplar in exemplars {
-                Filter::default().pairs("", &mut exemplar.filtered_attributes);
+                ContentFilter::default().pairs("", &mut exemplar.filtered_attributes);
             }
         }),
     }
@@ -37,7 +38,7 @@ fn strip_records<T>(records: &mut [Record<T>], strip: impl Fn(&mut Record<T>)) {
         let mut origin = Origin::clone(&run[0].origin);
         let resource = origin.resource.iter_mut().map(|resource| &mut resource.attributes);
         for attributes in resource.chain(origin.scope.iter_mut().map(|scope| &mut scope.attributes)) {
-            Filter::for_dimensions().pairs("", attributes);
+            ContentFilter::for_dimensions().pairs("", attributes);
         }
         let origin = if origin == *run[0].origin { Arc::clone(&run[0].origin) } else { Arc::new(origin) };
         for record in run {
@@ -48,7 +49,7 @@ fn strip_records<T>(records: &mut [Record<T>], strip: impl Fn(&mut Record<T>)) {
 }
 
 fn strip_span(span: &mut Span) {
-    let mut filter = Filter::for_record(&span.attributes);
+    let mut filter = ContentFilter::for_record(&span.attributes);
     filter.pairs("", &mut span.attributes);
     for event in &mut span.events {
         filter.pairs("", &mut event.attributes);
@@ -68,7 +69,7 @@ fn strip_span(span: &mut Span) {
 
 fn strip_log(record: &mut Record<LogRecord>) {
     let log = &mut record.item;
-    let mut filter = Filter::for_record(&log.attributes);
+    let mut filter = ContentFilter::for_record(&log.attributes);
     filter.pairs("", &mut log.attributes);
     let event_name = text_attribute(&log.attributes, "event.name").unwrap_or(&log.event_name);
     let is_kept = match log.body.as_mut().and_then(|body| body.value.as_mut()) {
@@ -92,17 +93,17 @@ fn strip_log(record: &mut Record<LogRecord>) {
 }
 
 #[derive(Default)]
-struct Filter {
+struct ContentFilter {
     /// Resources and metric dimensions are labels by nature, and series would merge without them.
     keeps_any_label: bool,
-    /// The record has token counts of its own, so none need saving from inside its content.
+    /// The record has token counts of its own, so none need to be rescued from inside its content.
     has_counts: bool,
     dropped: i64,
     /// The content that was dropped, to recognise a name that quotes it.
     said: Vec<String>,
 }
 
-impl Filter {
+impl ContentFilter {
     fn for_dimensions() -> Self {
         Self { keeps_any_label: true, has_counts: true, ..Self::default() }
     }
@@ -122,16 +123,16 @@ impl Filter {
         });
     }
 
-    /// Whether the value stays, after taking out of it what may not.
-    fn keeps(&mut self, path: &str, class: Class, value: &mut AnyValue) -> bool {
+    /// Removes any content from inside the value, and returns whether the value is kept.
+    fn keeps(&mut self, path: &str, class: KeyClass, value: &mut AnyValue) -> bool {
         match &mut value.value {
             Some(Value::StringValue(text)) => self.keeps_text(class, text),
-            // A message's fields have keys of their own to go by.
-            Some(Value::KvlistValue(list)) if class != Class::Content || path == "message" => {
+            // A message's fields are judged by their own keys.
+            Some(Value::KvlistValue(list)) if class != KeyClass::Content || path == "message" => {
                 self.pairs(path, &mut list.values);
                 !list.values.is_empty()
             }
-            _ if class == Class::Content => false,
+            _ if class == KeyClass::Content => false,
             None | Some(Value::BoolValue(_) | Value::IntValue(_) | Value::DoubleValue(_)) => true,
             Some(Value::BytesValue(_) | Value::StringValueStrindex(_) | Value::KvlistValue(_)) => false,
             Some(Value::ArrayValue(array)) => {
@@ -145,25 +146,25 @@ impl Filter {
         }
     }
 
-    fn keeps_text(&mut self, class: Class, text: &mut String) -> bool {
+    fn keeps_text(&mut self, class: KeyClass, text: &mut String) -> bool {
         let is_allowed = match class {
-            Class::Content => false,
-            Class::Name => is_name(text),
-            Class::Label => is_label(text),
-            Class::Measure | Class::Usage if is_number(text) => true,
-            Class::Url => return keep_only_host(text),
+            KeyClass::Content => false,
+            KeyClass::Name => is_name(text),
+            KeyClass::Label => is_label(text),
+            KeyClass::Measure | KeyClass::Usage if is_number(text) => true,
+            KeyClass::Url => return keep_only_host(text),
             _ => matches!(text.as_str(), "true" | "false") || (self.keeps_any_label && is_label(text)),
         };
         if is_allowed {
             return true;
         }
         let counts = match class {
-            Class::Usage => usage::numbers_of(text),
-            Class::Content if self.has_counts => None,
+            KeyClass::Usage => usage::numbers_of(text),
+            KeyClass::Content if self.has_counts => None,
             _ => usage::counts_within(text),
         };
         let Some(counts) = counts else {
-            if class == Class::Content {
+            if class == KeyClass::Content {
                 self.said.push(std::mem::take(text));
             }
             return false;
@@ -194,12 +195,13 @@ impl Filter {
     }
 }
 
-/// One word of ASCII, such as an id or a model. MLflow quotes these, and others send a list as JSON.
+/// Whether the text is one word of ASCII, such as an id or a model. MLflow puts such words in quotes, and
+/// other senders send a list of them as JSON.
 fn is_label(text: &str) -> bool {
     text.len() <= 200 && text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'{')
 }
 
-/// A few words in any script, and no sentence.
+/// Whether the text is a few words in any script, and not a sentence.
 fn is_name(text: &str) -> bool {
     text.len() <= 200
         && text.split_whitespace().nth(6).is_none()

@@ -1,12 +1,12 @@
-//! Numbers and payloads as people and models are shown them, the same in every interface.
+//! Formats numbers and payloads for people and models, in the same way in every interface.
 
 use std::{borrow::Cow, sync::LazyLock};
 
 use regex::{Captures, Regex};
 use serde_json::Value as Json;
 
-/// Shorter runs of base64's letters are more often ids, digests or signatures.
-const LEAST_BINARY_CHARS: usize = 512;
+/// A shorter run of base64 characters is more often an id, a digest or a signature than binary data.
+const MIN_BINARY_CHARS: usize = 512;
 
 static BINARY: LazyLock<Regex> = LazyLock::new(|| {
     let pattern =
@@ -26,13 +26,13 @@ pub fn format_duration(ms: f64) -> String {
     }
 }
 
-/// With enough digits that a cheap call does not read as a free one.
+/// Formats a cost with enough digits that a cheap call does not read as a free one.
 pub fn format_cost(usd: f64) -> String {
     let decimals = if usd > 0.0 { (2.0 - usd.log10().floor()).clamp(2.0, 12.0) as usize } else { 2 };
     format!("${usd:.decimals$}")
 }
 
-/// `1 span`, `2 spans`.
+/// Writes a number with its noun, as in `1 span` and `2 spans`.
 pub fn counted(number: impl ToString, noun: &str) -> String {
     let number = number.to_string();
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
@@ -84,13 +84,13 @@ fn decoded_size(base64: &str) -> usize {
 }
 
 fn without_binary(text: &str) -> Cow<'_, str> {
-    if text.len() < LEAST_BINARY_CHARS && !text.contains(";base64,") {
+    if text.len() < MIN_BINARY_CHARS && !text.contains(";base64,") {
         return Cow::Borrowed(text);
     }
     let is_encoded = |run: &str| {
         let kinds =
             [u8::is_ascii_uppercase, u8::is_ascii_lowercase, u8::is_ascii_digit, u8::is_ascii_punctuation];
-        run.len() >= LEAST_BINARY_CHARS && kinds.iter().all(|is_kind| run.as_bytes().iter().any(is_kind))
+        run.len() >= MIN_BINARY_CHARS && kinds.iter().all(|is_kind| run.as_bytes().iter().any(is_kind))
     };
     BINARY.replace_all(text, |found: &Captures<'_>| match (found.get(2), found.get(3)) {
         (Some(data), _) => format!("[binary {}, {} bytes]", &found[1], decoded_size(data.as_str())),

@@ -13,7 +13,7 @@ pub const WILL_BE_RETRIED: &str = " (will be retried)";
 
 const RECORDS_WAIT: &str = " wait in the store";
 
-/// A lane's last error, for a failure that holds its records up.
+/// Returns the text to save as a lane's last error, for a failure that holds its records up.
 pub fn failure_text(error: &str, signal: Signal) -> String {
     format!("{}. The {}{RECORDS_WAIT}", error.trim_end_matches('.'), signal.records())
 }
@@ -42,12 +42,13 @@ pub enum Start {
 #[derive(Debug, Clone)]
 pub struct Stored {
     pub seqs: Vec<Seq>,
-    /// With its own time, a record's identity: every store gives a resent record the same digest.
+    /// A digest and the record's own time together identify a record. Every store gives a resent record the
+    /// same digest.
     pub digests: Vec<u64>,
     pub batch: Arc<Batch>,
 }
 
-/// What became of some records. It is stored whole or not at all.
+/// What became of some forwarded records. It is stored whole or not at all.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Progress {
     /// The lane's new cursor: nothing up to here is read again. Zero leaves it where it is.
@@ -59,7 +60,7 @@ pub struct Progress {
     pub set_aside: Vec<(Seq, String)>,
     /// Replayed records that were delivered this time, and so are no longer set aside.
     pub recovered: Vec<Seq>,
-    /// The upstream's own words on a partial success.
+    /// The message that the upstream gave with a partial success.
     pub warning: Option<String>,
 }
 
@@ -81,8 +82,8 @@ pub trait Outbox: Send + Sync {
     /// The first few set-aside records past `after` whose reason ends in [`WILL_BE_RETRIED`].
     fn next_retry<'a>(&'a self, lane: &'a Lane, after: Seq) -> Reply<'a, Option<Stored>>;
 
-    /// Those of the ascending `seqs` that were deleted since they were read, and so must not be sent.
-    /// This is asked before every request, so it is quick when there are none.
+    /// Returns those of the ascending `seqs` that were deleted since they were read, and so must not be sent.
+    /// This is called before every request, so it must be quick when there are none.
     fn deleted(&self, _signal: Signal, _seqs: Vec<Seq>) -> Reply<'_, Vec<Seq>> {
         Box::pin(async { Ok(Vec::new()) })
     }

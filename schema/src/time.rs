@@ -12,7 +12,7 @@ pub fn from_nanos(unix_nanos: u64) -> Option<Timestamp> {
     DateTime::from_timestamp_micros(micros)
 }
 
-/// Unknown when either end is not set or the end precedes the start.
+/// Returns `None` when either time is not set, or when the end precedes the start.
 pub fn duration_ms(start_nanos: u64, end_nanos: u64) -> Option<f64> {
     (start_nanos != 0 && end_nanos >= start_nanos).then(|| (end_nanos - start_nanos) as f64 / 1e6)
 }
@@ -28,8 +28,8 @@ pub fn parse(text: &str, now: Timestamp) -> Result<Timestamp, Error> {
     })
 }
 
-/// Milliseconds, unless the size says otherwise: the usual units lie a thousand apart, so a date
-/// between 2001 and 2286 is plausible in only one of them.
+/// Reads an epoch number as milliseconds, unless its number of digits suggests another unit. The usual units
+/// differ by factors of a thousand, so only one of them gives a date between 2001 and 2286.
 fn from_epoch(text: &str) -> Option<Timestamp> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     if !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {

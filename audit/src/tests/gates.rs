@@ -80,6 +80,7 @@ fn absent_audits_are_no_sample_and_an_edited_log_is_no_evidence() {
 
 #[test]
 fn the_sample_floor_grows_as_the_block_rate_falls() {
-    let floors = [900, 500, 100, 20, 10, 1, 0].map(|blocks| Thresholds::default().sample_floor(blocks, 1000));
+    let floors =
+        [900, 500, 100, 20, 10, 1, 0].map(|blocks| Thresholds::default().min_sample_for(blocks, 1000));
     assert_eq!(floors, [20, 20, 100, 500, 1000, 1000, 1000]);
 }

@@ -19,7 +19,7 @@ pub(crate) fn table(signal: Signal) -> &'static str {
     }
 }
 
-/// What a record is known by, whichever collector it came through.
+/// A record's identity, which is the same whichever collector it came through.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RecordKey {
     pub(crate) signal: Signal,
@@ -77,13 +77,13 @@ pub(crate) fn conditions(mut keys: Vec<RecordKey>) -> Vec<(Signal, String)> {
         .collect()
 }
 
-/// Covers the sorted `keys`, and leaves out the longest gaps between them.
+/// Returns a condition on `time` that covers the sorted `keys`, and leaves out the longest gaps between them.
 fn time_ranges(keys: &[RecordKey]) -> String {
-    const MOST_RANGES: usize = 64;
+    const MAX_RANGES: usize = 64;
     let mut gaps: Vec<u64> = keys.windows(2).map(|pair| pair[1].time - pair[0].time).collect();
     gaps.sort_unstable();
-    let bridged = gaps.len().checked_sub(MOST_RANGES).map_or(0, |index| gaps[index]);
+    let longest_covered_gap = gaps.len().checked_sub(MAX_RANGES).map_or(0, |index| gaps[index]);
     let range =
         |near: &[RecordKey]| format!("time BETWEEN {} AND {}", near[0].time, near[near.len() - 1].time);
-    keys.chunk_by(|a, b| b.time - a.time <= bridged).map(range).collect::<Vec<_>>().join(" OR ")
+    keys.chunk_by(|a, b| b.time - a.time <= longest_covered_gap).map(range).collect::<Vec<_>>().join(" OR ")
 }

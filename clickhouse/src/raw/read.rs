@@ -1,4 +1,4 @@
-//! Records back out of the raw tables. A record's `Seq` here is its arrival, in nanoseconds.
+//! Reads records back from the raw tables. A record's `Seq` here is its arrival time, in nanoseconds.
 
 use std::sync::Arc;
 
@@ -12,11 +12,11 @@ use spanbook_schema::outbox::Stored;
 use super::{RecordKey, conditions, table};
 use crate::{Result, blocking, connection::Connection};
 
-/// Of protobuf, in one part.
-const PART_BYTES: usize = 2 << 20;
+/// A part ends once it holds this many bytes of protobuf.
+const MAX_PART_BYTES: usize = 2 << 20;
 
 #[derive(Row, Deserialize)]
-struct Encoded {
+struct EncodedRow {
     digest: u64,
     arrival: u64,
     #[serde(with = "serde_bytes")]
@@ -25,17 +25,17 @@ struct Encoded {
     record: Vec<u8>,
 }
 
-/// Reads records in parts of bounded size. One that is not stored is left out.
+/// Reads records in parts of bounded size. A record that is not stored is left out.
 pub(crate) struct Loader<'c> {
     connection: &'c Connection,
     conditions: std::vec::IntoIter<(Signal, String)>,
-    reading: Option<(Signal, RowCursor<Encoded>)>,
+    reading: Option<(Signal, RowCursor<EncodedRow>)>,
 }
 
 /// Records of one signal, not decoded yet.
 pub(crate) struct Part {
     signal: Signal,
-    rows: Vec<Encoded>,
+    rows: Vec<EncodedRow>,
 }
 
 impl<'c> Loader<'c> {
@@ -55,14 +55,14 @@ impl<'c> Loader<'c> {
                         let sql = format!(
                             "SELECT digest, arrival, origin, record FROM {table} FINAL WHERE {condition}"
                         );
-                        (signal, connection.query(&sql).fetch::<Encoded>()?)
+                        (signal, connection.query(&sql).fetch::<EncodedRow>()?)
                     }
                 };
                 let (mut rows, mut bytes) = (Vec::new(), 0);
                 while let Some(row) = cursor.next().await? {
                     bytes += row.origin.len() + row.record.len();
                     rows.push(row);
-                    if bytes >= PART_BYTES {
+                    if bytes >= MAX_PART_BYTES {
                         self.reading = Some((signal, cursor));
                         break;
                     }
@@ -74,11 +74,11 @@ impl<'c> Loader<'c> {
 }
 
 impl Part {
-    /// In their order of arrival. This blocks.
+    /// Decodes the records, in their order of arrival. This takes CPU time, so call it off the async threads.
     pub(crate) fn decode(mut self) -> Stored {
         self.rows.sort_unstable_by_key(|row| row.arrival);
         let (mut seqs, mut digests) = (Vec::new(), Vec::new());
-        let mut note = |row: &Encoded| {
+        let mut note = |row: &EncodedRow| {
             seqs.push(row.arrival);
             digests.push(row.digest);
         };
@@ -95,7 +95,7 @@ impl Part {
     /// A damaged row must cost its own record, and not hold up all the others for good.
     fn records<T>(
         &self,
-        note: &mut impl FnMut(&Encoded),
+        note: &mut impl FnMut(&EncodedRow),
         decode: fn(&[u8]) -> Result<Option<T>, DecodeError>,
     ) -> Vec<Record<T>> {
         let mut origins: HashMap<&[u8], Option<Arc<Origin>>> = HashMap::default();
@@ -118,7 +118,7 @@ impl Part {
     }
 }
 
-/// All of the records at once, with one batch for each signal that has any.
+/// Loads all of the records at once, with one batch for each signal that has any.
 pub(crate) async fn load(connection: &Connection, keys: Vec<RecordKey>) -> Result<Vec<Stored>> {
     let (mut loader, mut parts) = (Loader::new(connection, keys), Vec::<Part>::new());
     while let Some(mut part) = loader.next().await? {
@@ -130,27 +130,28 @@ pub(crate) async fn load(connection: &Connection, keys: Vec<RecordKey>) -> Resul
     blocking(|| parts.into_iter().filter(|part| !part.rows.is_empty()).map(Part::decode).collect()).await
 }
 
-/// The key and the size of each record of `signal` that `rest` selects, which follows a `WHERE`.
+/// Returns the key and the size of each record of `signal` that passes `condition`. The condition may end in
+/// `ORDER BY` and `LIMIT`.
 pub(crate) async fn keys(
     connection: &Connection,
     signal: Signal,
-    rest: &str,
+    condition: &str,
 ) -> Result<Vec<(RecordKey, u32)>> {
-    let sql = format!("SELECT time, digest, bytes FROM {} FINAL WHERE {rest}", table(signal));
+    let sql = format!("SELECT time, digest, bytes FROM {} FINAL WHERE {condition}", table(signal));
     let rows: Vec<(u64, u64, u32)> = connection.fetch(&sql).await?;
     Ok(rows.into_iter().map(|(time, digest, bytes)| (RecordKey { signal, time, digest }, bytes)).collect())
 }
 
-/// The next `most` keys of `signal` past `after`, in the table's order, among those that pass `condition`.
+/// The next `limit` keys of `signal` past `after`, in the table's order, among those that pass `condition`.
 pub(crate) async fn keys_after(
     connection: &Connection,
     signal: Signal,
     after: Option<RecordKey>,
     condition: &str,
-    most: usize,
+    limit: usize,
 ) -> Result<Vec<(RecordKey, u32)>> {
     let past = after.map_or("true".to_owned(), |RecordKey { time, digest, .. }| {
         format!("time >= {time} AND (time > {time} OR digest > {digest})")
     });
-    keys(connection, signal, &format!("{past} AND {condition} ORDER BY time, digest LIMIT {most}")).await
+    keys(connection, signal, &format!("{past} AND {condition} ORDER BY time, digest LIMIT {limit}")).await
 }

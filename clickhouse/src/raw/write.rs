@@ -22,23 +22,23 @@ pub(crate) struct RawInsert {
     pub(crate) bytes: u64,
 }
 
-struct Row<'a, T> {
+struct RawRow<'a, T> {
     key: RecordKey,
-    /// Its place in the commit order of these records.
+    /// The record's position in the commit order of this batch.
     place: u64,
     record: &'a Record<T>,
     protobuf: Vec<u8>,
-    sender: Arc<Sender>,
+    origin: Arc<EncodedOrigin>,
 }
 
 /// What the records of one resource and scope share.
-struct Sender {
+struct EncodedOrigin {
     protobuf: Vec<u8>,
     resource: String,
     scope_attributes: String,
 }
 
-/// The rows of `records`, which arrive a nanosecond apart, and their entry for the inbox.
+/// Turns `records` into rows. Their arrival times are a nanosecond apart.
 pub(crate) fn prepare_insert(records: &Records, first_arrival: u64) -> RawInsert {
     let mut block = Block::new(records.len());
     match records.signal() {
@@ -61,29 +61,33 @@ pub(crate) fn prepare_insert(records: &Records, first_arrival: u64) -> RawInsert
     }
 }
 
-fn rows<T>(records: &Records, encode: fn(&T) -> Vec<u8>, of: fn(&Batch) -> &[Record<T>]) -> Vec<Row<'_, T>> {
-    let mut rows: Vec<Row<T>> = Vec::with_capacity(records.len());
+fn rows<T>(
+    records: &Records,
+    encode: fn(&T) -> Vec<u8>,
+    of: fn(&Batch) -> &[Record<T>],
+) -> Vec<RawRow<'_, T>> {
+    let mut rows: Vec<RawRow<T>> = Vec::with_capacity(records.len());
     let places = records.parts().flat_map(|(batch, range)| range.map(move |index| (batch, index)));
     for ((batch, index), digest) in places.zip(records.digests()) {
         let record = &of(batch)[index];
-        let sender = match rows.last() {
-            Some(last) if Arc::ptr_eq(&last.record.origin, &record.origin) => Arc::clone(&last.sender),
-            _ => Arc::new(Sender::of(&record.origin)),
+        let origin = match rows.last() {
+            Some(last) if Arc::ptr_eq(&last.record.origin, &record.origin) => Arc::clone(&last.origin),
+            _ => Arc::new(EncodedOrigin::of(&record.origin)),
         };
-        rows.push(Row {
+        rows.push(RawRow {
             key: RecordKey::of(batch, index, digest),
             place: rows.len() as u64,
             record,
             protobuf: encode(&record.item),
-            sender,
+            origin,
         });
     }
-    // In the table's order, so that ClickHouse need not move the long values.
+    // The rows are put in the table's order, so that ClickHouse need not move the long values.
     rows.sort_unstable_by_key(|row| row.key);
     rows
 }
 
-impl Sender {
+impl EncodedOrigin {
     fn of(origin: &Origin) -> Self {
         Self {
             protobuf: origin.encode_to_vec(),
@@ -95,12 +99,12 @@ impl Sender {
 
 fn finish_with_common_columns<T>(
     mut block: Block,
-    rows: &[Row<T>],
+    rows: &[RawRow<T>],
     first_arrival: u64,
     attributes: fn(&T) -> &[KeyValue],
 ) -> RawInsert {
     let bytes: usize = rows.iter().map(|row| row.protobuf.len()).sum();
-    // The protobuf, and about as much again as JSON.
+    // This makes room for the protobuf, and for about as much again as JSON.
     block.reserve(2 * bytes + 64 * rows.len());
     block
         .columns(rows)
@@ -108,16 +112,16 @@ fn finish_with_common_columns<T>(
         .add("digest", |row| row.key.digest)
         .add("arrival", |row| first_arrival + row.place)
         .add("bytes", |row| u32::try_from(row.protobuf.len()).unwrap_or(u32::MAX))
-        .add("origin", |row| Shared(&row.sender.protobuf))
+        .add("origin", |row| Shared(&row.origin.protobuf))
         .add("record", |row| row.protobuf.as_slice())
         .add("service_name", |row| row.record.origin.service_name())
         .add("scope_name", |row| row.record.origin.scope_name())
-        .add("resource", |row| Shared(row.sender.resource.as_bytes()))
+        .add("resource", |row| Shared(row.origin.resource.as_bytes()))
         .add("attributes", |row| object(attributes(&row.record.item)));
     RawInsert { block, keys: rows.iter().map(|row| row.key).collect(), bytes: bytes as u64 }
 }
 
-fn add_spans(block: &mut Block, rows: &[Row<Span>]) {
+fn add_spans(block: &mut Block, rows: &[RawRow<Span>]) {
     block
         .columns(rows.iter().map(|row| row.record))
         .add("scope_version", |span| scope_version(&span.origin))
@@ -140,8 +144,8 @@ fn add_spans(block: &mut Block, rows: &[Row<Span>]) {
         .add("link_states", |span| Vec::from_iter(span.links.iter().map(|link| link.trace_state.as_str())));
 }
 
-fn add_logs(block: &mut Block, rows: &[Row<LogRecord>]) {
-    block.columns(rows).add("scope_attributes", |row| row.sender.scope_attributes.as_str());
+fn add_logs(block: &mut Block, rows: &[RawRow<LogRecord>]) {
+    block.columns(rows).add("scope_attributes", |row| row.origin.scope_attributes.as_str());
     block
         .columns(rows.iter().map(|row| row.record))
         .add("shown_time", |log| time::from_nanos(log.time_unix_nano()))
@@ -162,7 +166,7 @@ fn add_logs(block: &mut Block, rows: &[Row<LogRecord>]) {
         });
 }
 
-fn add_points(block: &mut Block, rows: &[Row<Point>]) {
+fn add_points(block: &mut Block, rows: &[RawRow<Point>]) {
     let points = || rows.iter().map(|row| &row.record.item);
     block
         .columns(points())

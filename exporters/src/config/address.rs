@@ -46,13 +46,14 @@ impl UpstreamConfig {
         })
     }
 
-    /// The signal whose path `endpoint` already ends in, so that it would be added a second time.
+    /// Returns the signal whose path `endpoint` already ends in. That path would be added a second time.
     pub(crate) fn doubled_path(&self) -> Option<Signal> {
         let url = parse_url(self.endpoint.as_ref()?.expose(), self.protocol()).ok()?;
         Signal::ALL.into_iter().find(|signal| self.protocol().is_otlp_http() && ends_in(&url, *signal))
     }
 
-    /// The `proxy` key, else what `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` say of `url`.
+    /// Returns the proxy from the `proxy` setting, or else the one that `HTTP_PROXY`, `HTTPS_PROXY`,
+    /// `ALL_PROXY` and `NO_PROXY` give for `url`.
     pub(crate) fn proxy_for(&self, url: &Url) -> Option<Proxy> {
         if let Some(proxy) = &self.proxy {
             let url = parse_proxy(proxy.expose()).ok()??;

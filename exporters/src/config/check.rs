@@ -10,7 +10,7 @@ use super::{Protocol, UpstreamConfig, address};
 const RESERVED_HEADERS: [&str; 4] =
     ["content-length", "content-encoding", "transfer-encoding", "grpc-encoding"];
 
-/// Every problem, each after its key path: `upstream[1].endpoint: must start with ...`.
+/// Returns every problem, each after its key path: `upstream[1].endpoint: must start with ...`.
 pub fn validate(upstreams: &[UpstreamConfig]) -> Vec<String> {
     let mut found = Vec::new();
     let mut names = HashMap::new();
@@ -29,7 +29,7 @@ pub fn validate(upstreams: &[UpstreamConfig]) -> Vec<String> {
     found
 }
 
-/// Pairs of a key and what is wrong with it.
+/// Returns pairs of a setting's name and what is wrong with that setting.
 pub(super) fn problems(config: &UpstreamConfig) -> Vec<(String, String)> {
     let mut found = Vec::new();
     let mut report = |key: &str, problem: &str| found.push((key.to_owned(), problem.to_owned()));
@@ -146,7 +146,8 @@ fn check_connection(config: &UpstreamConfig, report: &mut impl FnMut(&str, &str)
     }
 }
 
-/// A key without effect is a mistaken belief about where data goes.
+/// Reports settings that have no effect with this protocol, since they show a mistaken belief about where
+/// data goes.
 fn check_relevance(config: &UpstreamConfig, report: &mut impl FnMut(&str, &str)) {
     let is_clickhouse = config.protocol() == Protocol::ClickHouse;
     for (key, is_set, is_for_clickhouse) in [

@@ -1,4 +1,4 @@
-//! An `[[upstream]]` table or an `--upstream` URL, and what its keys come to.
+//! The settings of an upstream, from an `[[upstream]]` table or an `--upstream` URL.
 
 mod address;
 mod check;
@@ -20,9 +20,9 @@ use crate::{Secret, secret::masked_url};
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct UpstreamConfig {
-    /// What progress is kept under. See [`UpstreamConfig::name`] for the default.
+    /// The name under which the upstream's progress is stored. See [`UpstreamConfig::name`] for the default.
     pub name: Option<String>,
-    /// By default, what the endpoint's scheme implies.
+    /// By default, the protocol follows from the endpoint's scheme.
     pub protocol: Option<Protocol>,
     /// A base URL, to which OTLP/HTTP adds `/v1/traces` and so on. For files, a folder.
     pub endpoint: Option<Secret>,
@@ -31,18 +31,18 @@ pub struct UpstreamConfig {
     pub metrics_endpoint: Option<Secret>,
     #[serde(deserialize_with = "headers")]
     pub headers: BTreeMap<String, Secret>,
-    /// By default, each signal that has an endpoint.
+    /// By default, the upstream gets each signal that has an endpoint.
     pub signals: Option<Vec<Signal>>,
     pub content: Content,
     /// Whether a new upstream also gets what is already stored.
     pub backfill: bool,
     pub compression: Compression,
-    /// For one request.
+    /// The time limit for one request.
     #[serde(deserialize_with = "duration")]
     pub timeout: Option<Duration>,
     #[serde(deserialize_with = "size")]
     pub max_batch_size: Option<u64>,
-    /// A URL, or `none`. By default the environment decides.
+    /// The proxy's URL, or `none`. By default, the environment variables decide.
     pub proxy: Option<Secret>,
     /// PEM certificates to trust instead of the system's.
     pub tls_ca: Option<PathBuf>,
@@ -51,7 +51,7 @@ pub struct UpstreamConfig {
     pub tls_key: Option<PathBuf>,
     #[serde(deserialize_with = "size")]
     pub max_file_size: Option<u64>,
-    /// How many rotated files to keep of each signal. By default, all.
+    /// How many rotated files to keep for each signal. By default, all are kept.
     pub max_files: Option<usize>,
     /// The ClickHouse cluster over whose shards the tables are spread.
     pub cluster: Option<String>,
@@ -120,7 +120,8 @@ impl UpstreamConfig {
         }
     }
 
-    /// The given name, else the host and port, else a file's path. So a new key keeps the progress.
+    /// Returns the configured name, or else the host and port, or else a file's path. The name holds no key,
+    /// so an upstream keeps its progress when its key changes.
     pub fn name(&self) -> String {
         if let Some(name) = &self.name {
             return name.clone();
@@ -177,7 +178,7 @@ impl UpstreamConfig {
         .unwrap_or_default()
     }
 
-    /// The endpoints that are set, each with its key.
+    /// Returns the endpoints that are set, each with the name of its setting.
     fn endpoints(&self) -> impl Iterator<Item = (&'static str, &str)> {
         [
             ("endpoint", &self.endpoint),

@@ -1,5 +1,5 @@
-//! Saves a lane's progress behind its back. Each save is a durable commit that queues with ingest, so
-//! the lane never waits for one, and what gathers meanwhile shares the next.
+//! Saves a lane's cursor and counts in the background. Each save is a durable commit that queues with ingest,
+//! so the lane never waits for one. Progress that is made during a save goes into the next save.
 
 use std::{mem, time::Duration};
 
@@ -13,11 +13,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::Backoff;
 
-/// After a crash, what was delivered in about this long is sent again.
+/// The pause between saves. After a crash, the records that were delivered since the last save are sent
+/// again.
 const SAVE_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct CursorSaver {
     unsaved: Mutex<Unsaved>,
     changed: Notify,
     closed: CancellationToken,
@@ -30,10 +31,10 @@ struct Unsaved {
     error: Option<String>,
 }
 
-impl Ledger {
+impl CursorSaver {
     pub(super) fn record(&self, progress: Progress) {
         let mut unsaved = self.unsaved.lock();
-        merge(&mut unsaved.progress, progress);
+        merge_progress(&mut unsaved.progress, progress);
         unsaved.error = None;
         self.changed.notify_one();
     }
@@ -47,7 +48,7 @@ impl Ledger {
         self.closed.cancel();
     }
 
-    /// Returns after the save that follows [`Ledger::close`].
+    /// Returns after the save that follows [`CursorSaver::close`].
     pub(super) async fn keep_saving(&self, outbox: &dyn Outbox, lane: &Lane) {
         let mut backoff = Backoff::default();
         loop {
@@ -78,7 +79,7 @@ impl Ledger {
         {
             let mut unsaved = self.unsaved.lock();
             let newer = mem::replace(&mut unsaved.progress, progress);
-            merge(&mut unsaved.progress, newer);
+            merge_progress(&mut unsaved.progress, newer);
             return Err(failure);
         }
         match error {
@@ -88,7 +89,7 @@ impl Ledger {
     }
 }
 
-pub(super) fn merge(older: &mut Progress, newer: Progress) {
+pub(super) fn merge_progress(older: &mut Progress, newer: Progress) {
     older.through = older.through.max(newer.through);
     older.delivered += newer.delivered;
     older.rejected_unnamed += newer.rejected_unnamed;

@@ -1,7 +1,8 @@
 //! Moves a lane's cursor.
 //!
-//! When a batch is refused, the follower looks for a witness that the upstream works. With a witness the
-//! batch is sifted; without one it waits.
+//! When a batch is refused, the follower searches for a sample of records that the upstream does accept. Such
+//! a sample shows that the upstream works, so the batch's bad records can be set aside. Without one, the
+//! follower waits.
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
@@ -10,45 +11,47 @@ use spanbook_schema::outbox::Progress;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    Backoff, Courier, Ended,
-    cursor_saver::merge,
-    sample_search::{Stop, Witness, WitnessSearch},
-    sender::Answer,
+    Backoff, RetryingSender, ShuttingDown,
+    cursor_saver::merge_progress,
+    sample_search::{AcceptedSample, SampleSearch, SearchEnd},
+    sender::UpstreamReply,
 };
 use crate::Records;
 
 /// While draining, an outbox that is silent for this long has nothing more.
 const DRAIN_SILENCE: Duration = Duration::from_millis(250);
-/// An answer that may mean an outage must come this often before a bad record is looked for.
+/// A reply that may mean an outage must come this many times before the follower suspects a bad record.
 const AMBIGUOUS_ANSWERS_BEFORE_SEARCH: u32 = 3;
 
 pub(super) struct Follower<'a> {
-    courier: &'a Courier,
+    sender: &'a RetryingSender,
     cursor: Seq,
-    /// Witnesses that the cursor has not reached, which must not be sent twice.
+    /// The records of accepted samples that the cursor has not reached yet. They must not be sent twice.
     sent_ahead: BTreeSet<Seq>,
-    /// Their outcome. It is saved when the cursor has passed them, so that a crash counts nothing twice.
-    outcome_ahead: Progress,
-    /// The latest witness vouches for batches that start up to here, until a whole batch is taken again.
-    vouched_through: Seq,
+    /// The progress that `sent_ahead` made. It is saved once the cursor has passed those records, so that a
+    /// crash counts nothing twice.
+    progress_ahead: Progress,
+    /// The end of the latest accepted sample. A refused batch that starts before it needs no new search. This
+    /// is reset when a whole batch is accepted again.
+    known_working_through: Seq,
 }
 
 impl<'a> Follower<'a> {
-    pub(super) fn new(courier: &'a Courier, cursor: Seq) -> Self {
-        let (sent_ahead, outcome_ahead) = Default::default();
-        Self { courier, cursor, sent_ahead, outcome_ahead, vouched_through: 0 }
+    pub(super) fn new(sender: &'a RetryingSender, cursor: Seq) -> Self {
+        let (sent_ahead, progress_ahead) = Default::default();
+        Self { sender, cursor, sent_ahead, progress_ahead, known_working_through: 0 }
     }
 
-    pub(super) async fn run(mut self) -> Result<(), Ended> {
-        let draining = &self.courier.shutdown.draining;
+    pub(super) async fn run(mut self) -> Result<(), ShuttingDown> {
+        let draining = &self.sender.shutdown.draining;
         loop {
             let silence = async {
                 draining.cancelled().await;
                 sleep(DRAIN_SILENCE).await;
             };
             let (records, through) = tokio::select! {
-                read = self.courier.read(self.cursor, &self.sent_ahead) => read?,
-                () = silence => return Err(Ended),
+                read = self.sender.read(self.cursor, &self.sent_ahead) => read?,
+                () = silence => return Err(ShuttingDown),
             };
             let started = Instant::now();
             let mut progress = Progress { through, ..Progress::default() };
@@ -56,66 +59,67 @@ impl<'a> Follower<'a> {
             self.cursor = through;
             self.sent_ahead.retain(|seq| *seq > through);
             if self.sent_ahead.is_empty() {
-                merge(&mut progress, mem::take(&mut self.outcome_ahead));
+                merge_progress(&mut progress, mem::take(&mut self.progress_ahead));
             }
-            self.courier.ledger.record(progress);
+            self.sender.cursor_saver.record(progress);
             if is_small {
-                draining.run_until_cancelled(sleep_until(started + self.courier.linger())).await;
+                draining.run_until_cancelled(sleep_until(started + self.sender.linger())).await;
             }
         }
     }
 
-    /// Returns when each record is delivered or set aside, and says whether there was room for more.
+    /// Returns once each record is delivered or set aside. The result says whether the batch was small, which
+    /// means that there is no backlog.
     async fn deliver(
         &mut self,
         records: Records,
         through: Seq,
         progress: &mut Progress,
-    ) -> Result<bool, Ended> {
-        let courier = self.courier;
-        let mut search = WitnessSearch::new(courier, &self.sent_ahead, &records, through);
+    ) -> Result<bool, ShuttingDown> {
+        let sender = self.sender;
+        let mut search = SampleSearch::new(sender, &self.sent_ahead, &records, through);
         let (mut backoff, mut refusals) = (Backoff::default(), 0);
         loop {
-            let refusal = match courier.send(&records).await? {
-                Answer::Taken { progress: taken, bytes } => {
-                    self.vouched_through = 0;
-                    merge(progress, taken);
-                    return Ok(bytes < courier.batch_bytes() / 4);
+            let refusal = match sender.send(&records).await? {
+                UpstreamReply::Accepted { progress: accepted, bytes } => {
+                    self.known_working_through = 0;
+                    merge_progress(progress, accepted);
+                    return Ok(bytes < sender.batch_bytes() / 4);
                 }
-                Answer::Refused(refusal) => refusal,
+                UpstreamReply::Refused(refusal) => refusal,
             };
             refusals += 1;
-            if self.cursor < self.vouched_through {
+            if self.cursor < self.known_working_through {
                 break;
             }
             if refusal.is_ambiguous && refusals < AMBIGUOUS_ANSWERS_BEFORE_SEARCH {
-                courier.report_failure(&refusal.words);
-                courier.unless_draining(sleep(backoff.next(None))).await?;
+                sender.report_failure(&refusal.message);
+                sender.unless_draining(sleep(backoff.next(None))).await?;
                 continue;
             }
             let round = async {
                 search.try_refused_batch().await?;
-                courier
-                    .report_failure(&format!("{} (it has refused all that was sent since)", refusal.words));
+                sender
+                    .report_failure(&format!("{} (it has refused all that was sent since)", refusal.message));
                 search.try_backlog(Instant::now() + backoff.next(None)).await
             };
             match round.await {
                 Ok(()) => {}
-                Err(Stop::Ended) => return Err(Ended),
-                Err(Stop::Found(witness)) => {
-                    self.remember(witness);
+                Err(SearchEnd::ShuttingDown) => return Err(ShuttingDown),
+                Err(SearchEnd::Found(sample)) => {
+                    self.remember(sample);
                     break;
                 }
             }
         }
-        courier.sift(records.filter(|seq| !self.sent_ahead.contains(&seq)), progress).await?;
-        courier.log_set_aside(progress);
+        sender.deliver_or_set_aside(records.filter(|seq| !self.sent_ahead.contains(&seq)), progress).await?;
+        sender.log_set_aside(progress);
         Ok(false)
     }
 
-    fn remember(&mut self, Witness { records, progress }: Witness) {
+    fn remember(&mut self, AcceptedSample { records, progress }: AcceptedSample) {
         self.sent_ahead.extend(records.seqs());
-        self.vouched_through = records.seqs().next_back().unwrap_or(0);
-        merge(&mut self.outcome_ahead, progress);
+        self.known_working_through = records.seqs().next_back().unwrap_or(0);
+        merge_progress(&mut self.progress_ahead, progress);
     }
 }

@@ -1,8 +1,9 @@
-//! One lane: reads the outbox from its cursor, sends, and records what became of each record.
+//! Runs one lane, which forwards one signal to one upstream. It reads the outbox from its cursor, sends the
+//! records, and saves what became of each.
 //!
-//! The cursor passes a record only when the upstream took it or it is set aside for a replay. A refusal
-//! alone never sets a record aside, since a broken upstream refuses good ones too: the upstream must
-//! first take something else. Until it does, the lane waits.
+//! The cursor passes a record only when the upstream has accepted it or it has been set aside for a replay. A
+//! refusal alone never sets a record aside, because a broken upstream refuses good records too. The upstream
+//! must first accept some other record, and the lane waits until it does.
 
 mod backoff;
 mod cursor_saver;
@@ -15,7 +16,7 @@ mod set_aside;
 use spanbook_otlp::Seq;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::sender::Courier;
+pub(crate) use self::sender::RetryingSender;
 use self::{backoff::Backoff, follower::Follower};
 
 #[derive(Clone, Default)]
@@ -26,17 +27,18 @@ pub(crate) struct Shutdown {
     pub(crate) stopped: CancellationToken,
 }
 
-/// The lane ends, for a shutdown. What it had not recorded is sent again after the next start.
-struct Ended;
+/// The lane must end because the server is shutting down. Records whose delivery was not saved are sent again
+/// after the next start.
+struct ShuttingDown;
 
-pub(crate) async fn run_lane(courier: Courier, cursor: Seq) {
+pub(crate) async fn run_lane(sender: RetryingSender, cursor: Seq) {
     let send = async {
         tokio::select! {
-            _ = Follower::new(&courier, cursor).run() => {}
-            _ = replay::run(&courier) => {}
-            () = courier.shutdown.stopped.cancelled() => {}
+            _ = Follower::new(&sender, cursor).run() => {}
+            _ = replay::run(&sender) => {}
+            () = sender.shutdown.stopped.cancelled() => {}
         }
-        courier.ledger.close();
+        sender.cursor_saver.close();
     };
-    tokio::join!(send, courier.ledger.keep_saving(&*courier.outbox, &courier.lane));
+    tokio::join!(send, sender.cursor_saver.keep_saving(&*sender.outbox, &sender.lane));
 }

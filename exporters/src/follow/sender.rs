@@ -1,4 +1,5 @@
-//! Gets given records to a lane's upstream: retries what may pass, and reports what is refused.
+//! Sends records to a lane's upstream. It retries after temporary failures, and returns refusals to its
+//! caller.
 
 use std::{
     collections::BTreeSet,
@@ -14,64 +15,63 @@ use spanbook_schema::{
 };
 use tokio::time::sleep;
 
-use super::{Backoff, Ended, Shutdown, cursor_saver::Ledger};
+use super::{Backoff, Shutdown, ShuttingDown, cursor_saver::CursorSaver};
 use crate::{
-    Accepted, Content, ExportError, Exporter, Fault, Records, Scrubber, UpstreamConfig, exporter::blocking,
+    Accepted, Content, ExportError, Exporter, Fault, Records, Scrubber, UpstreamConfig,
+    exporter::{ExportResult, blocking},
 };
 
 /// A lasting fault is logged again this often.
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 const MIN_BATCH_BYTES: usize = 16_000;
 
-/// What one request came to.
-type Outcome = Result<Accepted, ExportError>;
-
-pub(crate) struct Courier {
+pub(crate) struct RetryingSender {
     pub(super) lane: Lane,
     pub(super) outbox: Arc<dyn Outbox>,
-    pub(super) ledger: Ledger,
+    pub(super) cursor_saver: CursorSaver,
     pub(super) shutdown: Shutdown,
     exporter: Arc<dyn Exporter>,
     content: Content,
     scrubber: Scrubber,
     max_batch_bytes: usize,
-    state: Mutex<State>,
+    state: Mutex<SenderState>,
 }
 
-struct State {
-    /// Halved when the upstream finds a batch too large, and raised slowly while it does not.
+struct SenderState {
+    /// This is halved when the upstream finds a batch too large, and raised slowly while it accepts batches.
     batch_bytes: usize,
     is_failing: bool,
-    has_taken_empty_request: bool,
+    has_accepted_empty_request: bool,
     failure_logged: Option<Instant>,
     rejection_logged: Option<Instant>,
 }
 
-impl State {
+impl SenderState {
     fn new(batch_bytes: usize) -> Self {
         Self {
             batch_bytes,
             is_failing: false,
-            has_taken_empty_request: false,
+            has_accepted_empty_request: false,
             failure_logged: None,
             rejection_logged: None,
         }
     }
 }
 
-pub(super) enum Answer {
-    Taken { progress: Progress, bytes: usize },
+/// What the upstream finally made of some records, after any retries.
+pub(super) enum UpstreamReply {
+    Accepted { progress: Progress, bytes: usize },
     Refused(Refusal),
 }
 
 pub(super) struct Refusal {
-    /// The upstream's words, fit to show.
-    pub(super) words: String,
-    /// The same answer may also mean an outage.
+    /// The upstream's error message, with secrets masked.
+    pub(super) message: String,
+    /// Whether the upstream could give the same reply during an outage.
     pub(super) is_ambiguous: bool,
 }
 
-impl Courier {
+impl RetryingSender {
     pub(crate) fn new(
         config: &UpstreamConfig,
         lane: Lane,
@@ -84,26 +84,26 @@ impl Courier {
         Self {
             lane,
             outbox,
-            ledger: Ledger::default(),
+            cursor_saver: CursorSaver::default(),
             shutdown,
             exporter,
             content: config.content,
             scrubber: Scrubber::new(config),
             max_batch_bytes: batch_bytes,
-            state: Mutex::new(State::new(batch_bytes)),
+            state: Mutex::new(SenderState::new(batch_bytes)),
         }
     }
 
-    /// A courier for the same lane whose failures are logged, but do not become the lane's last error.
+    /// Returns a sender for the same lane whose failures are logged, but do not become the lane's last error.
     pub(super) fn without_saved_errors(&self) -> Self {
         Self {
             lane: self.lane.clone(),
             outbox: Arc::clone(&self.outbox),
-            ledger: Ledger::default(),
+            cursor_saver: CursorSaver::default(),
             shutdown: self.shutdown.clone(),
             exporter: Arc::clone(&self.exporter),
             scrubber: self.scrubber.clone(),
-            state: Mutex::new(State::new(self.max_batch_bytes)),
+            state: Mutex::new(SenderState::new(self.max_batch_bytes)),
             ..*self
         }
     }
@@ -116,10 +116,15 @@ impl Courier {
         self.exporter.linger()
     }
 
-    /// Waits for the next records past `after`. Returns those not in `sent`, and the last place that was read.
-    pub(super) async fn read(&self, after: Seq, sent: &BTreeSet<Seq>) -> Result<(Records, Seq), Ended> {
+    /// Waits for the next records past `after`. Returns those that are not in `sent`, and the sequence number
+    /// of the last record that was read.
+    pub(super) async fn read(
+        &self,
+        after: Seq,
+        sent: &BTreeSet<Seq>,
+    ) -> Result<(Records, Seq), ShuttingDown> {
         let next = || self.outbox.next(self.lane.signal, after, self.batch_bytes());
-        let records = Records::new(self.lane.signal, self.ask_store(next).await?);
+        let records = Records::new(self.lane.signal, self.retry_store_call(next).await?);
         let through = records.seqs().next_back().unwrap_or(after);
         if sent.is_empty() {
             return Ok((records, through));
@@ -127,27 +132,31 @@ impl Courier {
         Ok((records.filter(|seq| !sent.contains(&seq)), through))
     }
 
-    /// Sends until the upstream either takes or refuses the records. Those that the store has deleted
-    /// by the time of an attempt are left out of it.
-    pub(super) async fn send(&self, records: &Records) -> Result<Answer, Ended> {
+    /// Sends until the upstream either accepts or refuses the records. Each attempt leaves out the records
+    /// that the store has deleted by then.
+    pub(super) async fn send(&self, records: &Records) -> Result<UpstreamReply, ShuttingDown> {
         let (mut backoff, mut records) = (Backoff::default(), records.clone());
         loop {
-            let deleted =
-                self.ask_store(|| self.outbox.deleted(self.lane.signal, records.seqs().collect())).await?;
+            let deleted = self
+                .retry_store_call(|| self.outbox.deleted(self.lane.signal, records.seqs().collect()))
+                .await?;
             if !deleted.is_empty() {
                 records = records.filter(|seq| deleted.binary_search(&seq).is_err());
                 if records.is_empty() {
-                    return Ok(Answer::Taken { progress: Progress::default(), bytes: 0 });
+                    return Ok(UpstreamReply::Accepted { progress: Progress::default(), bytes: 0 });
                 }
             }
             match self.attempt(records.clone()).await? {
-                Ok(accepted) => return Ok(self.taken(&records, accepted)),
-                Err(error) if error.fault.may_be_the_records() => {
+                Ok(accepted) => return Ok(self.count_accepted(&records, accepted)),
+                Err(error) if error.fault.may_be_caused_by_records() => {
                     if error.fault == Fault::TooLarge && records.len() > 1 {
-                        self.resize(|bytes| bytes / 2);
+                        self.resize_batches(|bytes| bytes / 2);
                     }
                     let is_ambiguous = error.fault == Fault::Ambiguous;
-                    return Ok(Answer::Refused(Refusal { words: self.describe(&error), is_ambiguous }));
+                    return Ok(UpstreamReply::Refused(Refusal {
+                        message: self.describe(&error),
+                        is_ambiguous,
+                    }));
                 }
                 Err(error) => {
                     self.report_failure(&self.describe(&error));
@@ -157,15 +166,16 @@ impl Courier {
         }
     }
 
-    /// No record can be to blame if this fails. A success proves less: a gateway may answer it by itself.
-    pub(super) async fn send_empty_request(&self) -> Result<Outcome, Ended> {
+    /// Sends a request without records. If it fails, the upstream is at fault and no record is. A success
+    /// proves less, because a gateway may answer an empty request by itself.
+    pub(super) async fn send_empty_request(&self) -> Result<ExportResult, ShuttingDown> {
         let outcome = self.attempt(Records::new(self.lane.signal, Vec::new())).await?;
-        self.state.lock().has_taken_empty_request |= outcome.is_ok();
+        self.state.lock().has_accepted_empty_request |= outcome.is_ok();
         Ok(outcome)
     }
 
-    pub(super) fn has_taken_empty_request(&self) -> bool {
-        self.state.lock().has_taken_empty_request
+    pub(super) fn has_accepted_empty_request(&self) -> bool {
+        self.state.lock().has_accepted_empty_request
     }
 
     pub(super) fn describe(&self, error: &ExportError) -> String {
@@ -173,7 +183,10 @@ impl Courier {
     }
 
     /// Repeats a call to the store until it works.
-    pub(super) async fn ask_store<'a, T>(&self, ask: impl Fn() -> Reply<'a, T>) -> Result<T, Ended> {
+    pub(super) async fn retry_store_call<'a, T>(
+        &self,
+        ask: impl Fn() -> Reply<'a, T>,
+    ) -> Result<T, ShuttingDown> {
         let mut backoff = Backoff::default();
         loop {
             match ask().await {
@@ -184,22 +197,22 @@ impl Courier {
         }
     }
 
-    pub(super) async fn unless_draining<T>(&self, wait: impl Future<Output = T>) -> Result<T, Ended> {
-        self.shutdown.draining.run_until_cancelled(wait).await.ok_or(Ended)
+    pub(super) async fn unless_draining<T>(&self, wait: impl Future<Output = T>) -> Result<T, ShuttingDown> {
+        self.shutdown.draining.run_until_cancelled(wait).await.ok_or(ShuttingDown)
     }
 
     pub(super) fn report_failure(&self, error: &str) {
         let text = failure_text(error, self.lane.signal);
         let mut state = self.state.lock();
         state.is_failing = true;
-        if is_due(&mut state.failure_logged) {
+        if is_warning_due(&mut state.failure_logged) {
             tracing::warn!("upstream {}: {text}", self.lane.upstream);
         }
-        self.ledger.record_error(text);
+        self.cursor_saver.record_error(text);
     }
 
     /// Makes one request. A shutdown does not wait for it if the upstream is failing.
-    async fn attempt(&self, records: Records) -> Result<Outcome, Ended> {
+    async fn attempt(&self, records: Records) -> Result<ExportResult, ShuttingDown> {
         let request = async {
             let records = match self.content {
                 Content::Keep => records,
@@ -211,8 +224,8 @@ impl Courier {
         if is_failing { self.unless_draining(request).await } else { Ok(request.await) }
     }
 
-    fn taken(&self, records: &Records, accepted: Accepted) -> Answer {
-        self.resize(|bytes| bytes.saturating_add(bytes / 32));
+    fn count_accepted(&self, records: &Records, accepted: Accepted) -> UpstreamReply {
+        self.resize_batches(|bytes| bytes.saturating_add(bytes / 32));
         let Lane { upstream, signal } = &self.lane;
         let (count, kind) = (records.len() as u64, signal.records());
         let rejected = accepted.rejected.min(count);
@@ -227,7 +240,7 @@ impl Courier {
             tracing::info!("upstream {upstream} takes {kind} again");
         }
         if let Some(warning) = &warning
-            && is_due(&mut state.rejection_logged)
+            && is_warning_due(&mut state.rejection_logged)
         {
             tracing::warn!("upstream {upstream}: {warning}");
         }
@@ -237,16 +250,16 @@ impl Courier {
             warning,
             ..Progress::default()
         };
-        Answer::Taken { progress, bytes: accepted.bytes }
+        UpstreamReply::Accepted { progress, bytes: accepted.bytes }
     }
 
-    fn resize(&self, change: impl Fn(usize) -> usize) {
+    fn resize_batches(&self, change: impl Fn(usize) -> usize) {
         let mut state = self.state.lock();
         state.batch_bytes = change(state.batch_bytes).max(MIN_BATCH_BYTES).min(self.max_batch_bytes);
     }
 }
 
-fn is_due(logged: &mut Option<Instant>) -> bool {
+fn is_warning_due(logged: &mut Option<Instant>) -> bool {
     let is_due = logged.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL);
     if is_due {
         *logged = Some(Instant::now());

@@ -1,66 +1,72 @@
-//! Splits refused records until only those are left that the upstream refuses on their own.
+//! Finds the bad records in a refused batch by halving it, and sets them aside.
 
 use spanbook_schema::outbox::{Progress, WILL_BE_RETRIED};
 use tokio::time::sleep;
 
-use super::{Backoff, Courier, Ended, cursor_saver::merge, sender::Answer};
+use super::{Backoff, RetryingSender, ShuttingDown, cursor_saver::merge_progress, sender::UpstreamReply};
 use crate::Records;
 
-/// A record whose refusal is followed by an outage this often may be what causes it.
+/// If an outage follows a record's refusal this many times, the record may be causing the outages.
 const MAX_OUTAGES_FOR_ONE_RECORD: u32 = 3;
 
-impl Courier {
-    /// Delivers all that the upstream will take of `records`, and sets aside each that it refuses alone.
-    pub(super) async fn sift(&self, records: Records, progress: &mut Progress) -> Result<(), Ended> {
-        let mut pieces = vec![records];
+impl RetryingSender {
+    /// Delivers the records that the upstream accepts, and sets aside each record that it refuses when sent
+    /// alone.
+    pub(super) async fn deliver_or_set_aside(
+        &self,
+        records: Records,
+        progress: &mut Progress,
+    ) -> Result<(), ShuttingDown> {
+        let mut parts = vec![records];
         let (mut outages, mut has_refused) = (0, false);
-        while let Some(piece) = pieces.pop() {
-            let Some(first) = piece.seqs().next() else { continue };
-            let refusal = match self.send(&piece).await? {
-                Answer::Taken { progress: taken, .. } => {
-                    merge(progress, taken);
+        while let Some(part) = parts.pop() {
+            let Some(first) = part.seqs().next() else { continue };
+            let refusal = match self.send(&part).await? {
+                UpstreamReply::Accepted { progress: accepted, .. } => {
+                    merge_progress(progress, accepted);
                     outages = 0;
                     continue;
                 }
-                Answer::Refused(refusal) => refusal,
+                UpstreamReply::Refused(refusal) => refusal,
             };
-            if !has_refused && !self.has_taken_empty_request() {
-                // Only an upstream that takes empty requests while it works can show an outage by them.
+            if !has_refused && !self.has_accepted_empty_request() {
+                // A refused empty request shows an outage only if the upstream normally accepts them.
                 let _ = self.send_empty_request().await?;
             }
             has_refused = true;
-            if piece.len() > 1 {
-                pieces.extend(piece.halves().into_iter().rev());
+            if part.len() > 1 {
+                parts.extend(part.halves().into_iter().rev());
                 continue;
             }
             let was_down = self.wait_out_outage().await?;
             if was_down && outages < MAX_OUTAGES_FOR_ONE_RECORD {
                 outages += 1;
-                pieces.push(piece);
+                parts.push(part);
                 continue;
             }
             let suffix = if refusal.is_ambiguous || was_down { WILL_BE_RETRIED } else { "" };
-            progress.set_aside.push((first, refusal.words + suffix));
+            progress.set_aside.push((first, refusal.message + suffix));
             outages = 0;
         }
         Ok(())
     }
 
     pub(super) fn log_set_aside(&self, progress: &Progress) {
-        let Some((_, words)) = progress.set_aside.last() else { return };
+        let Some((_, reason)) = progress.set_aside.last() else { return };
         let upstream = &self.lane.upstream;
         tracing::warn!(
-            "upstream {upstream} refuses {} of the {}: {words}. They are set aside; `spanbook upstream replay \
+            "upstream {upstream} refuses {} of the {}: {reason}. They are set aside; `spanbook upstream replay \
              {upstream}` sends them again",
             progress.set_aside.len(),
             self.lane.signal.records()
         );
     }
 
-    /// Waits while the upstream refuses the empty requests that it used to take. Returns whether it did.
-    async fn wait_out_outage(&self) -> Result<bool, Ended> {
+    /// Waits while the upstream refuses empty requests, if it used to accept them. Returns whether there was
+    /// such an outage.
+    async fn wait_out_outage(&self) -> Result<bool, ShuttingDown> {
         let (mut backoff, mut was_down) = (Backoff::default(), false);
-        while self.has_taken_empty_request()
+        while self.has_accepted_empty_request()
             && let Err(error) = self.send_empty_request().await?
         {
             was_down = true;

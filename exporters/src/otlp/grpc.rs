@@ -22,15 +22,15 @@ use crate::{
     config::{Proxy, host_and_port},
 };
 
-/// A flag for compression, and the message's length.
+/// A message's frame starts with one byte that flags compression, and four that give its length.
 const FRAME_HEADER_BYTES: usize = 5;
 
-pub(super) struct Client {
+pub(super) struct GrpcClient {
     channel: Channel,
     refuses_gzip: AtomicBool,
 }
 
-impl Client {
+impl GrpcClient {
     pub(super) fn new(config: &UpstreamConfig, url: &Url, proxy: Option<Proxy>) -> Result<Self, String> {
         let mut endpoint = Endpoint::from_shared(format!("{}://{}", url.scheme(), host_and_port(url)))
             .map_err(|error| root_cause(&error))?
@@ -164,7 +164,7 @@ fn refusal(status: &Status) -> ExportError {
         }
         _ => (Fault::Unavailable, None),
     };
-    let message = reply::with_words(&format!("gRPC {:?}", status.code()), status.message());
+    let message = reply::status_with_message(&format!("gRPC {:?}", status.code()), status.message());
     ExportError {
         fault,
         message,
@@ -175,7 +175,7 @@ fn refusal(status: &Status) -> ExportError {
 
 /// A gateway or an OTLP/HTTP port answered. Without a gRPC status even a 200 is no delivery.
 fn not_grpc(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> ExportError {
-    let error = super::http::refusal(status, headers, &reply::complaint(body));
+    let error = super::http::refusal(status, headers, &reply::error_message(body));
     if status.is_success() || matches!(error.fault, Fault::Invalid | Fault::Misdirected) {
         return ExportError::new(Fault::Misdirected, format!("the answer is not gRPC: {error}"))
             .with_hint(r#"if this port takes OTLP/HTTP, set protocol = "http/protobuf""#);

@@ -12,12 +12,12 @@ use crate::{Accepted, ExportError, Fault, UpstreamConfig, config::Proxy, secret:
 
 const MAX_REDIRECTS: usize = 5;
 
-pub(super) struct Client {
+pub(super) struct HttpClient {
     client: reqwest::Client,
     url: Url,
 }
 
-impl Client {
+impl HttpClient {
     pub(super) fn new(config: &UpstreamConfig, url: Url, proxy: Option<Proxy>) -> Result<Self, String> {
         let explain =
             |key: &'static str| move |error: reqwest::Error| format!("{key}: {}", root_cause(&error));
@@ -60,7 +60,7 @@ impl Client {
         }
         let request = self.client.post(self.url.clone()).headers(headers).body(body.bytes);
         let mut response = request.send().await.map_err(|error| unreachable(&error.without_url()))?;
-        let body = read_some(&mut response).await;
+        let body = read_start_of_body(&mut response).await;
         // A gRPC server refuses with 200 and a status of its own, which must not pass for a delivery.
         let media_type = response.headers().get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
         if media_type.is_some_and(|media_type| media_type.starts_with(b"application/grpc")) {
@@ -71,16 +71,16 @@ impl Client {
             return Ok(reply::accepted(&body));
         }
         let location = response.headers().get(header::LOCATION).and_then(|value| value.to_str().ok());
-        let words = match location.and_then(|location| self.url.join(location).ok()) {
+        let explanation = match location.and_then(|location| self.url.join(location).ok()) {
             Some(location) => format!("to {}", masked_url(&location)),
-            None => reply::complaint(&body),
+            None => reply::error_message(&body),
         };
-        Err(refusal(response.status(), response.headers(), &words))
+        Err(refusal(response.status(), response.headers(), &explanation))
     }
 }
 
-/// After 301, 302 or 303 a client sends a GET without the records, whose 200 would pass for a delivery.
-/// Another origin would be handed the keys. Only what remains is followed.
+/// Follows only 307 and 308, and only within one origin. After 301, 302 or 303 a client sends a GET without
+/// the records, and its 200 would be mistaken for a delivery. Another origin would be handed the keys.
 fn redirects() -> redirect::Policy {
     redirect::Policy::custom(|attempt| {
         let keeps_body =
@@ -95,7 +95,7 @@ fn redirects() -> redirect::Policy {
 }
 
 /// The status has decided the outcome, so a body that breaks off is no error.
-async fn read_some(response: &mut Response) -> Vec<u8> {
+async fn read_start_of_body(response: &mut Response) -> Vec<u8> {
     let mut body = Vec::new();
     while body.len() < MAX_REPLY_BYTES
         && let Ok(Some(chunk)) = response.chunk().await
@@ -105,8 +105,9 @@ async fn read_some(response: &mut Response) -> Vec<u8> {
     body
 }
 
-/// OTLP lets a client drop its data on most statuses. Here none does: a status only decides how to go on.
-pub(super) fn refusal(status: StatusCode, headers: &HeaderMap, words: &str) -> ExportError {
+/// Turns a failing status into an error. OTLP lets a client drop its data after most statuses, but spanbook
+/// never does. The status only decides what is tried next.
+pub(super) fn refusal(status: StatusCode, headers: &HeaderMap, explanation: &str) -> ExportError {
     let (fault, hint) = match status.as_u16() {
         400 | 422 => (Fault::Invalid, None),
         413 => (Fault::TooLarge, None),
@@ -122,7 +123,7 @@ pub(super) fn refusal(status: StatusCode, headers: &HeaderMap, words: &str) -> E
         _ => (Fault::Ambiguous, None),
     };
     let status = format!("HTTP {} {}", status.as_u16(), status.canonical_reason().unwrap_or_default());
-    let message = reply::with_words(status.trim_end(), words);
+    let message = reply::status_with_message(status.trim_end(), explanation);
     let retry_after = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
     ExportError {
         fault,

@@ -20,7 +20,7 @@ use crate::{
 
 const USER_AGENT: &str = concat!("spanbook/", env!("CARGO_PKG_VERSION"));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// More of a reply than this is not read.
+/// Reading a reply stops after this many bytes.
 const MAX_REPLY_BYTES: usize = 64 * 1024;
 
 pub(crate) struct OtlpExporter {
@@ -34,13 +34,13 @@ pub(crate) struct OtlpExporter {
 struct Target {
     transport: Transport,
     headers: HeaderMap,
-    /// The host and port, and the proxy if there is one, for errors.
-    shown: String,
+    /// The address that errors name: the host and port, and the proxy if there is one.
+    shown_address: String,
 }
 
 enum Transport {
-    Http(http::Client),
-    Grpc(grpc::Client),
+    Http(http::HttpClient),
+    Grpc(grpc::GrpcClient),
 }
 
 /// An encoded request, compressed or not.
@@ -93,7 +93,7 @@ impl OtlpExporter {
         });
         outcome.map(|accepted| Accepted { bytes, ..accepted }).map_err(|mut error| {
             if error.fault == Fault::Unreachable {
-                error.message = format!("no answer from {}: {}", target.shown, error.message);
+                error.message = format!("no answer from {}: {}", target.shown_address, error.message);
             }
             error
         })
@@ -121,12 +121,12 @@ impl Target {
         let _ = (url.set_username(""), url.set_password(None));
         let proxy = config.proxy_for(&url);
         let through = proxy.as_ref().map(|proxy| format!(" through the proxy {}", proxy.origin()));
-        let shown = host_and_port(&url) + &through.unwrap_or_default();
+        let shown_address = host_and_port(&url) + &through.unwrap_or_default();
         let transport = match config.protocol() {
-            Protocol::Grpc => Transport::Grpc(grpc::Client::new(config, &url, proxy)?),
-            _ => Transport::Http(http::Client::new(config, url, proxy)?),
+            Protocol::Grpc => Transport::Grpc(grpc::GrpcClient::new(config, &url, proxy)?),
+            _ => Transport::Http(http::HttpClient::new(config, url, proxy)?),
         };
-        Ok(Self { transport, headers, shown })
+        Ok(Self { transport, headers, shown_address })
     }
 
     fn refuses_gzip(&self) -> bool {

@@ -6,7 +6,8 @@ use spanbook_otlp::{ExportResponse, PartialSuccess};
 
 use crate::Accepted;
 
-/// What the body of a success adds to it. One that cannot be read adds nothing.
+/// Reads the rejected count and the warning from the body of a success. A body that cannot be read counts as
+/// a full success.
 pub(super) fn accepted(body: &[u8]) -> Accepted {
     if is_web_page(body) {
         let warning = "the answer is a web page, so this may not be an OTLP endpoint";
@@ -33,8 +34,8 @@ fn partial_success(json: &Value) -> Option<PartialSuccess> {
     })
 }
 
-/// The upstream's words on a failure.
-pub(super) fn complaint(body: &[u8]) -> String {
+/// Finds the upstream's error message in the body of a failure.
+pub(super) fn error_message(body: &[u8]) -> String {
     if let Ok(json) = serde_json::from_slice::<Value>(body) {
         let message =
             ["/message", "/error/message", "/error"].iter().find_map(|at| json.pointer(at)?.as_str());
@@ -47,8 +48,8 @@ pub(super) fn complaint(body: &[u8]) -> String {
     }
 }
 
-pub(super) fn with_words(status: &str, words: &str) -> String {
-    if words.trim().is_empty() { status.to_owned() } else { format!("{status}: {words}") }
+pub(super) fn status_with_message(status: &str, message: &str) -> String {
+    if message.trim().is_empty() { status.to_owned() } else { format!("{status}: {message}") }
 }
 
 fn is_web_page(body: &[u8]) -> bool {
@@ -78,13 +79,13 @@ mod tests {
     }
 
     #[test]
-    fn a_complaint_is_found_in_any_encoding() {
+    fn an_error_message_is_found_in_any_encoding() {
         let bodies: [&[u8]; 4] = [
             b"no key",
             br#"{"code":3,"message":"no key"}"#,
             br#"{"error":"no key"}"#,
             b"\x08\x03\x12\x06no key",
         ];
-        bodies.into_iter().for_each(|body| assert_eq!(complaint(body), "no key"));
+        bodies.into_iter().for_each(|body| assert_eq!(error_message(body), "no key"));
     }
 }

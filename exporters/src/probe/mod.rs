@@ -1,5 +1,6 @@
-//! Finds out whether an upstream really takes data. A 200 alone does not show that: catch-all
-//! gateways and captive proxies give one to anything. So what must be refused is sent as well.
+//! Finds out whether an upstream really accepts data. A 200 alone does not show that, because catch-all
+//! gateways and captive proxies answer 200 to anything. So the probe also sends requests that a real backend
+//! must refuse.
 
 mod other_protocol;
 mod wrong_key;
@@ -18,14 +19,14 @@ use spanbook_schema::outbox::Stored;
 pub use crate::doctor_check::{Check, CheckOutcome};
 use crate::{
     Accepted, Compression, ExportError, Exporter, ExporterFactory, Fault, Protocol, Records, Scrubber,
-    UpstreamConfig, file::FileExporter, otlp::OtlpExporter,
+    UpstreamConfig, exporter::ExportResult, file::FileExporter, otlp::OtlpExporter,
 };
 
 /// The `service.name` of test traces.
 pub const TEST_SERVICE: &str = "spanbook-doctor";
-/// Shorter than for forwarding, since a person waits and the requests are tiny.
+/// This is shorter than the timeout for forwarding, since a person is waiting and the requests are tiny.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Neither protobuf nor JSON.
+/// A request body that is neither protobuf nor JSON.
 const GARBAGE: &[u8] = b"\xff\xff\xff\xff spanbook doctor: this is not OTLP and should be refused";
 
 /// What was found about one upstream. It holds no secret.
@@ -39,20 +40,21 @@ pub struct UpstreamDiagnosis {
     pub checks: Vec<Check>,
 }
 
-/// Sends only to the configured hosts and ports, and nothing that is stored.
-pub async fn diagnose(config: &UpstreamConfig, supply: ExporterFactory) -> UpstreamDiagnosis {
+/// Probes one upstream. It sends only to the configured hosts and ports, and sends no stored record.
+pub async fn diagnose(config: &UpstreamConfig, factory: ExporterFactory) -> UpstreamDiagnosis {
     let config = UpstreamConfig { timeout: config.timeout.or(Some(DEFAULT_TIMEOUT)), ..config.clone() };
     let signal = config.signals().first().copied().unwrap_or(Signal::Traces);
     let probe = Probe { scrubber: Scrubber::new(&config), config, signal };
     let trace_id = random_trace_id();
-    let checks = match supply(&probe.config) {
+    let checks = match factory(&probe.config) {
         Ok(None) => probe.run(trace_id).await,
-        // Such an exporter reads its upstream's replies, so no gateway's 200 passes for a success.
+        // An exporter from another crate reads its upstream's replies, so it cannot mistake a gateway's 200
+        // for a success.
         Ok(Some(exporter)) => {
             let answer = exporter.export(test_records(signal, trace_id)).await;
-            [vec![probe.test_trace(&answer, trace_id)], exporter.checks().await].concat()
+            [vec![probe.check_test_trace(&answer, trace_id)], exporter.checks().await].concat()
         }
-        Err(error) => vec![probe.test_trace(&Err(misconfigured(error.message)), trace_id)],
+        Err(error) => vec![probe.check_test_trace(&Err(misconfigured(error.message)), trace_id)],
     };
     let trace_id = (signal == Signal::Traces).then_some(trace_id);
     let Probe { config, .. } = probe;
@@ -61,31 +63,30 @@ pub async fn diagnose(config: &UpstreamConfig, supply: ExporterFactory) -> Upstr
     UpstreamDiagnosis { name, protocol, endpoint, trace_id, checks }
 }
 
-type Answer = Result<Accepted, ExportError>;
-
 struct Probe {
     config: UpstreamConfig,
     scrubber: Scrubber,
-    /// Traces, unless the upstream gets none.
+    /// The signal to test with. It is traces, unless the upstream gets no traces.
     signal: Signal,
 }
 
 impl Probe {
     async fn run(&self, trace_id: TraceId) -> Vec<Check> {
         let answer = send(&self.config, test_records(self.signal, trace_id)).await;
-        let mut checks = Vec::from_iter(self.path(answer.is_ok()));
-        checks.push(self.test_trace(&answer, trace_id));
+        let mut checks = Vec::from_iter(self.check_path(answer.is_ok()));
+        checks.push(self.check_test_trace(&answer, trace_id));
         if self.config.protocol() == Protocol::File {
             return checks;
         }
         match &answer {
             Ok(_) => {
-                checks.extend([self.garbage().await, self.wrong_key().await]);
-                checks.extend(self.other_signals().await);
+                checks
+                    .extend([self.check_garbage_is_refused().await, self.check_wrong_key_is_refused().await]);
+                checks.extend(self.check_other_signals().await);
             }
             Err(error) => checks.extend(other_protocol::check(&self.config, self.signal, error).await),
         }
-        checks.push(self.proxy(&answer).await);
+        checks.push(self.check_proxy(&answer).await);
         // A check that found the cause knows the fix better than the failed request does.
         if checks.iter().any(|check| check.outcome == CheckOutcome::Failed && check.name != "test_trace") {
             checks.iter_mut().filter(|check| check.name == "test_trace").for_each(|check| check.fix = None);
@@ -93,7 +94,7 @@ impl Probe {
         checks
     }
 
-    fn path(&self, was_taken: bool) -> Option<Check> {
+    fn check_path(&self, was_taken: bool) -> Option<Check> {
         let outcome = if was_taken { CheckOutcome::Warning } else { CheckOutcome::Failed };
         if let Some(signal) = self.config.doubled_path() {
             let detail =
@@ -112,7 +113,7 @@ impl Probe {
         (url.path() == "/" && !was_taken).then(|| check.with_fix(format!("it is used as given: add {usual}")))
     }
 
-    fn test_trace(&self, answer: &Answer, trace_id: TraceId) -> Check {
+    fn check_test_trace(&self, answer: &ExportResult, trace_id: TraceId) -> Check {
         let (name, what) = match self.signal {
             Signal::Traces => ("test_trace", format!("trace {trace_id}")),
             signal => (signal.name(), format!("an empty request of {signal}")),
@@ -122,32 +123,32 @@ impl Probe {
                 Check::new(name, CheckOutcome::Passed, format!("{what} was accepted"))
             }
             Ok(Accepted { rejected, warning, .. }) => {
-                let words = self.scrubber.scrub(warning.as_deref().unwrap_or("no reason was given"));
+                let message = self.scrubber.scrub(warning.as_deref().unwrap_or("no reason was given"));
                 if *rejected == 0 {
                     return Check::new(
                         name,
                         CheckOutcome::Warning,
-                        format!("{what} was accepted, but: {words}"),
+                        format!("{what} was accepted, but: {message}"),
                     );
                 }
                 Check::new(
                     name,
                     CheckOutcome::Failed,
-                    format!("{what} got a success that rejects it: {words}"),
+                    format!("{what} got a success that rejects it: {message}"),
                 )
                 .with_fix("see to the reason that the upstream gives; it drops such spans for good")
             }
             Err(error) => {
                 let detail = format!("{what} did not get through: {}", self.scrubber.scrub(&error.message));
-                Check::new(name, CheckOutcome::Failed, detail).with_fix(fix(error))
+                Check::new(name, CheckOutcome::Failed, detail).with_fix(suggested_fix(error))
             }
         }
     }
 
-    async fn garbage(&self) -> Check {
-        // Uncompressed, so that a refusal of gzip does not pass for one of the body.
+    async fn check_garbage_is_refused(&self) -> Check {
+        // The body is not compressed, so that a refusal of gzip is not mistaken for a refusal of the body.
         let config = UpstreamConfig { compression: Compression::None, ..self.config.clone() };
-        let answer = async { otlp(&config)?.send(self.signal, |_| GARBAGE.to_vec()).await }.await;
+        let answer = async { otlp_exporter(&config)?.send(self.signal, |_| GARBAGE.to_vec()).await }.await;
         self.must_be_refused(
             "garbage",
             "a body that is not OTLP",
@@ -156,7 +157,7 @@ impl Probe {
         )
     }
 
-    async fn wrong_key(&self) -> Check {
+    async fn check_wrong_key_is_refused(&self) -> Check {
         let Some(config) = wrong_key::substitute(&self.config) else {
             return Check::new("wrong_key", CheckOutcome::Skipped, "no key is configured");
         };
@@ -164,7 +165,7 @@ impl Probe {
         self.must_be_refused("wrong_key", "a wrong key", answer, "check the key, and the header it goes in")
     }
 
-    fn must_be_refused(&self, name: &'static str, what: &str, answer: Answer, fix: &str) -> Check {
+    fn must_be_refused(&self, name: &'static str, what: &str, answer: ExportResult, fix: &str) -> Check {
         match answer {
             Ok(accepted) if accepted.rejected > 0 => {
                 Check::new(name, CheckOutcome::Passed, format!("{what} was rejected in a partial success"))
@@ -176,18 +177,18 @@ impl Probe {
             )
             .with_fix(format!("look for the test trace in the backend; if it is not there, {fix}")),
             Err(error) if error.fault == Fault::Unreachable || error.retry_after.is_some() => {
-                let words = self.scrubber.scrub(&error.message);
-                Check::new(name, CheckOutcome::Warning, format!("{what} got no clear answer: {words}"))
+                let message = self.scrubber.scrub(&error.message);
+                Check::new(name, CheckOutcome::Warning, format!("{what} got no clear answer: {message}"))
             }
             Err(error) => {
-                let words = self.scrubber.scrub(&error.message);
-                Check::new(name, CheckOutcome::Passed, format!("{what} was refused: {words}"))
+                let message = self.scrubber.scrub(&error.message);
+                Check::new(name, CheckOutcome::Passed, format!("{what} was refused: {message}"))
             }
         }
     }
 
     /// Many backends take only traces, and the other signals would then wait for ever.
-    async fn other_signals(&self) -> Vec<Check> {
+    async fn check_other_signals(&self) -> Vec<Check> {
         let mut checks = Vec::new();
         for signal in self.config.signals().into_iter().filter(|signal| *signal != self.signal) {
             checks.push(match send(&self.config, Records::new(signal, Vec::new())).await {
@@ -204,7 +205,7 @@ impl Probe {
         checks
     }
 
-    async fn proxy(&self, proxied: &Answer) -> Check {
+    async fn check_proxy(&self, proxied: &ExportResult) -> Check {
         let Some(proxy) = self.config.url(self.signal).ok().and_then(|url| self.config.proxy_for(&url))
         else {
             return Check::new("proxy", CheckOutcome::Skipped, "no proxy applies");
@@ -214,7 +215,7 @@ impl Probe {
         let direct = send(&without, test_records(self.signal, direct_id)).await;
         let check =
             |outcome, detail: &str| Check::new("proxy", outcome, format!("{}: {detail}", proxy.origin()));
-        let words = |error: &ExportError| self.scrubber.scrub(&error.message);
+        let message = |error: &ExportError| self.scrubber.scrub(&error.message);
         let bypass = r#"set proxy = "none" for this upstream, or add its host to NO_PROXY"#;
         match (proxied, &direct) {
             (Ok(_), Ok(_)) if self.signal == Signal::Traces => check(
@@ -227,20 +228,20 @@ impl Probe {
             }
             (Ok(_), Err(error)) => {
                 let detail =
-                    format!("it may be answering for the upstream, which itself says {}", words(error));
+                    format!("it may be answering for the upstream, which itself says {}", message(error));
                 check(CheckOutcome::Failed, &detail).with_fix(bypass)
             }
             (Err(_), Ok(_)) => {
                 check(CheckOutcome::Failed, "requests fail through it, and work without it").with_fix(bypass)
             }
             (Err(_), Err(error)) => {
-                check(CheckOutcome::Warning, &format!("fails without it too: {}", words(error)))
+                check(CheckOutcome::Warning, &format!("fails without it too: {}", message(error)))
             }
         }
     }
 }
 
-fn fix(error: &ExportError) -> &str {
+fn suggested_fix(error: &ExportError) -> &str {
     error.hint.as_deref().unwrap_or(match error.fault {
         Fault::Unreachable => "check the host and port, and that the upstream runs",
         Fault::Invalid | Fault::TooLarge => r#"try another `protocol`, or compression = "none""#,
@@ -252,14 +253,14 @@ fn misconfigured(problem: String) -> ExportError {
     ExportError::new(Fault::Misdirected, problem).with_hint("correct this upstream's settings")
 }
 
-fn otlp(config: &UpstreamConfig) -> Result<OtlpExporter, ExportError> {
+fn otlp_exporter(config: &UpstreamConfig) -> Result<OtlpExporter, ExportError> {
     OtlpExporter::new(config, None).map_err(misconfigured)
 }
 
-async fn send(config: &UpstreamConfig, records: Records) -> Answer {
+async fn send(config: &UpstreamConfig, records: Records) -> ExportResult {
     match config.protocol() {
         Protocol::File => FileExporter::new(config).map_err(misconfigured)?.export(records).await,
-        _ => otlp(config)?.export(records).await,
+        _ => otlp_exporter(config)?.export(records).await,
     }
 }
 
@@ -267,7 +268,7 @@ fn random_trace_id() -> TraceId {
     TraceId::from_bytes(&fastrand::u128(1..).to_be_bytes()).expect("16 bytes, not all zero")
 }
 
-/// A trace of one span, or for another signal no records.
+/// Returns a trace of one span. For logs and metrics it returns no records.
 fn test_records(signal: Signal, trace_id: TraceId) -> Records {
     if signal != Signal::Traces {
         return Records::new(signal, Vec::new());

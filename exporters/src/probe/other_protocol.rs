@@ -1,5 +1,5 @@
-//! Asks a port that did not understand what else it speaks. These requests are empty and carry no key,
-//! since some go without TLS.
+//! Tries the other protocols on a port that did not understand the configured one. These requests are empty
+//! and carry no key, since some go without TLS.
 
 use spanbook_otlp::Signal;
 
@@ -14,7 +14,7 @@ pub(super) async fn check(config: &UpstreamConfig, signal: Signal, error: &Expor
     }
     let address = host_and_port(&url);
     let speaks = |(is_grpc, has_tls)| speaks(config, signal, &address, is_grpc, has_tls);
-    // A port may speak both protocols. If it understands the configured one, the fault is another.
+    // A port may speak both protocols. If it understands the configured one, the protocol is not the problem.
     if error.fault != Fault::Unreachable && speaks((is_grpc, has_tls)).await {
         return None;
     }

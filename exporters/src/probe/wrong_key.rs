@@ -1,4 +1,4 @@
-//! The same upstream with every key replaced by a made-up one of the same shape.
+//! Copies an upstream's settings, and replaces every key with a made-up key of the same shape.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use url::Url;
@@ -7,10 +7,10 @@ use crate::{Secret, UpstreamConfig, secret::uncommon_segments};
 
 /// A header or parameter whose name holds one of these is taken for a key.
 const KEY_WORDS: [&str; 8] = ["auth", "key", "token", "secret", "password", "team", "dsn", "license"];
-/// So is a value or path segment that is this long and has a digit.
+/// A value or path segment is also taken for a key if it has this many bytes and a digit.
 const KEY_BYTES: usize = 12;
 
-/// `None` if nothing looks like a key.
+/// Returns `None` if nothing in the settings looks like a key.
 pub(super) fn substitute(config: &UpstreamConfig) -> Option<UpstreamConfig> {
     let mut wrong = config.clone();
     for (_, value) in wrong.headers.iter_mut().filter(|(name, value)| is_key(name, value.expose())) {

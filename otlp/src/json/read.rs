@@ -1,4 +1,4 @@
-//! OTLP/JSON to protobuf.
+//! Translates OTLP/JSON to protobuf.
 
 use std::{borrow::Cow, fmt};
 
@@ -21,9 +21,9 @@ pub(crate) fn to_protobuf(json: &[u8]) -> serde_json::Result<Vec<(Signal, Vec<u8
     let text = String::from_utf8_lossy(json);
     let text = without_lone_surrogates(text.trim_start_matches('\u{feff}'));
     let mut deserializer = serde_json::Deserializer::from_str(&text);
-    // `Value` counts depth itself, in messages, as prost does.
+    // `FieldValue` counts depth itself, in messages, as prost does.
     deserializer.disable_recursion_limit();
-    let requests = deserializer.deserialize_map(Document)?;
+    let requests = deserializer.deserialize_map(RequestVisitor)?;
     deserializer.end()?;
     Ok(requests)
 }
@@ -40,9 +40,9 @@ fn field_named(fields: Fields, key: &str) -> Option<&'static Field> {
     fields.iter().find(|field| field.json_name == key).or_else(|| fields.iter().find(in_snake_case))
 }
 
-struct Document;
+struct RequestVisitor;
 
-impl<'de> Visitor<'de> for Document {
+impl<'de> Visitor<'de> for RequestVisitor {
     type Value = Vec<(Signal, Vec<u8>)>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -58,7 +58,7 @@ impl<'de> Visitor<'de> for Document {
                 continue;
             };
             let mut out = Vec::new();
-            map.next_value_seed(Nullable(Value { field, depth: 0, out: &mut out }))?;
+            map.next_value_seed(Nullable(FieldValue { field, depth: 0, out: &mut out }))?;
             requests.push((signal, out));
         }
         Ok(requests)
@@ -66,20 +66,20 @@ impl<'de> Visitor<'de> for Document {
 }
 
 /// One value of `field`, which is appended to `out`.
-struct Value<'a> {
+struct FieldValue<'a> {
     field: &'static Field,
     depth: u32,
     out: &'a mut Vec<u8>,
 }
 
-impl Value<'_> {
+impl FieldValue<'_> {
     fn invalid<E: Error>(&self, text: &str, expected: &str) -> E {
         let shown: String = text.chars().take(40).collect();
         E::custom(format_args!("{} is {shown}, which is not {expected}", self.field.json_name))
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Value<'_> {
+impl<'de> DeserializeSeed<'de> for FieldValue<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -91,7 +91,12 @@ impl<'de> DeserializeSeed<'de> for Value<'_> {
             Kind::Message(fields) => {
                 let depth = self.depth + 1;
                 wire::put_message(tag, self.out, |out| {
-                    deserializer.deserialize_map(Message { name: self.field.json_name, fields, depth, out })
+                    deserializer.deserialize_map(MessageVisitor {
+                        name: self.field.json_name,
+                        fields,
+                        depth,
+                        out,
+                    })
                 })?;
             }
             Kind::Text => wire::put_bytes(tag, Text::deserialize(deserializer)?.0.as_bytes(), self.out),
@@ -118,7 +123,7 @@ impl<'de> DeserializeSeed<'de> for Value<'_> {
 }
 
 /// A field's whole value: `null` for unset, a list where it repeats.
-struct Nullable<'a>(Value<'a>);
+struct Nullable<'a>(FieldValue<'a>);
 
 impl<'de> DeserializeSeed<'de> for Nullable<'_> {
     type Value = ();
@@ -148,20 +153,20 @@ impl<'de> Visitor<'de> for Nullable<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        let Value { field, depth, out } = self.0;
-        while list.next_element_seed(Value { field, depth, out })?.is_some() {}
+        let FieldValue { field, depth, out } = self.0;
+        while list.next_element_seed(FieldValue { field, depth, out })?.is_some() {}
         Ok(())
     }
 }
 
-struct Message<'a> {
+struct MessageVisitor<'a> {
     name: &'static str,
     fields: Fields,
     depth: u32,
     out: &'a mut Vec<u8>,
 }
 
-impl<'de> Visitor<'de> for Message<'_> {
+impl<'de> Visitor<'de> for MessageVisitor<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -172,7 +177,7 @@ impl<'de> Visitor<'de> for Message<'_> {
         while let Some(Text(key)) = map.next_key()? {
             match field_named(self.fields, &key) {
                 Some(field) => {
-                    map.next_value_seed(Nullable(Value { field, depth: self.depth, out: self.out }))?
+                    map.next_value_seed(Nullable(FieldValue { field, depth: self.depth, out: self.out }))?
                 }
                 None => map.next_value::<IgnoredAny>().map(drop)?,
             }

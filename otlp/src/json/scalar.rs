@@ -42,7 +42,7 @@ fn integer(text: &str) -> Option<i128> {
     if shift >= 0 { digits.checked_mul(scale) } else { (digits % scale == 0).then(|| digits / scale) }
 }
 
-/// Standard or URL-safe base64, padded or not.
+/// Decodes standard or URL-safe base64, with or without padding.
 pub(super) fn bytes(text: &str) -> Option<Vec<u8>> {
     let config = GeneralPurposeConfig::new()
         .with_decode_padding_mode(DecodePaddingMode::Indifferent)
@@ -51,8 +51,8 @@ pub(super) fn bytes(text: &str) -> Option<Vec<u8>> {
     GeneralPurpose::new(alphabet, config).decode(text).ok()
 }
 
-/// An id that is not hex must cost its own record, not the whole request. So it is kept as its
-/// text, at a length that no valid id has.
+/// Decodes an id from hex. An id that is not hex must not fail the whole request. So its text is kept, at a
+/// length that no valid id has, and only its own record is affected.
 pub(super) fn id(text: &str) -> Vec<u8> {
     const_hex::decode(text).unwrap_or_else(|_| {
         let padding = if matches!(text.len(), 8 | 16) { "?" } else { "" };

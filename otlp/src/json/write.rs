@@ -1,4 +1,5 @@
-//! Protobuf, as prost writes it, to OTLP/JSON. prost leaves defaults out and keeps a list together.
+//! Translates protobuf to OTLP/JSON. It relies on how prost writes: defaults are left out, and the items of a
+//! list stand together.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 

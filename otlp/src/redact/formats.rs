@@ -1,26 +1,26 @@
-//! Secrets that their own spelling gives away. One vectorised search finds the prefixes of them all.
+//! Finds secrets that have a known format. One vectorised search finds the prefixes of all formats.
 
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, Input, Match, MatchKind, packed};
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 
-use self::Body::{AwsKeyId, Basic, Bearer, Dotted, Jwt, Path, Plain, PrivateKey, Word};
+use self::SecretBody::{AwsKeyId, Basic, Bearer, Dotted, Jwt, Path, Plain, PrivateKey, Word};
 use super::{
     hits::{Hit, is_base64, is_word_byte, run_end, starts_word},
     private_key,
 };
 
-/// What follows a prefix, with its least length.
+/// The characters that follow a secret's prefix, and how many there must be at least.
 #[derive(Clone, Copy)]
-enum Body {
+enum SecretBody {
     /// Letters and digits.
     Plain(usize),
-    /// Also `-` and `_`.
+    /// Letters, digits, `-` and `_`.
     Word(usize),
-    /// Also dots within.
+    /// Letters, digits, `-` and `_`, with dots between them.
     Dotted(usize),
-    /// Also slashes.
+    /// The body may also hold slashes.
     Path(usize),
     AwsKeyId,
     Jwt,
@@ -30,7 +30,7 @@ enum Body {
 }
 
 /// Where two prefixes start alike, the longer comes first. The vectorised search takes up to 64.
-const FORMATS: &[(&str, Body, &str)] = &[
+const FORMATS: &[(&str, SecretBody, &str)] = &[
     ("sk-ant-", Word(16), "anthropic_key"),
     ("sk-proj-", Word(16), "openai_key"),
     ("sk-", Word(16), "api_key"),
@@ -135,7 +135,7 @@ fn is_inside_base64(text: &[u8], at: usize) -> bool {
     at >= 100 && text[at - 100..at].iter().all(|byte| is_base64(*byte) && *byte != b'=')
 }
 
-fn body_end(body: Body, text: &[u8], start: usize) -> Option<usize> {
+fn body_end(body: SecretBody, text: &[u8], start: usize) -> Option<usize> {
     let run = |belongs: fn(u8) -> bool| {
         let run = &text[start..run_end(text, start, belongs)];
         // A full stop after a secret belongs to the sentence.
@@ -174,7 +174,8 @@ fn body_end(body: Body, text: &[u8], start: usize) -> Option<usize> {
     }
 }
 
-/// Header, claims and signature; a cut token has fewer parts and an encrypted one five.
+/// Returns where a JSON Web Token ends. It has a header, claims and a signature. A token that was cut off has
+/// fewer parts, and an encrypted one has five.
 fn jwt_end(text: &[u8], start: usize) -> Option<usize> {
     let header = run_end(text, start, is_word_byte);
     let (mut end, mut parts) = (header, 1);

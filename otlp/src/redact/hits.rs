@@ -1,4 +1,4 @@
-//! Ranges of text that must go, and putting markers in their place.
+//! The ranges of text that must be redacted, and how markers are put in their place.
 
 use std::ops::Range;
 
@@ -67,7 +67,8 @@ fn quote_for_number(text: &str, range: Range<usize>) -> &str {
     }
 }
 
-/// A copy of a text with some ranges replaced, in order. It is only made once there is one.
+/// Builds a copy of a text in which some ranges are replaced, in order. Nothing is copied until the first
+/// replacement.
 pub(super) struct Edits<'a> {
     text: &'a str,
     edited: Option<String>,

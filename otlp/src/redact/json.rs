@@ -11,15 +11,16 @@ use super::{
 };
 use crate::json_text;
 
-/// Each level doubles the backslashes, so real data never comes near. Deeper text is redacted as plain.
-const MOST_DEPTH: usize = 24;
+/// Each level of nesting doubles the backslashes, so real data never comes near this depth. Deeper text is
+/// redacted as plain text.
+const MAX_DEPTH: usize = 24;
 
 /// `text` may be a document, a cut one, or prose with documents in it.
 pub(super) fn redact(redactor: &Redactor, text: &str, depth: usize, count: &mut u64) -> Option<String> {
     let mut edits = Edits::new(text);
     let mut from = 0;
     while from < text.len() {
-        let document = (depth < MOST_DEPTH).then(|| next_document(text, from)).flatten();
+        let document = (depth < MAX_DEPTH).then(|| next_document(text, from)).flatten();
         let document = document.unwrap_or(text.len()..text.len());
         if let Some(redacted) = redactor.plain(&text[from..document.start], count) {
             edits.put(from..document.start, &redacted);
@@ -111,7 +112,7 @@ fn matches_pair(redactor: &Redactor, json: &str, key: Range<usize>, value: Range
         && redactor.patterns.iter().any(|pattern| pattern.find_iter(&json[key.start..value.end]).any(joins))
 }
 
-/// Just past the closing quote, or the end of a cut document.
+/// Returns the offset just past the closing quote, or the end of a document that was cut off.
 fn string_end(json: &[u8], quote: usize) -> usize {
     let mut at = quote + 1;
     while let Some(found) = json.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {

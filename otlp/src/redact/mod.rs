@@ -51,7 +51,7 @@ pub struct Redactor {
 }
 
 /// A replacement can put a word boundary where a further match needs one. Real text settles in two rounds.
-const MOST_ROUNDS: usize = 16;
+const MAX_ROUNDS: usize = 16;
 
 /// What is wrong with each of the configured patterns that cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -82,7 +82,7 @@ impl Redactor {
 
     /// Borrows when there is nothing to replace.
     pub fn redact_text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.settle(text, &mut 0).map_or(Cow::Borrowed(text), Cow::Owned)
+        self.redact_until_stable(text, &mut 0).map_or(Cow::Borrowed(text), Cow::Owned)
     }
 
     /// Redacts keys and values in place, and returns the number of replacements.
@@ -92,7 +92,7 @@ impl Redactor {
         count
     }
 
-    /// For output that is whole. Bytes that are not UTF-8 pass unchanged.
+    /// Redacts output that is complete. Bytes that are not UTF-8 pass unchanged.
     pub(crate) fn redact_bytes(&self, bytes: &[u8]) -> Vec<u8> {
         let mut redacted = Vec::with_capacity(bytes.len());
         for chunk in bytes.utf8_chunks() {
@@ -102,12 +102,12 @@ impl Redactor {
         redacted
     }
 
-    /// For output that arrives in pieces, which may split a secret anywhere.
+    /// Returns a redactor for output that arrives in parts, which may split a secret anywhere.
     pub fn stream(&self) -> StreamRedactor {
         StreamRedactor::new(self.clone())
     }
 
-    fn has_opt_ins(&self) -> bool {
+    fn has_optional_rules(&self) -> bool {
         self.pii || !self.patterns.is_empty()
     }
 
@@ -120,7 +120,7 @@ impl Redactor {
         if let Some(kind) = key.and_then(|key| key.kind_of(text)) {
             *text = hits::marker(kind);
             *count += 1;
-        } else if let Some(redacted) = self.settle(text, count) {
+        } else if let Some(redacted) = self.redact_until_stable(text, count) {
             *text = redacted;
             // What is left may now be a secret as a whole.
             if let Some(kind) = key.and_then(|key| key.kind_of(text)) {
@@ -129,14 +129,15 @@ impl Redactor {
         }
     }
 
-    /// What an integer is, if it must go. Only a checksum or its key can tell it from a count.
+    /// Returns the marker's kind if an integer must be redacted. Only a checksum or the key can tell such a
+    /// number from a count.
     fn number_kind(&self, key: Option<SecretKey>, digits: &str) -> Option<&'static str> {
         key.and_then(SecretKey::kind_of_number).or_else(|| self.pii.then(|| pii::kind_of_number(digits))?)
     }
 
-    fn settle(&self, text: &str, count: &mut u64) -> Option<String> {
+    fn redact_until_stable(&self, text: &str, count: &mut u64) -> Option<String> {
         let mut redacted = self.once(text, 0, count)?;
-        for _ in 1..MOST_ROUNDS {
+        for _ in 1..MAX_ROUNDS {
             let Some(again) = self.once(&redacted, 0, count) else { break };
             redacted = again;
         }
@@ -146,7 +147,7 @@ impl Redactor {
     /// `depth` is the number of JSON strings that `text` was inside.
     fn once(&self, text: &str, depth: usize, count: &mut u64) -> Option<String> {
         // The secret finders see through escaping well enough to clear a text without parsing it.
-        if !self.has_opt_ins() && self.find(text).is_empty() {
+        if !self.has_optional_rules() && self.find(text).is_empty() {
             return None;
         }
         json::redact(self, text, depth, count)

@@ -1,4 +1,4 @@
-//! Secrets that only their place gives away: the value of a telling key, or the password of a URL.
+//! Finds secrets by where they stand: under a key such as `password`, or as the password of a URL.
 
 use std::ops::Range;
 
@@ -7,18 +7,18 @@ use super::{
     hits::{self, Hit, is_word_byte, run_end, run_start},
 };
 
-/// How much a key says by itself.
+/// How sure a key alone makes it that its value is a secret.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Certainty {
     /// Whatever stands under it is secret.
     Sure,
     /// The word has other meanings, so the value must not read as a word.
     Likely,
-    /// Mostly something else here, so the value must look generated.
+    /// The word mostly means something else in telemetry, so the value must look generated.
     Possible,
     /// The value must hold `name=value`.
     Cookie,
-    /// A cursor, a unit or a flag.
+    /// The key names a cursor, a unit or a flag, and not a secret.
     Never,
 }
 
@@ -124,7 +124,7 @@ fn is_scheme(word: &str) -> bool {
     SCHEMES.iter().any(|scheme| scheme.eq_ignore_ascii_case(word))
 }
 
-/// Empty, masked, or a reference such as `${KEY}`, `$KEY`, `{key}` and `<your key>`.
+/// Whether the value is empty, masked, or a reference such as `${KEY}`, `$KEY`, `{key}` or `<your key>`.
 fn is_placeholder(value: &str) -> bool {
     let is_variable = |name: &str| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
     let is_wrapped = |open, close| value.starts_with(open) && value.ends_with(close) && !value.contains('"');
@@ -138,7 +138,7 @@ fn is_placeholder(value: &str) -> bool {
         || PLACEHOLDERS.iter().any(|word| word.eq_ignore_ascii_case(value))
 }
 
-/// One word that no dictionary has.
+/// Whether the value is a single word that does not read as an ordinary one.
 fn is_credential(value: &str) -> bool {
     let is_odd = |byte: u8| byte.is_ascii_digit() || b"@#$%^+/=".contains(&byte);
     value.len() >= 6

@@ -1,4 +1,5 @@
-//! Personal data. Word boundaries are ASCII ones, since Chinese and Japanese put no space around a number.
+//! Finds personal data. Word boundaries are ASCII ones, since Chinese and Japanese put no space around a
+//! number.
 
 use std::sync::LazyLock;
 
@@ -7,9 +8,9 @@ use regex::Regex;
 use super::hits::{Hit, starts_word};
 
 /// The pattern, a test of the digits that it matched, and the marker's kind.
-type Number = (&'static str, fn(&[u8]) -> bool, &'static str);
+type NumberPattern = (&'static str, fn(&[u8]) -> bool, &'static str);
 
-const NUMBERS: &[Number] = &[
+const NUMBERS: &[NumberPattern] = &[
     ("[1-8][0-9]{16}[0-9Xx]", is_resident_id, "national_id"),
     ("[0-9]{3}-[0-9]{2}-[0-9]{4}", is_social_security_number, "national_id"),
     ("[A-CEGHJ-PR-TW-Z]{2} ?[0-9]{2} [0-9]{2} [0-9]{2} ?[A-D]", |_| true, "national_id"),
@@ -67,7 +68,7 @@ pub(super) fn find(text: &str, hits: &mut Vec<Hit>) {
     }
 }
 
-/// Not part of an id, a digest or a decimal fraction.
+/// Whether the number stands alone, and is not part of an id, a digest or a decimal fraction.
 fn stands_alone(text: &[u8], start: usize, end: usize) -> bool {
     let is_fraction = matches!(text[..start], [.., b'0'..=b'9', b'.']);
     let continues = match text[end..] {
@@ -86,7 +87,7 @@ pub(super) fn kind_of_number(digits: &str) -> Option<&'static str> {
     is_resident_id(digits).then_some("national_id").or(is_card(digits).then_some("card"))
 }
 
-/// An issuer's prefix and length, which rule out timestamps, and the Luhn checksum.
+/// Checks for a card issuer's prefix and length, which rule out timestamps, and for the Luhn checksum.
 fn is_card(digits: &[u8]) -> bool {
     let is_issued = match digits {
         [b'4', ..] => matches!(digits.len(), 13 | 16 | 19),
@@ -107,7 +108,8 @@ fn is_social_security_number(digits: &[u8]) -> bool {
     !matches!(&digits[..3], b"000" | b"666") && &digits[3..5] != b"00" && &digits[5..] != b"0000"
 }
 
-/// China's: a region, a date of birth, a serial number and an ISO 7064 check character.
+/// Checks for a Chinese resident id: a region, a date of birth, a serial number and an ISO 7064 check
+/// character.
 fn is_resident_id(id: &[u8]) -> bool {
     let [digits @ .., check] = id else { return false };
     let has_birth_date = id.len() == 18

@@ -7,8 +7,8 @@ use super::hits::{is_base64, run_end};
 const BEGIN: &[u8] = b"-----BEGIN ";
 const DASHES: &[u8] = b"-----";
 
-/// Several times the size of the largest keys in use.
-pub(super) const MOST_BYTES: usize = 64 * 1024;
+/// This is several times the size of the largest keys in use.
+pub(super) const MAX_BYTES: usize = 64 * 1024;
 
 /// `label` is just after `-----BEGIN `. Returns where the body starts, if the label is a private key's.
 fn body_start(text: &[u8], label: usize) -> Option<usize> {
@@ -17,10 +17,10 @@ fn body_start(text: &[u8], label: usize) -> Option<usize> {
     (is_private && text[end..].starts_with(DASHES)).then_some(end + DASHES.len())
 }
 
-/// Where the key ends. Prose and code that only mention the armour have no key.
+/// Returns where the key ends. Prose and code that only mention the `BEGIN` line have no key.
 pub(super) fn end(text: &[u8], label: usize) -> Option<usize> {
     let start = body_start(text, label)?;
-    let window = &text[start..text.len().min(start + MOST_BYTES)];
+    let window = &text[start..text.len().min(start + MAX_BYTES)];
     let footer = memmem::find(window, DASHES).filter(|at| window[*at..].starts_with(b"-----END "));
     let Some(length) = footer else { return cut_end(text, start) };
     let body = &window[..length];

@@ -8,24 +8,24 @@ use crate::{AnyValue, Batch, KeyValue, LogRecord, Origin, Point, Record, Span, V
 impl Redactor {
     /// Redacts in place, and returns the number of replacements. A shared resource counts once.
     pub fn redact_batch(&self, batch: &mut Batch) -> u64 {
-        let mut visit = Visit { redactor: self, count: 0 };
-        if self.secrets || self.has_opt_ins() {
+        let mut visit = BatchRedactor { redactor: self, count: 0 };
+        if self.secrets || self.has_optional_rules() {
             match batch {
-                Batch::Spans(records) => visit.records(records, Visit::span),
-                Batch::Logs(records) => visit.records(records, Visit::log),
-                Batch::Points(records) => visit.records(records, Visit::point),
+                Batch::Spans(records) => visit.records(records, BatchRedactor::span),
+                Batch::Logs(records) => visit.records(records, BatchRedactor::log),
+                Batch::Points(records) => visit.records(records, BatchRedactor::point),
             }
         }
         visit.count
     }
 }
 
-struct Visit<'a> {
+struct BatchRedactor<'a> {
     redactor: &'a Redactor,
     count: u64,
 }
 
-impl Visit<'_> {
+impl BatchRedactor<'_> {
     fn records<T>(&mut self, records: &mut [Record<T>], item: fn(&mut Self, &mut T)) {
         for run in records.chunk_by_mut(|a, b| Arc::ptr_eq(&a.origin, &b.origin)) {
             let (mut origin, before) = (Origin::clone(&run[0].origin), self.count);

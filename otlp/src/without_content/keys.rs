@@ -1,8 +1,8 @@
 //! What a key says about its value, by its words: `ai.toolCall.args` reads as ai, tool, call, args.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Class {
-    /// Dropped whatever its type: a tool's result may well be a number.
+pub(super) enum KeyClass {
+    /// The value is dropped whatever its type, since a tool's result may well be a number.
     Content,
     /// Token counts or cost, alone or as a JSON object.
     Usage,
@@ -16,7 +16,7 @@ pub(super) enum Class {
     Unknown,
 }
 
-/// The last word of a level that holds content, itself and all the way down.
+/// A level of a key that ends in one of these words holds content, and so does every level beneath it.
 #[rustfmt::skip]
 const CONTAINERS: &[&str] = &[
     "answer", "args", "argument", "arguments", "body", "choices", "content", "contents", "definitions", "documents",
@@ -24,10 +24,12 @@ const CONTAINERS: &[&str] = &[
     "payload", "prompts", "question", "records", "result", "results", "text", "variable", "variables", "vector",
 ];
 
-/// The same, except that a few labels directly beneath describe the content: `input.mime_type`.
+/// These words also mark content, except that a few labels directly beneath them describe the content, as
+/// `input.mime_type` does.
 const DESCRIBED: &[&str] = &["completion", "input", "output", "prompt", "query"];
 
-/// Content at the end of a key, and a plain namespace before it: `gen_ai.response.id`.
+/// These words mean content at the end of a key, but are a plain namespace earlier in it, as in
+/// `gen_ai.response.id`.
 const LEAVES: &[&str] = &["argv", "command", "line", "message", "request", "response", "value"];
 
 #[rustfmt::skip]
@@ -44,7 +46,7 @@ const LABELS: &[&str] = &[
     "timestamp", "tool", "transport", "type", "uuid", "version",
 ];
 
-/// Things whose `name` a developer chose. That of a file, a user or a city is content.
+/// A developer chose the `name` of these things. The name of a file, a user or a city is content.
 #[rustfmt::skip]
 const NAMED: &[&str] = &[
     "agent", "call", "entity", "environment", "evaluation", "event", "function", "genkit", "host", "method", "model",
@@ -56,7 +58,7 @@ const INFRASTRUCTURE: &[&str] = &[
     "cloud.", "deployment.", "faas.", "host.", "k8s.", "network.", "os.", "process.runtime.", "service.", "telemetry.",
 ];
 
-pub(super) fn classify(key: &str) -> Class {
+pub(super) fn classify(key: &str) -> KeyClass {
     if let Some(class) = exception(key) {
         return class;
     }
@@ -79,28 +81,28 @@ pub(super) fn classify(key: &str) -> Class {
             }
         };
         if is_content {
-            return Class::Content;
+            return KeyClass::Content;
         }
     }
     let is_finish_reason = is_among(last, &["reason", "reasons"]) && is_among(previous, &["finish", "stop"]);
     let is_error_code = is_among(last, &["code"]) && is_among(previous, &["error", "status"]);
     if is_among(last, LABELS) || is_finish_reason || is_error_code {
-        Class::Label
+        KeyClass::Label
     } else if is_usage {
-        Class::Usage
+        KeyClass::Usage
     } else if is_among(last, MEASURES) {
-        Class::Measure
+        KeyClass::Measure
     } else if (is_among(last, &["name"]) && is_among(previous, NAMED))
         || INFRASTRUCTURE.iter().any(|prefix| key.starts_with(prefix))
     {
-        Class::Name
+        KeyClass::Name
     } else {
-        Class::Unknown
+        KeyClass::Unknown
     }
 }
 
-/// Keys whose words mislead.
-fn exception(key: &str) -> Option<Class> {
+/// Classifies the keys whose words would mislead.
+fn exception(key: &str) -> Option<KeyClass> {
     let is_requested_tool = || {
         key.starts_with("llm.output_messages.")
             && (key.ends_with(".tool_call.id") || key.ends_with(".tool_call.function.name"))
@@ -119,7 +121,7 @@ fn exception(key: &str) -> Option<Class> {
         | "prompt.id"
         | "gen_ai.prompt.version"
         | "gen_ai.request.encoding_formats"
-        | "code.function" => Class::Label,
+        | "code.function" => KeyClass::Label,
         "gen_ai.conversation.id"
         | "session.id"
         | "user.id"
@@ -129,17 +131,17 @@ fn exception(key: &str) -> Option<Class> {
         | "gen_ai.request.model"
         | "gen_ai.response.model"
         | "gen_ai.prompt.name"
-        | "gen_ai.evaluation.score.label" => Class::Name,
-        "gen_ai.evaluation.score.value" => Class::Measure,
-        "url.full" | "http.url" => Class::Url,
-        _ if is_requested_tool() => Class::Label,
+        | "gen_ai.evaluation.score.label" => KeyClass::Name,
+        "gen_ai.evaluation.score.value" => KeyClass::Measure,
+        "url.full" | "http.url" => KeyClass::Url,
+        _ if is_requested_tool() => KeyClass::Label,
         _ => return None,
     })
 }
 
 pub(super) fn is_token_count(key: &str) -> bool {
     let has_word = |list| key.split(['.', ':']).flat_map(words).any(|word| is_among(word, list));
-    classify(key) == Class::Usage && !has_word(&["max", "cost"])
+    classify(key) == KeyClass::Usage && !has_word(&["max", "cost"])
 }
 
 fn is_among(word: &str, list: &[&str]) -> bool {

@@ -1,4 +1,5 @@
-//! Token counts that exist only inside a JSON string. They keep their place in it, and the rest goes.
+//! Keeps token counts that exist only inside a JSON string. They keep their place in the JSON, and the rest
+//! of it is dropped.
 
 use serde_json::{Map, Value as Json};
 
@@ -6,7 +7,7 @@ use super::is_label;
 use crate::json_text;
 
 /// How deep a response may wrap its usage, as in `{"anthropic": {"usage": ...}}`.
-const MOST_WRAPPERS: usize = 3;
+const MAX_WRAPPERS: usize = 3;
 
 /// Beside a usage object, these say which call it belongs to.
 const IDENTIFYING: &[&str] = &["id", "model", "modelVersion", "responseId", "finishReason", "stop_reason"];
@@ -28,14 +29,14 @@ pub(super) fn counts_within(text: &str) -> Option<String> {
     if !text.contains("oken") {
         return None;
     }
-    skeleton(&parse(text)?, MOST_WRAPPERS).map(|object| Json::Object(object).to_string())
+    only_usage(&parse(text)?, MAX_WRAPPERS).map(|object| Json::Object(object).to_string())
 }
 
 fn parse(text: &str) -> Option<Map<String, Json>> {
     serde_json::from_value(text.trim_start().starts_with('{').then(|| json_text::parse(text))??).ok()
 }
 
-fn skeleton(object: &Map<String, Json>, wrappers: usize) -> Option<Map<String, Json>> {
+fn only_usage(object: &Map<String, Json>, wrappers: usize) -> Option<Map<String, Json>> {
     // A tool's result may have a "usage" of another sort.
     let is_about_tokens = |key: &str| key.to_ascii_lowercase().contains("token");
     let mut kept = Map::new();
@@ -44,7 +45,7 @@ fn skeleton(object: &Map<String, Json>, wrappers: usize) -> Option<Map<String, J
             Json::Object(inner) if key.to_ascii_lowercase().contains("usage") => {
                 Some(numbers(inner, &is_about_tokens))
             }
-            Json::Object(inner) if wrappers > 0 => skeleton(inner, wrappers - 1),
+            Json::Object(inner) if wrappers > 0 => only_usage(inner, wrappers - 1),
             _ => None,
         };
         kept.extend(inner.filter(|inner| !inner.is_empty()).map(|inner| (key.clone(), inner.into())));

@@ -3,14 +3,14 @@
 use spanbook_otlp::{AnyValue, KeyValue, Value};
 
 use super::{
-    Report, Rule, messages,
+    RecordFindings, Rule, messages,
     registry::{self, Type},
     report::quote,
     suggest,
 };
 
 /// Returns whether any attribute is in the `gen_ai` namespace.
-pub(super) fn check(attributes: &[KeyValue], report: &mut Report) -> bool {
+pub(super) fn check(attributes: &[KeyValue], report: &mut RecordFindings) -> bool {
     let mut is_gen_ai = false;
     for pair in attributes {
         let key = pair.key.as_str();
@@ -38,7 +38,7 @@ pub(super) fn check(attributes: &[KeyValue], report: &mut Report) -> bool {
     is_gen_ai
 }
 
-pub(super) fn check_borrowed(attributes: &[KeyValue], report: &mut Report) {
+pub(super) fn check_borrowed(attributes: &[KeyValue], report: &mut RecordFindings) {
     for pair in attributes {
         if let Some((key, value_type)) = registry::BORROWED.iter().find(|(key, _)| *key == pair.key) {
             check_value(key, *value_type, value_of(pair), report);
@@ -50,8 +50,14 @@ pub(super) fn has(attributes: &[KeyValue], key: &str) -> bool {
     attributes.iter().any(|pair| pair.key == key && value_of(pair).is_some())
 }
 
-/// `subject` is what requires `key`. An old name stands in for it, having a finding of its own.
-pub(super) fn require(attributes: &[KeyValue], key: &str, subject: std::fmt::Arguments, report: &mut Report) {
+/// Reports `key` as missing, and names `subject` as what requires it. A deprecated name for the key counts as
+/// present, because it gets a finding of its own.
+pub(super) fn require(
+    attributes: &[KeyValue],
+    key: &str,
+    subject: std::fmt::Arguments,
+    report: &mut RecordFindings,
+) {
     let Some(pair) = attributes.iter().rfind(|pair| pair.key == key && value_of(pair).is_some()) else {
         if !registry::RENAMED.iter().any(|(old, _, new)| *new == key && has(attributes, old)) {
             let fix = match registry::definition(key).map(|definition| definition.value_type) {
@@ -71,7 +77,7 @@ fn value_of(pair: &KeyValue) -> Option<&Value> {
     pair.value.as_ref()?.value.as_ref()
 }
 
-fn unknown(key: &str, report: &mut Report) {
+fn unknown(key: &str, report: &mut RecordFindings) {
     if key.starts_with(registry::PROMPT_VARIABLE) {
         return;
     }
@@ -98,7 +104,7 @@ fn renamed_value(key: &str, value: Option<&Value>) -> Option<&'static str> {
     registry::RENAMED_VALUES.iter().find(|(of, old, _)| *of == key && old == text).map(|(_, _, new)| *new)
 }
 
-fn check_value(key: &str, value_type: Type, value: Option<&Value>, report: &mut Report) {
+fn check_value(key: &str, value_type: Type, value: Option<&Value>, report: &mut RecordFindings) {
     let is_text = |element: &AnyValue| matches!(element.value, Some(Value::StringValue(_)));
     let expected = match (value_type, value) {
         // JavaScript senders write `undefined` as an empty value, which is as good as none.
@@ -148,7 +154,7 @@ fn check_value(key: &str, value_type: Type, value: Option<&Value>, report: &mut 
     report.add(Rule::WrongType, Some(key), message, format!("send it as {expected}"));
 }
 
-fn check_range(key: &str, number: f64, least: f64, most: f64, report: &mut Report) {
+fn check_range(key: &str, number: f64, least: f64, most: f64, report: &mut RecordFindings) {
     if (least..=most).contains(&number) {
         return;
     }
@@ -160,13 +166,13 @@ fn check_range(key: &str, number: f64, least: f64, most: f64, report: &mut Repor
     report.add(Rule::BadValue, Some(key), format!("{key} is {number:?}"), fix);
 }
 
-/// Every list of values is open, so only an old or a misspelled value is worth a word.
+/// Any value is allowed beside the well-known ones, so only a deprecated or a misspelled value is reported.
 fn check_other_value(
     key: &str,
     text: &str,
     known: &[&'static str],
     renamed: Option<&str>,
-    report: &mut Report,
+    report: &mut RecordFindings,
 ) {
     if let Some(new) = renamed {
         let message = format!("the value {text:?} of {key} is deprecated");

@@ -3,14 +3,14 @@
 use spanbook_otlp::KeyValue;
 
 use super::{
-    Report, Rule,
+    RecordFindings, Rule,
     attributes::{self, has, require},
     registry::{EVALUATION_EVENT, EVENTS, EXCEPTION_EVENT, REMOVED_EVENTS},
     report::quote,
     suggest,
 };
 
-pub(super) fn check(name: &str, attributes: &[KeyValue], has_span: bool, report: &mut Report) {
+pub(super) fn check(name: &str, attributes: &[KeyValue], has_span: bool, report: &mut RecordFindings) {
     attributes::check(attributes, report);
     if !name.starts_with("gen_ai.") {
         return;

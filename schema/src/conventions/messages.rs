@@ -8,7 +8,7 @@ use std::{borrow::Cow, fmt};
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use spanbook_otlp::{Value, json_text};
 
-use super::{Report, Rule, report::quote, structured::Structured, text};
+use super::{RecordFindings, Rule, report::quote, structured::Structured, text};
 
 /// What the elements of an array are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -72,8 +72,8 @@ macro_rules! fields {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            fn kind(self) -> Kind {
-                match self { $(Self::$variant => Kind::$kind,)* }
+            fn kind(self) -> JsonKind {
+                match self { $(Self::$variant => JsonKind::$kind,)* }
             }
         }
     };
@@ -110,7 +110,7 @@ pub(super) const PARTS: &[(&str, &[Field])] = &[
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum JsonKind {
     Text,
     Number,
     Array,
@@ -119,14 +119,14 @@ enum Kind {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Fault {
+enum ShapeFault {
     NotAnObject(Shape),
     /// The shape, the type if it is a well-known part, and the field.
     Missing(Shape, Option<&'static str>, Field),
     Mistyped(Shape, Option<&'static str>, Field),
 }
 
-pub(super) fn check(key: &str, shape: Shape, value: Option<&Value>, report: &mut Report) {
+pub(super) fn check(key: &str, shape: Shape, value: Option<&Value>, report: &mut RecordFindings) {
     let mut faults = Vec::new();
     let kind = match value {
         Some(Value::StringValue(json)) => match read_json(key, shape, json, &mut faults, report) {
@@ -134,11 +134,11 @@ pub(super) fn check(key: &str, shape: Shape, value: Option<&Value>, report: &mut
             Err(error) => return report_unreadable(key, shape, json, &error, report),
         },
         _ => {
-            let reader = Reader { expect: Expect::List(shape), faults: &mut faults };
-            reader.deserialize(Structured(value)).map_or(Kind::Any, |read| read.kind)
+            let reader = ShapeChecker { expect: Expected::List(shape), faults: &mut faults };
+            reader.deserialize(Structured(value)).map_or(JsonKind::Any, |read| read.kind)
         }
     };
-    if kind != Kind::Array {
+    if kind != JsonKind::Array {
         let message = format!("{key} is not an array of {}s", shape.noun());
         report.add(Rule::BadMessage, Some(key), message, format!("send {}", shape.example()));
     }
@@ -152,12 +152,12 @@ fn read_json(
     key: &str,
     shape: Shape,
     json: &str,
-    faults: &mut Vec<Fault>,
-    report: &mut Report,
-) -> serde_json::Result<Kind> {
+    faults: &mut Vec<ShapeFault>,
+    report: &mut RecordFindings,
+) -> serde_json::Result<JsonKind> {
     let mut read = |json: &str| {
         let mut deserializer = serde_json::Deserializer::from_str(json);
-        let read = Reader { expect: Expect::List(shape), faults }.deserialize(&mut deserializer)?;
+        let read = ShapeChecker { expect: Expected::List(shape), faults }.deserialize(&mut deserializer)?;
         deserializer.end().map(|()| read.kind)
     };
     read(json).or_else(|error| match json_text::without_lone_surrogates(json) {
@@ -169,7 +169,13 @@ fn read_json(
     })
 }
 
-fn report_unreadable(key: &str, shape: Shape, json: &str, error: &serde_json::Error, report: &mut Report) {
+fn report_unreadable(
+    key: &str,
+    shape: Shape,
+    json: &str,
+    error: &serde_json::Error,
+    report: &mut RecordFindings,
+) {
     let (message, fix) = if error.is_eof() && json.trim_start().starts_with(['[', '{']) {
         let fix = "raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, or shorten the content before it is serialised";
         (format!("{key} is cut off in the middle of its JSON"), fix.to_owned())
@@ -179,16 +185,16 @@ fn report_unreadable(key: &str, shape: Shape, json: &str, error: &serde_json::Er
     report.add(Rule::BadMessage, Some(key), message, fix);
 }
 
-fn describe(fault: Fault) -> (String, String) {
+fn describe(fault: ShapeFault) -> (String, String) {
     let subject = |shape: Shape, part_type| match part_type {
         Some(part_type) => format!("a {part_type} part"),
         None => format!("a {}", shape.noun()),
     };
     match fault {
-        Fault::NotAnObject(shape) => {
+        ShapeFault::NotAnObject(shape) => {
             (format!("{} is not an object", subject(shape, None)), format!("send {}", shape.example()))
         }
-        Fault::Missing(shape, part_type, field) => {
+        ShapeFault::Missing(shape, part_type, field) => {
             let fix = match (field, part_type) {
                 (Field::Modality, _) => r#"add "modality": image, video, audio, document or another"#.into(),
                 (Field::Content, _) => r#"put what the part holds under "content""#.into(),
@@ -197,10 +203,10 @@ fn describe(fault: Fault) -> (String, String) {
             };
             (format!("{} has no {:?}", subject(shape, part_type), field.name()), fix)
         }
-        Fault::Mistyped(shape, part_type, field) => {
+        ShapeFault::Mistyped(shape, part_type, field) => {
             let expected = match field.kind() {
-                Kind::Array => "an array",
-                Kind::Number => "a number",
+                JsonKind::Array => "an array",
+                JsonKind::Number => "a number",
                 _ => "a string",
             };
             let problem = format!("{:?} of {} is not {expected}", field.name(), subject(shape, part_type));
@@ -210,7 +216,7 @@ fn describe(fault: Fault) -> (String, String) {
 }
 
 #[derive(Clone, Copy)]
-enum Expect {
+enum Expected {
     List(Shape),
     Element(Shape),
     Key,
@@ -219,55 +225,55 @@ enum Expect {
 }
 
 /// Reads any value without failing, and notes how it departs from what is expected.
-struct Reader<'a> {
-    expect: Expect,
-    faults: &'a mut Vec<Fault>,
+struct ShapeChecker<'a> {
+    expect: Expected,
+    faults: &'a mut Vec<ShapeFault>,
 }
 
-struct Read {
-    kind: Kind,
+struct CheckedValue {
+    kind: JsonKind,
     /// Set for a key that is a known field.
     field: Option<Field>,
     /// Set for a well-known type of part.
     part: Option<&'static (&'static str, &'static [Field])>,
 }
 
-impl From<Kind> for Read {
-    fn from(kind: Kind) -> Self {
+impl From<JsonKind> for CheckedValue {
+    fn from(kind: JsonKind) -> Self {
         Self { kind, field: None, part: None }
     }
 }
 
-impl Reader<'_> {
-    fn inner(&mut self, expect: Expect) -> Reader<'_> {
-        Reader { expect, faults: self.faults }
+impl ShapeChecker<'_> {
+    fn inner(&mut self, expect: Expected) -> ShapeChecker<'_> {
+        ShapeChecker { expect, faults: self.faults }
     }
 
-    fn note(&mut self, fault: Fault) {
+    fn note(&mut self, fault: ShapeFault) {
         if !self.faults.contains(&fault) {
             self.faults.push(fault);
         }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Reader<'_> {
-    type Value = Read;
+impl<'de> DeserializeSeed<'de> for ShapeChecker<'_> {
+    type Value = CheckedValue;
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Read, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<CheckedValue, D::Error> {
         deserializer.deserialize_any(self)
     }
 }
 
 macro_rules! scalars {
     ($($method:ident($($value:ty)?) => $kind:ident,)*) => {$(
-        fn $method<E>(self $(, _: $value)?) -> Result<Read, E> {
-            Ok(Kind::$kind.into())
+        fn $method<E>(self $(, _: $value)?) -> Result<CheckedValue, E> {
+            Ok(JsonKind::$kind.into())
         }
     )*};
 }
 
-impl<'de> Visitor<'de> for Reader<'_> {
-    type Value = Read;
+impl<'de> Visitor<'de> for ShapeChecker<'_> {
+    type Value = CheckedValue;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("any value")
@@ -282,43 +288,43 @@ impl<'de> Visitor<'de> for Reader<'_> {
         visit_bytes(&[u8]) => Text,
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Read, E> {
-        let mut read = Read::from(Kind::Text);
+    fn visit_str<E>(self, text: &str) -> Result<CheckedValue, E> {
+        let mut read = CheckedValue::from(JsonKind::Text);
         match self.expect {
-            Expect::Key => read.field = Field::from_name(text),
-            Expect::PartType => read.part = PARTS.iter().find(|(name, _)| *name == text),
+            Expected::Key => read.field = Field::from_name(text),
+            Expected::PartType => read.part = PARTS.iter().find(|(name, _)| *name == text),
             _ => {}
         }
         Ok(read)
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut elements: A) -> Result<Read, A::Error> {
-        let Expect::List(shape) = self.expect else {
-            return IgnoredAny.visit_seq(elements).map(|_| Kind::Array.into());
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut elements: A) -> Result<CheckedValue, A::Error> {
+        let Expected::List(shape) = self.expect else {
+            return IgnoredAny.visit_seq(elements).map(|_| JsonKind::Array.into());
         };
-        while let Some(element) = elements.next_element_seed(self.inner(Expect::Element(shape)))? {
-            if element.kind != Kind::Object {
-                self.note(Fault::NotAnObject(shape));
+        while let Some(element) = elements.next_element_seed(self.inner(Expected::Element(shape)))? {
+            if element.kind != JsonKind::Object {
+                self.note(ShapeFault::NotAnObject(shape));
             }
         }
-        Ok(Kind::Array.into())
+        Ok(JsonKind::Array.into())
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Read, A::Error> {
-        let Expect::Element(shape) = self.expect else {
-            return IgnoredAny.visit_map(entries).map(|_| Kind::Object.into());
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<CheckedValue, A::Error> {
+        let Expected::Element(shape) = self.expect else {
+            return IgnoredAny.visit_map(entries).map(|_| JsonKind::Object.into());
         };
         let mut kinds = [None; Field::COUNT];
         let mut part = None;
-        while let Some(key) = entries.next_key_seed(self.inner(Expect::Key))? {
+        while let Some(key) = entries.next_key_seed(self.inner(Expected::Key))? {
             let Some(field) = key.field else {
                 entries.next_value::<IgnoredAny>()?;
                 continue;
             };
             let expect = match (field, shape) {
-                (Field::Parts, Shape::InputMessages | Shape::OutputMessages) => Expect::List(Shape::Parts),
-                (Field::Type, Shape::Parts) => Expect::PartType,
-                _ => Expect::Anything,
+                (Field::Parts, Shape::InputMessages | Shape::OutputMessages) => Expected::List(Shape::Parts),
+                (Field::Type, Shape::Parts) => Expected::PartType,
+                _ => Expected::Anything,
             };
             let value = entries.next_value_seed(self.inner(expect))?;
             kinds[field as usize] = Some(value.kind);
@@ -327,11 +333,11 @@ impl<'de> Visitor<'de> for Reader<'_> {
         let (part_type, required) = part.map_or((None, shape.required()), |part| (Some(part.0), part.1));
         for &field in required {
             match kinds[field as usize] {
-                None => self.note(Fault::Missing(shape, part_type, field)),
-                Some(kind) if kind == field.kind() || field.kind() == Kind::Any => {}
-                Some(_) => self.note(Fault::Mistyped(shape, part_type, field)),
+                None => self.note(ShapeFault::Missing(shape, part_type, field)),
+                Some(kind) if kind == field.kind() || field.kind() == JsonKind::Any => {}
+                Some(_) => self.note(ShapeFault::Mistyped(shape, part_type, field)),
             }
         }
-        Ok(Kind::Object.into())
+        Ok(JsonKind::Object.into())
     }
 }

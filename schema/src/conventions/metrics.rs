@@ -3,13 +3,13 @@
 use spanbook_otlp::{Point, metrics::metric::Data};
 
 use super::{
-    Report, Rule,
+    RecordFindings, Rule,
     attributes::{self, require},
     registry::METRICS,
     report::quote,
 };
 
-pub(super) fn check(point: &Point, report: &mut Report) {
+pub(super) fn check(point: &Point, report: &mut RecordFindings) {
     let name = &point.metric().name;
     attributes::check(point.attributes(), report);
     for pair in point.attributes().iter().filter(|pair| is_unbounded(&pair.key)) {
@@ -44,7 +44,7 @@ const UNBOUNDED: &[&str] = &[
     "url.full", "user.email",
 ];
 
-/// Takes `run.id`, `run_id` and `runId` alike.
+/// Whether a key's values grow without bound. It treats `run.id`, `run_id` and `runId` alike.
 fn is_unbounded(key: &str) -> bool {
     let owner = [".id", "_id", "Id", ".uuid", "_uuid"].iter().find_map(|suffix| key.strip_suffix(suffix));
     let noun = owner.and_then(|owner| owner.rsplit(['.', '_']).next());

@@ -18,18 +18,21 @@ mod text;
 
 use spanbook_otlp::{LogRecord, Point, Record, Span};
 
-use self::report::Report;
+use self::report::RecordFindings;
 pub use self::report::Rule;
 use crate::rows::Finding;
 
-/// Whether these checks judge the value of `key`, so that whoever else reads it need not.
+/// Whether these checks judge the value of `key`. If they do, other code that reads the value need not report
+/// on it.
 pub fn defines(key: &str) -> bool {
     registry::definition(key).is_some()
 }
 
-/// Appends the findings of a span and its events. Any span can have those about time and text.
+/// Appends the findings of a span and its events. Findings about times and text apply to every span, not only
+/// to GenAI spans.
 pub fn check_span(record: &Record<Span>, findings: &mut Vec<Finding>) {
-    let report = &mut Report::new(&record.origin, Some(record.trace_id()), Some(record.span_id()), findings);
+    let report =
+        &mut RecordFindings::new(&record.origin, Some(record.trace_id()), Some(record.span_id()), findings);
     let span = &record.item;
     spans::check(span, report);
     text::check_field("the span's name", &span.name, report);
@@ -51,7 +54,7 @@ pub fn check_span(record: &Record<Span>, findings: &mut Vec<Finding>) {
 
 /// Appends the findings of a log record.
 pub fn check_log(record: &Record<LogRecord>, findings: &mut Vec<Finding>) {
-    let report = &mut Report::new(&record.origin, record.trace_id(), record.span_id(), findings);
+    let report = &mut RecordFindings::new(&record.origin, record.trace_id(), record.span_id(), findings);
     let log = &record.item;
     events::check(record.event_name().unwrap_or(""), &log.attributes, record.span_id().is_some(), report);
     text::check_field("the event's name", &log.event_name, report);
@@ -62,7 +65,7 @@ pub fn check_log(record: &Record<LogRecord>, findings: &mut Vec<Finding>) {
 
 /// Appends the findings of a data point.
 pub fn check_point(record: &Record<Point>, findings: &mut Vec<Finding>) {
-    let report = &mut Report::new(&record.origin, None, None, findings);
+    let report = &mut RecordFindings::new(&record.origin, None, None, findings);
     metrics::check(&record.item, report);
     text::check_field("the metric's name", &record.item.metric().name, report);
     text::check_attributes(record.item.attributes(), report);

@@ -99,7 +99,7 @@ pub(super) const ATTRIBUTES: &[(&str, Type)] = &[
     ("gen_ai.usage.output_tokens", Count),
     ("gen_ai.usage.reasoning.output_tokens", Count),
     ("gen_ai.workflow.name", Text),
-    // Later than 1.41.1.
+    // These were added after version 1.41.1.
     ("gen_ai.conversation.compacted", Boolean),
     ("gen_ai.input.messages_ref", Text),
     ("gen_ai.memory.query.text", Text),

@@ -1,4 +1,4 @@
-//! The rules, and the collecting of one record's findings.
+//! Lists the rules, and collects the findings of one record.
 
 use spanbook_otlp::{Origin, SpanId, TraceId};
 
@@ -16,7 +16,7 @@ macro_rules! rules {
             #[cfg(test)]
             pub(super) const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// As in `findings.rule`.
+            /// Returns the rule's name, as the column `findings.rule` shows it.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
@@ -76,9 +76,9 @@ impl Rule {
     }
 }
 
-const MOST_FINDINGS: usize = 64;
+const MAX_FINDINGS: usize = 64;
 
-pub(super) struct Report<'a> {
+pub(super) struct RecordFindings<'a> {
     origin: &'a Origin,
     trace_id: Option<TraceId>,
     span_id: Option<SpanId>,
@@ -87,7 +87,7 @@ pub(super) struct Report<'a> {
     first: usize,
 }
 
-impl<'a> Report<'a> {
+impl<'a> RecordFindings<'a> {
     pub(super) fn new(
         origin: &'a Origin,
         trace_id: Option<TraceId>,
@@ -121,9 +121,9 @@ impl<'a> Report<'a> {
         if earlier.iter().any(is_same) {
             return;
         }
-        if earlier.len() >= MOST_FINDINGS && rule.level() != Level::Violation && rule != Rule::TooManyFindings
+        if earlier.len() >= MAX_FINDINGS && rule.level() != Level::Violation && rule != Rule::TooManyFindings
         {
-            let message = format!("the record has over {MOST_FINDINGS} findings, and not all are listed");
+            let message = format!("the record has over {MAX_FINDINGS} findings, and not all are listed");
             return self.add(Rule::TooManyFindings, None, message, "fix those listed to see the rest");
         }
         self.findings.push(Finding {

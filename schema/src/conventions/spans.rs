@@ -6,13 +6,13 @@ use spanbook_otlp::{
 };
 
 use super::{
-    Report, Rule,
+    RecordFindings, Rule,
     attributes::{self, has, require},
     registry::{self, MODEL, OPERATION, PROVIDER},
     report::quote,
 };
 
-pub(super) fn check(span: &Span, report: &mut Report) {
+pub(super) fn check(span: &Span, report: &mut RecordFindings) {
     check_times(span, report);
     let attributes = &span.attributes;
     if !attributes::check(attributes, report) {
@@ -58,7 +58,7 @@ fn describes_an_operation(pair: &KeyValue) -> bool {
             .any(|group| name.starts_with(group))
 }
 
-fn check_name(span: &Span, operation: &str, target_key: Option<&str>, report: &mut Report) {
+fn check_name(span: &Span, operation: &str, target_key: Option<&str>, report: &mut RecordFindings) {
     let target = target_key.and_then(|key| text_attribute(&span.attributes, key));
     let is_right = match (span.name.strip_prefix(operation), target) {
         (None, _) => false,
@@ -78,7 +78,7 @@ fn check_name(span: &Span, operation: &str, target_key: Option<&str>, report: &m
     report.add(Rule::BadSpanName, None, format!("a {operation} span is named {}", quote(&span.name)), fix);
 }
 
-fn check_times(span: &Span, report: &mut Report) {
+fn check_times(span: &Span, report: &mut RecordFindings) {
     let (start, end) = (span.start_time_unix_nano, span.end_time_unix_nano);
     // The years 2001 to 2096, when counted in seconds, milliseconds or microseconds.
     let is_in_coarser_unit = |unit: &u64| (1_000_000_000 * unit..4_000_000_000 * unit).contains(&start);

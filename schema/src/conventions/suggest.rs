@@ -56,7 +56,7 @@ fn search(name: &str) -> Option<&'static str> {
     nearest(name, candidates).or_else(by_last_level)
 }
 
-/// Of `(spelling, answer)` pairs, the answer whose spelling is at most two slips away.
+/// Takes `(spelling, answer)` pairs, and returns the answer whose spelling is at most two edits away.
 pub(super) fn nearest<'a>(
     name: &str,
     candidates: impl Iterator<Item = (&'a str, &'a str)>,
@@ -72,7 +72,8 @@ pub(super) fn nearest<'a>(
         .map(|(_, answer)| answer)
 }
 
-/// Stricter than for keys, since any value is allowed: `OpenAI`, `openai.chat` and `opneai`, not `grok`.
+/// Suggests a well-known value. This is stricter than for keys, since any value is allowed: it corrects
+/// `OpenAI`, `openai.chat` and `opneai`, but not `grok`.
 pub(super) fn value(text: &str, known: &[&'static str]) -> Option<&'static str> {
     let is_respelled = |known: &&str| letters(text).eq(letters(known));
     let is_near = |known: &&str| {

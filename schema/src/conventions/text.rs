@@ -1,23 +1,23 @@
-//! The traces that ingest leaves in text: redaction markers and replacement characters.
+//! Reports the marks that ingest leaves in text: redaction markers and replacement characters.
 
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 use spanbook_otlp::{AnyValue, KeyValue, Origin, Value};
 
-use super::{Report, Rule, report::quote};
+use super::{RecordFindings, Rule, report::quote};
 
 #[derive(Default)]
-struct Marks {
+struct TextMarks {
     is_redacted: bool,
     is_invalid: bool,
 }
 
-impl Marks {
+impl TextMarks {
     fn read(&mut self, text: &[u8]) {
         static FINDERS: LazyLock<[Finder; 2]> =
             LazyLock::new(|| [Finder::new(spanbook_otlp::redact::OPENING), Finder::new("\u{fffd}")]);
-        // Most strings hold the first byte of neither.
+        // Most strings hold neither the first byte of a marker nor that of U+FFFD.
         let Some(first) = memchr::memchr2(b'[', 0xef, text) else { return };
         let [marker, replacement] = &*FINDERS;
         self.is_redacted |= marker.find(&text[first..]).is_some();
@@ -41,7 +41,7 @@ impl Marks {
         }
     }
 
-    fn report(self, key: Option<&str>, place: impl Fn() -> String, report: &mut Report) {
+    fn report(self, key: Option<&str>, place: impl Fn() -> String, report: &mut RecordFindings) {
         if self.is_redacted {
             let fix = "keep it out of telemetry at the source, and rotate it if it is a credential";
             report.add(Rule::SecretRedacted, key, format!("part of {} was redacted", place()), fix);
@@ -52,32 +52,32 @@ impl Marks {
     }
 }
 
-pub(super) fn invalid(key: Option<&str>, place: &str, report: &mut Report) {
+pub(super) fn invalid(key: Option<&str>, place: &str, report: &mut RecordFindings) {
     let message = format!("{place} held invalid text, which reads as U+FFFD");
     report.add(Rule::InvalidText, key, message, "send UTF-8, and cut strings only between characters");
 }
 
-pub(super) fn check_field(place: &str, text: &str, report: &mut Report) {
-    let mut marks = Marks::default();
+pub(super) fn check_field(place: &str, text: &str, report: &mut RecordFindings) {
+    let mut marks = TextMarks::default();
     marks.read(text.as_bytes());
     marks.report(None, || place.to_owned(), report);
 }
 
-pub(super) fn check_body(body: Option<&AnyValue>, report: &mut Report) {
-    let mut marks = Marks::default();
+pub(super) fn check_body(body: Option<&AnyValue>, report: &mut RecordFindings) {
+    let mut marks = TextMarks::default();
     marks.read_value(body);
     marks.report(None, || "the body".to_owned(), report);
 }
 
-pub(super) fn check_attributes(attributes: &[KeyValue], report: &mut Report) {
+pub(super) fn check_attributes(attributes: &[KeyValue], report: &mut RecordFindings) {
     for pair in attributes {
-        let mut marks = Marks::default();
+        let mut marks = TextMarks::default();
         marks.read_pair(pair);
         marks.report(Some(&pair.key), || quote(&pair.key), report);
     }
 }
 
-pub(super) fn check_origin(origin: &Origin, report: &mut Report) {
+pub(super) fn check_origin(origin: &Origin, report: &mut RecordFindings) {
     check_attributes(origin.resource_attributes(), report);
     if let Some(scope) = &origin.scope {
         check_attributes(&scope.attributes, report);
