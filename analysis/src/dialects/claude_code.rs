@@ -1,4 +1,4 @@
-//! Claude Code: log records first, spans optional. Its bare `input_tokens` lacks the cache.
+//! Claude Code, which sends log records and optionally spans. Its `input_tokens` leaves out the cache.
 
 use spanbook_schema::rows::Direction;
 

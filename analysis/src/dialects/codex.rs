@@ -78,7 +78,7 @@ fn read(reader: &mut Reader) {
         return reader.input_and_output("arguments", "output");
     }
     facts.request_model.fill(attributes.text("model"));
-    // A span with counts is that of the last event of a stream.
+    // Codex puts the counts on the span of the last event of a stream.
     facts.is_stream_end = !reader.is_log && facts.kind.is_none();
     facts.failed |=
         reader.is_log && (reader.name.ends_with(".api_request") || attributes.has("error.message"));

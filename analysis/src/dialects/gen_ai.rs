@@ -6,8 +6,7 @@ use spanbook_schema::rows::{Direction, Evaluation};
 use super::Dialect;
 use crate::{
     attributes::{Attributes, payload},
-    facts::StatedEvaluation,
-    facts::{Fill, Kind},
+    facts::{Fill, Kind, StatedEvaluation},
     reader::Reader,
     usage::{Excludes, UsageKeys},
 };
@@ -145,7 +144,7 @@ pub(super) fn read(reader: &mut Reader) {
 /// botocore's Bedrock spans and OpenLIT's for Anthropic pass on the provider's count, which is without the cache.
 fn usual_exclusions(attributes: &Attributes) -> Excludes {
     let is_bedrock = attributes.text("rpc.service") == Some("Bedrock Runtime");
-    // OpenLIT's spans for LangChain do include it. They lack the default that it gives top_k here.
+    // OpenLIT's spans for LangChain do include the cache. Unlike its spans for Anthropic, they have no top_k.
     let is_openlit = attributes.has("gen_ai.client.token.usage")
         && attributes.has("gen_ai.request.top_k")
         && attributes

@@ -64,7 +64,9 @@ pub(super) fn read(reader: &mut Reader) {
     reader.facts.kind = claim.map(|(kind, _)| kind).or_else(|| gen_ai::implied_kind(reader));
     reader.facts.dialect =
         claim.map(|(_, name)| name).or(spoken().next().map(|first| first.name)).unwrap_or_default();
-    spoken().for_each(|dialect| (dialect.read)(reader));
+    for dialect in spoken() {
+        (dialect.read)(reader);
+    }
     finish(reader);
 }
 
@@ -77,7 +79,7 @@ fn finish(reader: &mut Reader) {
     }
     if facts.finish_reason.is_none() {
         facts.finish_reason =
-            facts.messages(Direction::Output).iter().find_map(|last| last.finish_reason.clone());
+            facts.messages(Direction::Output).iter().find_map(|answer| answer.finish_reason.clone());
     }
     if facts.is(Kind::Model)
         && !facts.messages(Direction::Output).is_empty()
@@ -90,14 +92,14 @@ fn finish(reader: &mut Reader) {
     facts.failed |= reader.attributes.has("error.type");
 
     let (input_was_raised, output_was_raised) = facts.usage.repair();
-    for (was_raised, key, part, whole) in [
+    for (was_raised, key, part, total) in [
         (input_was_raised, "gen_ai.usage.input_tokens", "cached", "input"),
         (output_was_raised, "gen_ai.usage.output_tokens", "reasoning", "output"),
     ] {
         if was_raised {
             let message =
-                format!("there are more {part} tokens than {whole} tokens, so they were added to them");
-            let fix = format!("include {part} tokens in the {whole} count");
+                format!("there are more {part} tokens than {total} tokens, so they were added to them");
+            let fix = format!("include {part} tokens in the {total} count");
             reader.report(Rule::InconsistentUsage, key, message, &fix);
         }
     }

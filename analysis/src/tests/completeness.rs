@@ -70,13 +70,13 @@ fn odd_times_do_not_stretch_a_trace() {
 #[test]
 fn dropped_and_cut_data_make_a_trace_incomplete() {
     check(&[with(span(1, 0), json!({ "dropped": true }))], reasons(&["dropped_data"]));
-    let whole = r#"[{"role":"user","content":"one"},{"role":"user","content":"two"}]"#;
+    let messages_json = r#"[{"role":"user","content":"one"},{"role":"user","content":"two"}]"#;
     for key in ["gen_ai.input.messages", "ai.prompt.messages"] {
-        for length in 32..whole.len() {
+        for length in 32..messages_json.len() {
             for marker in ["", "... (truncated)"] {
                 let span = with(
                     chat(1, 0, 9),
-                    json!({ "attributes": { key: format!("{}{marker}", &whole[..length]) } }),
+                    json!({ "attributes": { key: format!("{}{marker}", &messages_json[..length]) } }),
                 );
                 check(
                     &[span],
