@@ -1,12 +1,10 @@
-//! Values as SQL. Telemetry reaches a statement only through these.
+//! Values as SQL. Telemetry reaches a statement only through these functions.
 //!
 //! Query parameters cannot do this job: ClickHouse limits each to 128 kB, and lists of keys are longer.
 
 use std::fmt::{Display, Write};
 
-use spanbook_schema::time::Timestamp;
-
-/// A string. All but letters and digits is spelled in hex, so nothing in it can end it.
+/// A string. Every byte that could have a meaning in SQL is spelled in hex, so nothing in the string can end it.
 pub(crate) fn text(value: &str) -> String {
     let mut literal = String::from("'");
     for byte in value.bytes() {
@@ -25,8 +23,9 @@ pub(crate) fn texts(values: impl IntoIterator<Item = impl Display>) -> String {
     format!("CAST([{}], 'Array(String)')", literals.join(","))
 }
 
-pub(crate) fn time(value: Timestamp) -> String {
-    format!("fromUnixTimestamp64Micro(toInt64({}), 'UTC')", value.timestamp_micros())
+/// A float, spelled by its bits, since a cursor must compare equal to the value that it was made from.
+pub(crate) fn float(value: f64) -> String {
+    format!("reinterpretAsFloat64(toUInt64({}))", value.to_bits())
 }
 
 /// An array of unsigned numbers. One string is parsed far faster than thousands of constants.

@@ -15,6 +15,7 @@ pub mod query;
 pub mod removal;
 pub mod rows;
 pub mod time;
+mod unpriced;
 
 pub use error::{Error, ErrorCode, root_cause};
 pub use listed::{Counted, Listed};

@@ -9,7 +9,7 @@ use spanbook_schema::{
     query::{Export, ExportPage, Search, SearchPage},
 };
 
-use super::{Outcome, filters::Filters, sql::write_parquet};
+use super::{Outcome, filters::FilterFlags, sql::write_parquet};
 use crate::{
     cli::Global,
     client::{Client, Session, search_path},
@@ -31,7 +31,7 @@ pub(crate) struct Args {
     #[arg(long, value_parser = PossibleValuesParser::new(Signal::ALL.map(Signal::name)).try_map(|name| name.parse::<Signal>()))]
     signal: Vec<Signal>,
     #[command(flatten)]
-    filters: Filters,
+    filters: FilterFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -44,7 +44,7 @@ enum Format {
 }
 
 pub(super) async fn run(global: &Global, args: Args) -> Outcome {
-    let search = Some(args.filters.into_search()?).filter(|search| *search != Search::default());
+    let search = Some(args.filters.into_search()?).filter(|search| !search.filters.is_empty());
     if search.is_some() && args.signal.contains(&Signal::Metrics) {
         return Err(Error::bad_request("the filters choose traces, and metrics belong to none")
             .with_hint("export them all, or choose some with `spanbook sql`"));

@@ -1,77 +1,73 @@
-//! The flags that choose traces. They are the arguments of SearchTraces.
+//! The flags that choose traces: one for each of the search filters.
 
-use spanbook_schema::{Error, query::Search};
+use std::sync::LazyLock;
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Filters")]
-pub(crate) struct Filters {
-    /// Traces that started at or after this: RFC 3339, a date, epoch ms, or an age such as 24h
-    #[arg(long, visible_alias = "since", value_name = "TIME")]
-    start_time: Option<String>,
-    /// Traces that started at or before this
-    #[arg(long, visible_alias = "until", value_name = "TIME")]
-    end_time: Option<String>,
-    /// The service of any span
-    #[arg(long, visible_alias = "service", value_name = "NAME")]
-    service_name: Option<String>,
-    /// The name or operation of any span
-    #[arg(long, visible_alias = "operation", value_name = "NAME")]
-    operation_name: Option<String>,
-    /// The whole trace took at least this long
-    #[arg(long, value_name = "MS")]
-    min_duration_ms: Option<String>,
-    /// An attribute of any span or its resource; can be repeated
-    #[arg(long, alias = "tags", value_name = "KEY=VALUE")]
-    tag: Vec<String>,
-    /// Whether some span failed
-    #[arg(long, value_parser = ["ok", "error"])]
-    status: Option<String>,
-    /// A substring, in any letter case, of a message, a tool's payload or an error
-    #[arg(long)]
-    text: Option<String>,
-    /// A model that was called
-    #[arg(long, value_name = "NAME")]
-    model: Option<String>,
-    /// An agent that called a model, or its service if it has no name
-    #[arg(long, value_name = "NAME")]
-    agent: Option<String>,
-    /// A tool that was called
-    #[arg(long, value_name = "NAME")]
-    tool: Option<String>,
-    #[arg(long, visible_alias = "conversation", value_name = "ID")]
-    conversation_id: Option<String>,
-    #[arg(long, visible_alias = "run", value_name = "ID")]
-    run_id: Option<String>,
-    #[arg(long, visible_alias = "user", value_name = "ID")]
-    user_id: Option<String>,
-    /// Whether an image, document or other file went with it
-    #[arg(long, num_args = 0..=1, default_missing_value = "true", value_parser = ["true", "false"])]
-    has_attachment: Option<String>,
-    /// Whether nothing is missing from it
-    #[arg(long, num_args = 0..=1, default_missing_value = "true", value_parser = ["true", "false"])]
-    history_complete: Option<String>,
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use spanbook_schema::{
+    Error,
+    query::{
+        Search,
+        filters::{FILTERS, Filter, ValueKind},
+    },
+};
+
+/// The flags that were given, as a URL's parameters.
+pub(crate) struct FilterFlags(Vec<(String, String)>);
+
+impl FilterFlags {
+    pub(crate) fn into_search(self) -> Result<Search, Error> {
+        Search::from_parameters(self.0)
+    }
 }
 
-impl Filters {
-    pub(crate) fn into_search(self) -> Result<Search, Error> {
-        let named = [
-            ("start_time", self.start_time),
-            ("end_time", self.end_time),
-            ("service_name", self.service_name),
-            ("operation_name", self.operation_name),
-            ("min_duration_ms", self.min_duration_ms),
-            ("status", self.status),
-            ("text", self.text),
-            ("model", self.model),
-            ("agent", self.agent),
-            ("tool", self.tool),
-            ("conversation_id", self.conversation_id),
-            ("run_id", self.run_id),
-            ("user_id", self.user_id),
-            ("has_attachment", self.has_attachment),
-            ("history_complete", self.history_complete),
-        ];
-        let all = named.into_iter().chain(self.tag.into_iter().map(|tag| ("tag", Some(tag))));
-        Search::from_parameters(all.filter_map(|(name, value)| Some((name.to_owned(), value?))))
+fn flag(filter: &Filter, long_name: &'static str) -> Arg {
+    let help = filter.flag.help.or(filter.description.map(|sentence| sentence.trim_end_matches('.')));
+    let flag = Arg::new(filter.name)
+        .long(long_name)
+        .visible_aliases(filter.flag.alias)
+        .value_name(filter.flag.value_name)
+        .help_heading("Filters");
+    let flag = match help {
+        Some(help) => flag.help(help),
+        None => flag,
+    };
+    match filter.kind {
+        ValueKind::Text | ValueKind::Number | ValueKind::Time => flag,
+        ValueKind::Choice { .. } => flag.value_parser(filter.kind.options()),
+        ValueKind::Boolean { .. } => {
+            flag.value_parser(filter.kind.options()).num_args(0..=1).default_missing_value("true")
+        }
+        ValueKind::Tag => flag.alias(filter.name).action(ArgAction::Append),
+    }
+}
+
+impl clap::Args for FilterFlags {
+    fn augment_args(command: Command) -> Command {
+        // clap needs names that live as long as the program.
+        static LONG_NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
+            FILTERS.iter().map(|filter| filter.parameter_name().replace('_', "-")).collect()
+        });
+        command.args(FILTERS.iter().zip(&*LONG_NAMES).map(|(filter, long_name)| flag(filter, long_name)))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for FilterFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut parameters = Vec::new();
+        for filter in FILTERS {
+            for value in matches.get_many::<String>(filter.name).into_iter().flatten() {
+                parameters.push((filter.name.to_owned(), value.clone()));
+            }
+        }
+        Ok(Self(parameters))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
     }
 }

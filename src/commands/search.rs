@@ -9,7 +9,7 @@ use spanbook_schema::{
     rows::TraceRow,
 };
 
-use super::{Outcome, filters::Filters};
+use super::{Outcome, filters::FilterFlags};
 use crate::{
     cli::Global,
     client::Client,
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    filters: Filters,
+    filters: FilterFlags,
 }
 
 pub(super) async fn run(global: &Global, args: Args) -> Outcome {
@@ -97,9 +97,9 @@ fn cells(trace: &TraceRow) -> [Json; 9] {
 fn explain(why: Option<&WhyEmpty>) {
     let Some(why) = why else { return eprintln!("No more traces match.") };
     eprintln!("{}", plain(&why.explanation));
-    for culprit in why.emptied_by.iter().filter(|culprit| !culprit.existing.is_empty()) {
-        let (flag, existing) = (culprit.filter.replace('_', "-"), culprit.existing.join(", "));
-        eprintln!("  --{} {}; stored: {}", plain(&flag), plain(&culprit.value), plain(&existing));
+    for unmatched in why.emptied_by.iter().filter(|unmatched| !unmatched.existing.is_empty()) {
+        let (flag, existing) = (unmatched.filter.replace('_', "-"), unmatched.existing.join(", "));
+        eprintln!("  --{} {}; stored: {}", plain(&flag), plain(&unmatched.value), plain(&existing));
     }
     for row in &why.logs_only_conversations {
         let service = row.service_name.as_deref().unwrap_or("an unnamed service");

@@ -23,6 +23,7 @@ macro_rules! on_both_stores {
 
 mod agents;
 mod evaluations;
+mod filters;
 mod run_status;
 mod tags;
 

@@ -1,30 +1,23 @@
-//! The text that a search looks through, with NUL between its pieces.
+//! The columns `words`, which a search for text looks through. A NUL follows each word, so no match spans two.
 
-use spanbook_schema::query::any_searched_value;
+use spanbook_schema::query::{TextForm, any_searched_word};
 
 pub(super) fn of_message(parts: &str) -> String {
-    let mut words = String::new();
-    add_values_of(parts, &mut words);
-    words
+    joined_words([parts], TextForm::Structured)
 }
 
-/// The payloads as they are, and their values too where JSON may spell those with escapes.
 pub(super) fn of_tool(payloads: [Option<&str>; 2]) -> String {
-    let mut words = String::new();
-    for payload in payloads.into_iter().flatten() {
-        words.extend([payload, "\0"]);
-        if payload.contains('\\') {
-            add_values_of(payload, &mut words);
-        }
-    }
-    words
+    joined_words(payloads.into_iter().flatten(), TextForm::AsSent)
 }
 
-fn add_values_of(text: &str, words: &mut String) {
-    if let Ok(json) = serde_json::from_str(text) {
-        any_searched_value(&json, &mut |value| {
-            words.extend([value, "\0"]);
+fn joined_words<'a>(texts: impl IntoIterator<Item = &'a str>, form: TextForm) -> String {
+    let mut words = String::new();
+    for text in texts {
+        // No word matches, so every word is visited.
+        any_searched_word(text, form, &mut |word| {
+            words.extend([word, "\0"]);
             false
         });
     }
+    words
 }

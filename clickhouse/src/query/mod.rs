@@ -4,6 +4,7 @@ mod export;
 mod lists;
 mod overview;
 mod search;
+mod sql_dialect;
 mod statement;
 mod status;
 mod trace;

@@ -84,8 +84,10 @@ fn link(one: TraceId, other: TraceId) -> String {
 }
 
 async fn choose(ui: &Dashboards, one: &TraceRow) -> Outcome {
-    let search =
-        Search { service_name: one.service_name.clone(), limit: Some(10 * CANDIDATES), ..Search::default() };
+    let mut search = Search { limit: Some(10 * CANDIDATES), ..Search::default() };
+    if let Some(service) = &one.service_name {
+        search.filters.add("service_name", service)?;
+    }
     let mut others = ui.query.search(search).await?.traces;
     others.retain(|other| other.trace_id != one.trace_id);
     others.sort_by_key(|other| other.root_name != one.root_name);

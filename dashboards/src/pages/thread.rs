@@ -9,7 +9,7 @@ use spanbook_audit::DecisionFilter;
 use spanbook_otlp::TraceId;
 use spanbook_schema::{
     Error,
-    query::{Search, ThreadFilter, ThreadKind},
+    query::{Search, ThreadFilter, ThreadKind, filters::GivenFilters},
     rows::{Message, TraceRow},
 };
 
@@ -121,8 +121,11 @@ fn pager(parameters: &Parameters, skipped: usize, size: usize, total: usize) -> 
 
 /// The oldest first.
 async fn traces_of_run(ui: &Shared, id: &str) -> Result<Vec<TraceRow>, Error> {
-    let mut search =
-        Search { run_id: Some(id.to_owned()), limit: Some(Search::MAX_LIMIT), ..Search::default() };
+    let mut search = Search {
+        filters: GivenFilters::only("run_id", id)?,
+        limit: Some(Search::MAX_LIMIT),
+        ..Search::default()
+    };
     let mut traces = Vec::new();
     loop {
         let page = ui.query.search(search.clone()).await?;

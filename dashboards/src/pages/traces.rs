@@ -4,7 +4,10 @@ use chrono::DateTime;
 use maud::{Markup, html};
 use spanbook_schema::{
     Error,
-    query::{Search, SearchPage, WhyEmpty, explained_search},
+    query::{
+        Search, SearchPage, WhyEmpty, explained_search,
+        filters::{FILTERS, Filter, FormField, ValueKind},
+    },
     rows::TraceRow,
 };
 
@@ -19,23 +22,13 @@ use crate::{
 
 const PATH: &str = "/traces";
 const PAGE_SIZE: usize = 50;
-/// The only parameter that is no filter.
+/// The parameter that turns on the live tail. All other parameters belong to the search.
 const LIVE: &str = "live";
 
-/// Name, label and example.
-const TEXT_FILTERS: [(&str, &str, &str); 11] = [
-    ("start_time", "From", "24h, or 2026-03-01 09:00Z"),
-    ("end_time", "To", "now"),
-    ("service_name", "Service", ""),
-    ("agent", "Agent", ""),
-    ("model", "Model", ""),
-    ("tool", "Tool", ""),
-    ("operation_name", "Span name or operation", ""),
-    ("min_duration_ms", "Slower than, in ms", ""),
-    ("conversation_id", "Conversation", ""),
-    ("run_id", "Run", ""),
-    ("user_id", "User", ""),
-];
+/// The filters that stand beside the search button. All others are under "More filters".
+const MAIN_FILTERS: [&str; 2] = ["text", "status"];
+/// Under "More filters" these come first, since they are used most.
+const LEADING_FILTERS: [&str; 6] = ["start_time", "end_time", "service_name", "agent", "model", "tool"];
 
 pub(crate) async fn page(ui: Shared, parameters: Parameters) -> Page {
     let found = search(&ui, &parameters).await;
@@ -58,7 +51,7 @@ pub(crate) async fn page(ui: Shared, parameters: Parameters) -> Page {
         form #chosen action="/compare" { #results {
             @match &found {
                 Err(error) => (parts::error(error)),
-                Ok(page) if page.traces.is_empty() => (nothing(page.why_empty.as_ref(), &first_page)),
+                Ok(page) if page.traces.is_empty() => (empty_result(page.why_empty.as_ref(), &first_page)),
                 Ok(page) => (tables::traces(&page.traces, Some(&checkbox))),
             }
             @let next = found.as_ref().ok().and_then(|page| page.next_cursor.as_ref());
@@ -80,14 +73,68 @@ fn checkbox(trace: &TraceRow) -> Markup {
     html! { input type="checkbox" name="trace" value=(trace.trace_id) aria-label={ "Compare " (trace.trace_id) }; }
 }
 
-fn filter_form(parameters: &Parameters) -> Markup {
-    let select = |name: &str, label: &str, options: &[(&str, &str)]| {
-        html! {
-            select name=(name) aria-label=(label) { @for (value, text) in options {
-                option value=(value) selected[parameters.get(name) == Some(*value)] { (text) }
-            } }
+fn filter_named(name: &str) -> Option<&'static Filter> {
+    FILTERS.iter().find(|filter| filter.name == name)
+}
+
+fn select(parameters: &Parameters, name: &str, label: &str, options: &[(&str, &str)]) -> Markup {
+    html! {
+        select name=(name) aria-label=(label) { @for (value, text) in options {
+            option value=(value) selected[parameters.get(name) == Some(*value)] { (text) }
+        } }
+    }
+}
+
+/// The menu of a filter that has a fixed set of values.
+fn filter_menu(parameters: &Parameters, filter: &Filter) -> Markup {
+    let mut options = filter.kind.labelled_options();
+    options.sort_by_key(|(_, label)| *label);
+    options.insert(0, ("", filter.form_field.placeholder));
+    select(parameters, filter.name, filter.form_field.label, &options)
+}
+
+fn main_field(parameters: &Parameters, filter: &Filter) -> Markup {
+    let FormField { label, placeholder } = filter.form_field;
+    html! {
+        @if filter.kind.options().is_empty() {
+            input.grow type="search" name=(filter.name) value=[parameters.get(filter.name)] aria-label=(label)
+                placeholder=(placeholder);
+        } @else {
+            (filter_menu(parameters, filter))
         }
-    };
+    }
+}
+
+fn labelled_field(parameters: &Parameters, filter: &Filter) -> Markup {
+    let (name, FormField { label, placeholder }) = (filter.parameter_name(), &filter.form_field);
+    match filter.kind {
+        ValueKind::Text | ValueKind::Number | ValueKind::Time => html! {
+            label { (label) input name=(name) value=[parameters.get(name)] placeholder=(placeholder); }
+        },
+        ValueKind::Tag => html! {
+            @for tag in parameters.all(name).chain([""]) {
+                label { (label) input name=(name) value=(tag) placeholder=(placeholder); }
+            }
+        },
+        ValueKind::Boolean { .. } | ValueKind::Choice { .. } => html! {
+            label { (label) (filter_menu(parameters, filter)) }
+        },
+    }
+}
+
+/// The filters under "More filters": the leading ones, then the other text fields, the tags and the menus.
+fn more_filters() -> Vec<&'static Filter> {
+    let mut filters: Vec<&Filter> =
+        FILTERS.iter().filter(|filter| !MAIN_FILTERS.contains(&filter.name)).collect();
+    filters.sort_by_key(|filter| {
+        let leading_position = LEADING_FILTERS.iter().position(|name| *name == filter.name);
+        let is_menu = !filter.kind.options().is_empty();
+        (leading_position.unwrap_or(usize::MAX), is_menu, filter.kind == ValueKind::Tag)
+    });
+    filters
+}
+
+fn filter_form(parameters: &Parameters) -> Markup {
     let orders = [
         ("", "Newest first"),
         ("duration", "Slowest first"),
@@ -97,24 +144,13 @@ fn filter_form(parameters: &Parameters) -> Markup {
     html! {
         form.filters action=(PATH) data-submit-on-change {
             .controls {
-                input.grow type="search" name="text" value=[parameters.get("text")] aria-label="Text"
-                    placeholder="Text in a message, a tool's payload or an error";
-                (select("status", "Status", &[("", "Any status"), ("error", "With errors"), ("ok", "Without errors")]))
-                (select("order_by", "Order", &orders))
+                @for filter in MAIN_FILTERS.into_iter().filter_map(filter_named) { (main_field(parameters, filter)) }
+                (select(parameters, "order_by", "Order", &orders))
                 button.primary { "Search" }
             }
             details {
                 summary { "More filters" }
-                .fields.card {
-                    @for (name, label, example) in TEXT_FILTERS {
-                        label { (label) input name=(name) value=[parameters.get(name)] placeholder=(example); }
-                    }
-                    @for tag in parameters.all("tag").chain([""]) {
-                        label { "Attribute" input name="tag" value=(tag) placeholder="key=value"; }
-                    }
-                    label { "Attachments" (select("has_attachment", "Attachments", &[("", "Any"), ("true", "With"), ("false", "Without")])) }
-                    label { "History" (select("history_complete", "History", &[("", "Any"), ("true", "Complete"), ("false", "Incomplete")])) }
-                }
+                .fields.card { @for filter in more_filters() { (labelled_field(parameters, filter)) } }
             }
             @for name in [LIVE, "limit"] {
                 @if let Some(value) = parameters.get(name) { input type="hidden" name=(name) value=(value); }
@@ -129,12 +165,18 @@ fn chips(parameters: &Parameters) -> Markup {
     let chip = |index: usize, name: &str, value: &str| {
         let mut others = parameters.clone();
         others.0.remove(index);
-        let label =
-            TEXT_FILTERS.iter().find(|(known, ..)| *known == name).map(|(_, label, _)| label.to_lowercase());
-        let time = DateTime::parse_from_rfc3339(value).ok().filter(|_| name.ends_with("_time"));
+        let filter = filter_named(name);
+        let label = match filter {
+            Some(Filter {
+                kind: ValueKind::Text | ValueKind::Number | ValueKind::Time, form_field, ..
+            }) => form_field.label.to_lowercase(),
+            _ => words(name),
+        };
+        let is_time = filter.is_some_and(|filter| filter.kind == ValueKind::Time);
+        let time = DateTime::parse_from_rfc3339(value).ok().filter(|_| is_time);
         html! {
             a.chip href=(others.at(PATH)) title="Remove this filter" {
-                span.muted { (label.unwrap_or_else(|| words(name))) }
+                span.muted { (label) }
                 span { @if let Some(time) = time { (format::time(Some(time.to_utc()))) } @else { (value) } }
             }
         }
@@ -151,18 +193,18 @@ fn chips(parameters: &Parameters) -> Markup {
     }
 }
 
-fn nothing(why: Option<&WhyEmpty>, parameters: &Parameters) -> Markup {
+fn empty_result(why: Option<&WhyEmpty>, parameters: &Parameters) -> Markup {
     html! {
         .card.empty {
             h2 { "No traces" }
             @if let Some(why) = why {
                 p { (why.explanation) }
-                @for culprit in why.emptied_by.iter().filter(|culprit| !culprit.existing.is_empty()) {
+                @for unmatched in why.emptied_by.iter().filter(|unmatched| !unmatched.existing.is_empty()) {
                     p.chips {
-                        "For " (words(&culprit.filter)) " there is "
-                        @for value in &culprit.existing {
-                            @if TEXT_FILTERS[2..].iter().any(|(name, ..)| *name == culprit.filter && *name != "min_duration_ms") {
-                                a.tag href=(parameters.with(&culprit.filter, value).at(PATH)) { (value) }
+                        "For " (words(&unmatched.filter)) " there is "
+                        @for value in &unmatched.existing {
+                            @if filter_named(&unmatched.filter).is_some_and(|filter| filter.kind == ValueKind::Text) {
+                                a.tag href=(parameters.with(&unmatched.filter, value).at(PATH)) { (value) }
                             } @else { span.tag { (value) } }
                         }
                     }

@@ -6,7 +6,7 @@ use spanbook_audit::{AuditLog, DecisionFilter, Question};
 use spanbook_otlp::TraceId;
 use spanbook_schema::{
     Error, ErrorCode,
-    query::{Query, Search, ThreadFilter, ThreadKind},
+    query::{Query, Search, ThreadFilter, ThreadKind, filters::GivenFilters},
     rows::IncompleteReason,
 };
 
@@ -159,8 +159,11 @@ impl MissingHistory {
         id: String,
     ) -> Result<(usize, usize), Error> {
         let decisions = audit.decisions(DecisionFilter::of_run(&id)).await?.decisions;
-        let mut search =
-            Search { run_id: Some(id.clone()), limit: Some(SEARCH_PAGE_ROWS), ..Search::default() };
+        let mut search = Search {
+            filters: GivenFilters::only("run_id", &id)?,
+            limit: Some(SEARCH_PAGE_ROWS),
+            ..Search::default()
+        };
         let mut traces = Vec::new();
         loop {
             let page = query.search(search.clone()).await?;

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Search;
+use super::search::time_window;
 use crate::{Error, Listed, time::Timestamp};
 
 /// Traces and calls belong to a period by their own start. Those with no start belong to none.
@@ -129,8 +129,7 @@ impl Period {
         now: Timestamp,
         stored: Option<(Timestamp, Timestamp)>,
     ) -> Result<Timeline, Error> {
-        let Self { start_time, end_time, .. } = self.clone();
-        let (start, end) = Search { start_time, end_time, ..Search::default() }.window(now)?;
+        let (start, end) = time_window(self.start_time.as_deref(), self.end_time.as_deref(), now)?;
         let (oldest, newest) = stored.unwrap_or((now, now));
         // A sender whose clock runs far ahead must not push the latest hours into the future.
         let is_skewed = self.latest_hours.is_some() && oldest <= now && newest - now > TimeDelta::hours(1);

@@ -1,25 +1,25 @@
-//! Finding traces: the filters, their spelling in URLs, and paging.
+//! A search for traces: its spelling in URLs and in JSON, its pages, and what it says when it finds nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{borrow::Cow, fmt};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use serde_json::{Map, Value as Json};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{MapAccess, Visitor},
+};
+use serde_json::{Map, json};
 use spanbook_otlp::TraceId;
 
+use super::{
+    ConversationRow,
+    filters::{FILTERS, GivenFilters},
+};
 use crate::{
     Error, named_enum,
     rows::TraceRow,
     time::{self, Timestamp},
 };
-
-named_enum! {
-    TraceStatus {
-        Ok = "ok",
-        Error = "error",
-    }
-}
 
 named_enum! {
     #[derive(Default)]
@@ -32,75 +32,12 @@ named_enum! {
     }
 }
 
-/// Pairs of a key and a value. A key may come with several values.
-type Tags = BTreeSet<(String, String)>;
-
-/// A trace must pass every filter that is given. There is no hidden time window.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+/// In JSON and in URLs, each filter is a field of its own beside `order_by`, `limit` and `cursor`.
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Search {
-    /// Traces that started at or after this: RFC 3339, epoch ms, or an age such as "24h".
-    #[serde(deserialize_with = "optional_scalar", skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("type" = ["string", "integer", "null"]))]
-    pub start_time: Option<String>,
-    /// Traces that started at or before this; same forms as start_time.
-    #[serde(deserialize_with = "optional_scalar", skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("type" = ["string", "integer", "null"]))]
-    pub end_time: Option<String>,
-    /// The service of any span.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub service_name: Option<String>,
-    /// The name or gen_ai.operation.name of any span.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub operation_name: Option<String>,
-    /// The whole trace took at least this long.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub min_duration_ms: Option<f64>,
-    /// Attributes that any span or its resource has, as key: value. With a list of values, each must be found.
-    #[serde(
-        deserialize_with = "read_tags",
-        serialize_with = "write_tags",
-        skip_serializing_if = "BTreeSet::is_empty"
-    )]
-    #[schemars(with = "BTreeMap<String, String>", extend("additionalProperties" = {
-        "type": ["string", "number", "boolean", "array"],
-        "items": { "type": ["string", "number", "boolean"] }
-    }))]
-    pub tags: Tags,
-    /// "error": some span failed. "ok": none did.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub status: Option<TraceStatus>,
-    /// A substring, in any letter case, of a message, a tool's arguments or result, or an error.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub text: Option<String>,
-    /// A model that was called, with or without the date in its name.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub model: Option<String>,
-    /// An agent that called a model, by its name, or by its service if it has none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub agent: Option<String>,
-    /// A tool that was called.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tool: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub conversation_id: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub run_id: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub user_id: Option<String>,
-    /// An image, document or other file went with it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub has_attachment: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub history_complete: Option<bool>,
-    /// Always descending; start_time by default.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filters: GivenFilters,
     pub order_by: Option<Order>,
-    /// 20 by default, 1000 at most.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<usize>,
-    /// The next_cursor of the page before, with the same filters.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cursor: Option<String>,
 }
 
@@ -110,22 +47,43 @@ pub struct SearchPage {
     pub next_cursor: Option<String>,
     /// Set by [`explained_search`](super::explained_search); a store need not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub why_empty: Option<super::WhyEmpty>,
+    pub why_empty: Option<WhyEmpty>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WhyEmpty {
+    /// Names filters, and never quotes telemetry.
+    pub explanation: String,
+    pub emptied_by: Vec<UnmatchedFilter>,
+    /// Conversations of agents that sent only log records, and so have no traces. They pass the filters
+    /// on time, service, model, tool, text, user and conversation.
+    pub logs_only_conversations: Vec<ConversationRow>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Culprit")]
+pub struct UnmatchedFilter {
+    pub filter: String,
+    pub value: String,
+    /// Some trace passes this filter, though none passes it together with the others.
+    pub matches_alone: bool,
+    /// Some of the values that exist, the nearest to the given one first.
+    pub existing: Vec<String>,
 }
 
 /// Where a page ended. Paging goes by value, not by offset, so arriving traces shift nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     pub order: Order,
-    /// [`Order::key`] of the last trace.
+    /// The [`Order::key`] of the page's last trace.
     pub key: f64,
     pub trace_id: TraceId,
-    /// What ages counted back from on the first page.
+    /// The time of the first page. On every page, an age such as `24h` counts back from it.
     pub now: Timestamp,
 }
 
 impl Order {
-    /// What a trace is sorted by. An unknown value is -1, and so comes last.
+    /// The number that a trace is sorted by. An unknown value is -1, and so comes last.
     pub fn key(self, trace: &TraceRow) -> f64 {
         let totals = &trace.totals;
         let key = match self {
@@ -156,27 +114,14 @@ impl Position {
 }
 
 impl Search {
-    /// Providers answer with a dated name. Without this part of it, `gpt-4o` finds `gpt-4o-2024-08-06`, but
-    /// not `gpt-4o-mini`.
-    pub const MODEL_DATE_PATTERN: &str = "[-@]([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{8}|latest)$";
     pub(super) const DEFAULT_LIMIT: usize = 20;
-    const LONGEST_TEXT_CHARS: usize = 2000;
     pub const MAX_LIMIT: usize = 1000;
 
     pub fn page_size(&self) -> usize {
         self.limit.unwrap_or(Self::DEFAULT_LIMIT).clamp(1, Self::MAX_LIMIT)
     }
 
-    /// Makes the page from the traces in order, of which a store gives one more than fits if it has more.
-    pub fn page_of(&self, mut traces: Vec<TraceRow>, now: Timestamp) -> SearchPage {
-        let (order, has_more) = (self.order_by.unwrap_or_default(), traces.len() > self.page_size());
-        traces.truncate(self.page_size());
-        let position =
-            |last: &TraceRow| Position { order, key: order.key(last), trace_id: last.trace_id, now };
-        let next_cursor = traces.last().filter(|_| has_more).map(|last| position(last).to_cursor());
-        SearchPage { traces, next_cursor, why_empty: None }
-    }
-
+    /// Where the page before ended, or `None` on the first page.
     pub fn position(&self) -> Result<Option<Position>, Error> {
         let Some(cursor) = self.cursor.as_deref().filter(|cursor| !cursor.is_empty()) else {
             return Ok(None);
@@ -189,113 +134,180 @@ impl Search {
         }
     }
 
-    /// The text to search for, if it is of a length that a store can search for.
-    pub fn checked_text(&self) -> Result<&Option<String>, Error> {
-        if self.text.as_ref().is_some_and(|text| text.chars().count() > Self::LONGEST_TEXT_CHARS) {
-            let problem = format!("text is longer than {} characters", Self::LONGEST_TEXT_CHARS);
-            return Err(Error::bad_request(problem).with_hint("search for a telling part of it"));
-        }
-        Ok(&self.text)
-    }
-
     /// The earliest and the latest start that a trace may have.
-    pub fn window(&self, now: Timestamp) -> Result<(Option<Timestamp>, Option<Timestamp>), Error> {
-        let parse = |name: &str, text: &Option<String>| {
-            let named = |error: Error| Error { message: format!("{name}: {}", error.message), ..error };
-            text.as_deref().map(|text| time::parse(text, now).map_err(named)).transpose()
-        };
-        match (parse("start_time", &self.start_time)?, parse("end_time", &self.end_time)?) {
-            (Some(start), Some(end)) if start > end => {
-                Err(Error::bad_request(format!("start_time ({start}) is after end_time ({end})"))
-                    .with_hint("swap them; an age counts back from now, so the larger age is the start"))
-            }
-            window => Ok(window),
-        }
+    pub(super) fn window(&self, now: Timestamp) -> Result<TimeWindow, Error> {
+        let [start, end] =
+            ["start_time", "end_time"].map(|name| self.filters.value_of(name).map(ToString::to_string));
+        time_window(start.as_deref(), end.as_deref(), now)
     }
 
-    /// Reads a URL's parameters, where a tag is `tag=key=value`. An empty one, as forms send, is unset.
+    /// Reads a URL's parameters, where a tag is `tag=key=value`. An empty parameter, as forms send, is unset.
     pub fn from_parameters(parameters: impl IntoIterator<Item = (String, String)>) -> Result<Self, Error> {
-        let (mut fields, mut tags) = (Map::new(), Tags::new());
+        let mut search = Self::default();
         for (name, value) in parameters.into_iter().filter(|(_, value)| !value.is_empty()) {
             let invalid = |expected: &str| Error::bad_request(format!("{name} is {value:?}, not {expected}"));
-            let json = match name.as_str() {
-                "tag" | "tags" => {
-                    let (key, value) = value.split_once('=').ok_or_else(|| invalid("key=value"))?;
-                    tags.insert((key.to_owned(), value.to_owned()));
-                    continue;
+            match name.as_str() {
+                "order_by" => {
+                    let orders: Vec<&str> = Order::ALL.iter().map(|order| order.name()).collect();
+                    search.order_by =
+                        Some(Order::from_name(&value).ok_or_else(|| invalid(&orders.join(" or ")))?);
                 }
-                "limit" => value.parse::<usize>().map_err(|_| invalid("a whole number"))?.into(),
-                "min_duration_ms" => {
-                    let number = value.parse::<f64>().ok().filter(|number| number.is_finite());
-                    number.ok_or_else(|| invalid("a number"))?.into()
-                }
-                "has_attachment" | "history_complete" => {
-                    value.parse::<bool>().map_err(|_| invalid("true or false"))?.into()
-                }
-                _ => value.into(),
-            };
-            let is_filter = !matches!(name.as_str(), "order_by" | "limit" | "cursor");
-            if let Some(earlier) = fields.get(&name).filter(|earlier| is_filter && **earlier != json) {
-                return Err(Error::bad_request(format!("{name} is given twice, as {earlier} and as {json}"))
-                    .with_hint("give it once; only tag can be repeated"));
+                "limit" => search.limit = Some(value.parse().map_err(|_| invalid("a whole number"))?),
+                "cursor" => search.cursor = Some(value),
+                _ => search.filters.add(&name, &value)?,
             }
-            fields.insert(name, json);
         }
-        let search = serde_json::from_value(fields.into());
-        Ok(Self { tags, ..search.map_err(|error| Error::bad_request(error.to_string()))? })
+        Ok(search)
     }
 
     pub fn to_parameters(&self) -> Vec<(String, String)> {
-        let tags = self.tags.iter().map(|(key, value)| ("tag".to_owned(), format!("{key}={value}")));
-        let Json::Object(fields) = serde_json::json!(self) else { return Vec::new() };
-        let scalars = fields.into_iter().filter_map(|(name, value)| Some((name, scalar_text(value)?)));
-        scalars.chain(tags).collect()
-    }
-}
-
-fn scalar_text(json: Json) -> Option<String> {
-    match json {
-        Json::String(text) => Some(text),
-        Json::Number(_) | Json::Bool(_) => Some(json.to_string()),
-        Json::Null | Json::Array(_) | Json::Object(_) => None,
-    }
-}
-
-fn scalar<E: de::Error>(json: Json) -> Result<String, E> {
-    scalar_text(json).ok_or_else(|| E::custom("expected a string, a number or a boolean"))
-}
-
-fn optional_scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    Option::deserialize(deserializer)?.map(scalar).transpose()
-}
-
-fn read_tags<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Tags, D::Error> {
-    let mut tags = Tags::new();
-    for (key, json) in Option::<Map<String, Json>>::deserialize(deserializer)?.unwrap_or_default() {
-        let values = match json {
-            Json::Array(values) if !values.is_empty() => values,
-            single => vec![single],
-        };
-        for value in values {
-            let Some(text) = scalar_text(value) else {
-                return Err(de::Error::custom(format!(
-                    "the tag {key:?} must be a string, a number, a boolean, or a list of at least one of these"
-                )));
-            };
-            tags.insert((key.clone(), text));
+        let mut parameters = Vec::new();
+        for given in self.filters.as_slice() {
+            parameters.push((given.filter.parameter_name().to_owned(), given.value.to_string()));
         }
+        parameters.extend(self.order_by.map(|order| ("order_by".to_owned(), order.to_string())));
+        parameters.extend(self.limit.map(|limit| ("limit".to_owned(), limit.to_string())));
+        parameters.extend(self.cursor.clone().map(|cursor| ("cursor".to_owned(), cursor)));
+        parameters
     }
-    Ok(tags)
 }
 
-/// A key's only value is written without a list, which servers of every release understand.
-fn write_tags<S: Serializer>(tags: &Tags, serializer: S) -> Result<S::Ok, S::Error> {
-    let mut by_key = BTreeMap::<&str, Vec<&str>>::new();
-    for (key, value) in tags {
-        by_key.entry(key).or_default().push(value);
+/// A start and an end, each of which may be open.
+pub(super) type TimeWindow = (Option<Timestamp>, Option<Timestamp>);
+
+/// Reads the arguments `start_time` and `end_time`.
+pub(super) fn time_window(
+    start: Option<&str>,
+    end: Option<&str>,
+    now: Timestamp,
+) -> Result<TimeWindow, Error> {
+    let start = start.map(|text| parse_time_argument("start_time", text, now)).transpose()?;
+    let end = end.map(|text| parse_time_argument("end_time", text, now)).transpose()?;
+    match (start, end) {
+        (Some(start), Some(end)) if start > end => {
+            Err(Error::bad_request(format!("start_time ({start}) is after end_time ({end})"))
+                .with_hint("swap them; an age counts back from now, so the larger age is the start"))
+        }
+        window => Ok(window),
     }
-    serializer.collect_map(by_key.into_iter().map(|(key, values)| match values[..] {
-        [only] => (key, Json::from(only)),
-        _ => (key, Json::from(values)),
-    }))
+}
+
+/// [`time::parse`], with the argument's name in the error.
+pub(super) fn parse_time_argument(name: &str, text: &str, now: Timestamp) -> Result<Timestamp, Error> {
+    time::parse(text, now).map_err(|error| Error { message: format!("{name}: {}", error.message), ..error })
+}
+
+impl Serialize for Search {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = self.filters.to_json();
+        fields.extend(self.order_by.map(|order| ("order_by".to_owned(), json!(order))));
+        fields.extend(self.limit.map(|limit| ("limit".to_owned(), json!(limit))));
+        fields.extend(self.cursor.as_ref().map(|cursor| ("cursor".to_owned(), json!(cursor))));
+        fields.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Search {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(SearchVisitor)
+    }
+}
+
+/// Reads a search field by field. With `#[serde(flatten)]`, an error would not name its field.
+struct SearchVisitor;
+
+impl<'de> Visitor<'de> for SearchVisitor {
+    type Value = Search;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object of search filters")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Search, A::Error> {
+        let mut search = Search::default();
+        while let Some(name) = object.next_key::<String>()? {
+            match name.as_str() {
+                "order_by" => search.order_by = object.next_value()?,
+                "limit" => search.limit = object.next_value()?,
+                "cursor" => search.cursor = object.next_value()?,
+                _ => search.filters.add_from_json(&name, &mut object)?,
+            }
+        }
+        Ok(search)
+    }
+}
+
+impl JsonSchema for Search {
+    fn schema_name() -> Cow<'static, str> {
+        "Search".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut properties = Map::new();
+        for filter in FILTERS {
+            properties.insert(filter.name.to_owned(), filter.json_schema(generator).into());
+        }
+        for (name, mut schema, description) in [
+            (
+                "order_by",
+                generator.subschema_for::<Option<Order>>(),
+                "Always descending; start_time by default.",
+            ),
+            ("limit", generator.subschema_for::<Option<usize>>(), "20 by default, 1000 at most."),
+            (
+                "cursor",
+                generator.subschema_for::<Option<String>>(),
+                "The next_cursor of the page before, with the same filters.",
+            ),
+        ] {
+            schema.insert("description".to_owned(), description.into());
+            properties.insert(name.to_owned(), schema.into());
+        }
+        json_schema!({
+            "type": "object",
+            "additionalProperties": false,
+            "properties": properties,
+            "description": "A trace must pass every filter that is given. There is no hidden time window.",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::query::filters::ValueKind;
+
+    #[test]
+    fn every_filter_survives_a_url_and_json() {
+        let mut search = Search { order_by: Some(Order::Cost), limit: Some(3), ..Search::default() };
+        for filter in FILTERS {
+            let values = match filter.kind {
+                ValueKind::Text => vec!["a 'b' & c=d"],
+                ValueKind::Number => vec!["0.1"],
+                ValueKind::Time => vec!["24h"],
+                ValueKind::Boolean { .. } | ValueKind::Choice { .. } => vec![filter.kind.options()[1]],
+                ValueKind::Tag => vec!["size=2", "colour=red", "size=a=b"],
+            };
+            for value in values {
+                search.filters.add(filter.name, value).unwrap();
+            }
+        }
+        assert_eq!(search.filters.as_slice().len(), FILTERS.len() + 2);
+        assert_eq!(Search::from_parameters(search.to_parameters()).unwrap(), search);
+        assert_eq!(serde_json::from_value::<Search>(json!(search)).unwrap(), search);
+        assert_eq!(json!(search)["tags"], json!({ "colour": "red", "size": ["2", "a=b"] }));
+    }
+
+    #[test]
+    fn a_field_that_cannot_be_applied_is_refused_by_name() {
+        for (name, value) in [("modle", "x"), ("status", "bad"), ("order_by", "size"), ("tag", "no value")] {
+            let error = Search::from_parameters([(name.to_owned(), value.to_owned())]).unwrap_err();
+            assert!(error.message.contains(name), "{error}");
+        }
+        for (name, value) in [("modle", json!(null)), ("status", json!("bad")), ("end_time", json!([1]))] {
+            let error = serde_json::from_value::<Search>(json!({ name: value })).unwrap_err();
+            assert!(error.to_string().contains(name), "{error}");
+        }
+        assert!(serde_json::from_str::<Search>(r#"{"tool": "a", "tool": "b"}"#).is_err());
+    }
 }

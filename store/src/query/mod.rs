@@ -6,6 +6,7 @@ mod export;
 mod lists;
 mod overview;
 mod search;
+mod sql_dialect;
 mod status;
 mod trace;
 

@@ -12,11 +12,13 @@ use duckdb::{
     vscalar::{ScalarFunctionSignature, VScalar},
     vtab::arrow::{WritableVector, write_arrow_array_to_vector},
 };
+use spanbook_schema::query::TextForm;
 
 use self::needle::Needle;
 use crate::error::{Result, StoreError};
 
-/// `(text, is_structured, needle)`. It sees every stored text, so it reads them in place and not as Arrow.
+/// The function `spanbook_matches(text, is_structured, needle)`. It sees every stored text, so it reads the texts in
+/// place and does not convert them to Arrow.
 pub(crate) struct Matches;
 
 impl VScalar for Matches {
@@ -34,7 +36,8 @@ impl VScalar for Matches {
                 Some(needle) => needle,
                 None => needle.insert(Needle::of(wanted)?),
             };
-            found.push(needle.is_in(text, is_structured));
+            let form = if is_structured { TextForm::Structured } else { TextForm::AsSent };
+            found.push(needle.is_in(text, form));
             Ok(())
         })?;
         write_arrow_array_to_vector(&(Arc::new(BooleanArray::from(found)) as ArrayRef), output)

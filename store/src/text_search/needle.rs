@@ -3,20 +3,23 @@
 use std::{cell::RefCell, rc::Rc};
 
 use regex::{Match, Regex, RegexBuilder};
-use serde_json::Value as Json;
 use spanbook_otlp::json_text;
-use spanbook_schema::query::any_searched_value;
+use spanbook_schema::query::{TextForm, any_searched_word};
 
 use crate::error::{Result, StoreError};
 
+/// The text that is searched for.
 pub(super) struct Needle {
     text: String,
     as_text: Regex,
+    /// Matches the text as spanbook spells it within a JSON string.
     as_json: Regex,
+    escapes: Vec<&'static str>,
 }
 
 impl Needle {
-    /// A query asks again for each chunk of rows, and compiling takes longer than searching one.
+    /// The last needle is kept: a query needs it for each chunk of rows, and compiling it takes longer than
+    /// searching a chunk.
     pub(super) fn of(text: &str) -> Result<Rc<Self>> {
         thread_local!(static LAST: RefCell<Option<Rc<Needle>>> = const { RefCell::new(None) });
         if let Some(last) = LAST.with_borrow(Clone::clone).filter(|last| last.text == text) {
@@ -24,29 +27,52 @@ impl Needle {
         }
         let mut escaped = String::new();
         json_text::write_escaped(text, &mut escaped);
-        let needle =
-            Rc::new(Self { text: text.to_owned(), as_text: any_case(text)?, as_json: any_case(&escaped)? });
+        let needle = Rc::new(Self {
+            text: text.to_owned(),
+            as_text: any_case(text)?,
+            as_json: any_case(&escaped)?,
+            escapes: possible_escapes(text),
+        });
         LAST.set(Some(Rc::clone(&needle)));
         Ok(needle)
     }
 
-    /// In structured text, which is compact JSON, only the values count: or a search for "content" would
-    /// find every message.
-    pub(super) fn is_in(&self, text: &str, is_structured: bool) -> bool {
-        if !is_structured && self.as_text.is_match(text) {
+    /// Whether one of the text's searched words holds the needle. Parsing JSON is slow, so this first tries to
+    /// tell from the text as it is stored.
+    pub(super) fn is_in(&self, text: &str, form: TextForm) -> bool {
+        if form == TextForm::AsSent && self.as_text.is_match(text) {
             return true;
         }
         let found = self.as_json.find(text);
-        if is_structured && found.is_some_and(|found| is_surely_in_prose(text, found)) {
+        if form == TextForm::Structured && found.is_some_and(|found| is_surely_in_prose(text, found)) {
             return true;
         }
-        // A tool's own JSON may spell any character as an escape.
-        let may_match = found.is_some() || (!self.text.is_ascii() && text.contains("\\u"));
-        may_match && serde_json::from_str(text).is_ok_and(|json| any_value_matches(&json, &self.as_text))
+        let may_match = found.is_some() || self.escapes.iter().any(|escape| text.contains(escape));
+        may_match && self.is_in_searched_words(text, form)
+    }
+
+    fn is_in_searched_words(&self, text: &str, form: TextForm) -> bool {
+        any_searched_word(text, form, &mut |word| self.as_text.is_match(word))
     }
 }
 
-/// Spares parsing most messages that match. In compact JSON, a space can only stand within a string.
+/// How the escapes begin with which a tool's own JSON may spell a character of `needle`. Encoders escape what is
+/// not ASCII, and some also escape slashes and what has a meaning in HTML.
+fn possible_escapes(needle: &str) -> Vec<&'static str> {
+    let mut escapes = Vec::new();
+    if !needle.is_ascii() {
+        escapes.push("\\u");
+    } else if needle.contains(['<', '>', '&', '\'', '"', '=', '+', '`']) {
+        escapes.push("\\u00");
+    }
+    if needle.contains('/') {
+        escapes.push("\\/");
+    }
+    escapes
+}
+
+/// Whether the match lies in a string that is certainly searched, which spares parsing most messages that match.
+/// In compact JSON, a space can only stand within a string.
 fn is_surely_in_prose(json: &str, found: Match) -> bool {
     let (before, after) = (&json[..found.start()], &json[found.end()..]);
     let (Some(open), Some(close)) = (before.rfind('"'), after.find('"')) else { return false };
@@ -63,10 +89,6 @@ fn is_surely_in_prose(json: &str, found: Match) -> bool {
 
 fn any_case(needle: &str) -> Result<Regex> {
     RegexBuilder::new(&regex::escape(needle)).case_insensitive(true).build().map_err(StoreError::damaged)
-}
-
-fn any_value_matches(json: &Json, needle: &Regex) -> bool {
-    any_searched_value(json, &mut |value| needle.is_match(value))
 }
 
 #[cfg(test)]
@@ -88,8 +110,12 @@ mod tests {
         for word in ["order", "never", "true", "0001", "content", "e\never"] {
             let needle = Needle::of(word).unwrap();
             for (index, json) in texts.iter().enumerate() {
-                let is_in = needle.is_in(&json.to_string(), true);
-                assert_eq!(is_in, any_value_matches(json, &needle.as_text), "{word} in {json}");
+                let is_in = needle.is_in(&json.to_string(), TextForm::Structured);
+                assert_eq!(
+                    is_in,
+                    needle.is_in_searched_words(&json.to_string(), TextForm::Structured),
+                    "{word} in {json}"
+                );
                 found.extend(is_in.then_some((word, index)));
             }
         }

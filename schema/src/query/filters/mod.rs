@@ -1,0 +1,13 @@
+//! The filters that choose traces.
+//!
+//! Each is one entry of [`FILTERS`]. The command line's flags, the parameters of the API and of MCP, the web
+//! UI's form, the explanation of an empty result and both stores' SQL are all made from that table. A search
+//! holds the entries themselves, each with its condition, so no filter can be accepted and then left out.
+
+mod declaration;
+mod given;
+mod table;
+
+pub use declaration::{Condition, Filter, Flag, FormField, Suggestions, ValueKind};
+pub use given::{FilterValue, GivenFilter, GivenFilters};
+pub use table::FILTERS;

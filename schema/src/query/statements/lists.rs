@@ -1,0 +1,152 @@
+//! Lists across traces. Each first picks its few rows by narrow columns, and then reads only those whole.
+
+use serde::Deserialize;
+
+use crate::query::{
+    Arrivals, FindingGroup, ThreadFilter, ThreadKind, ThreadPage,
+    sql_dialect::{SqlConnection, SqlDialect, Table, Values},
+};
+
+/// The parent that a run's shares name. A run is never its own parent.
+const PARENT_RUN_ID: &str = "min(nullif(it.parent_run_id, it.run_id))";
+
+pub async fn threads<C: SqlConnection>(
+    connection: &C,
+    filter: &ThreadFilter,
+) -> Result<ThreadPage, C::Error> {
+    let mut ids = match filter {
+        ThreadFilter { kind: ThreadKind::Conversation, parent_run_id: Some(_), .. } => Vec::new(),
+        ThreadFilter { kind: _, id: Some(id), parent_run_id: None, offset: 0 } => vec![id.clone()],
+        _ => thread_ids(connection, filter).await?,
+    };
+    if ids.is_empty() {
+        return Ok(ThreadPage::default());
+    }
+    let has_more = ids.len() > ThreadPage::SIZE;
+    ids.truncate(ThreadPage::SIZE);
+    let mut values = Values::default();
+    let sql = select_threads(&mut values, filter.kind, &ids);
+    Ok(ThreadPage { threads: connection.read_rows(&sql, values).await?, has_more })
+}
+
+fn shares_table<D: SqlDialect>(kind: ThreadKind) -> &'static str {
+    D::table(match kind {
+        ThreadKind::Conversation => Table::ConversationShares,
+        ThreadKind::Run => Table::RunShares,
+    })
+}
+
+/// The ids on the page, and one more if another page follows.
+async fn thread_ids<C: SqlConnection>(
+    connection: &C,
+    filter: &ThreadFilter,
+) -> Result<Vec<String>, C::Error> {
+    #[derive(Deserialize)]
+    struct Row {
+        id: String,
+    }
+    let ThreadFilter { kind, id, parent_run_id, offset } = filter;
+    let mut values = Values::default();
+    let mut sql = format!("SELECT it.{kind}_id AS id FROM {} AS it", shares_table::<C::Dialect>(*kind));
+    if let Some(id) = id {
+        sql += &format!(" WHERE it.{kind}_id = {}", values.bind_text(id));
+    }
+    sql += " GROUP BY id";
+    if let Some(parent_run_id) = parent_run_id {
+        sql += &format!(" HAVING {PARENT_RUN_ID} = {}", values.bind_text(parent_run_id));
+    }
+    sql += &format!(
+        " ORDER BY max(it.last_time) DESC NULLS LAST, id LIMIT {} OFFSET {offset}",
+        ThreadPage::SIZE + 1
+    );
+    let rows: Vec<Row> = connection.read_rows(&sql, values).await?;
+    Ok(rows.into_iter().map(|row| row.id).collect())
+}
+
+/// Sums the shares of these threads as their view does. The view `runs` would first find the root of every run.
+fn select_threads<D: SqlDialect>(values: &mut Values<D>, kind: ThreadKind, ids: &[String]) -> String {
+    const SUMMED_COLUMNS: [&str; 9] = [
+        "error_count",
+        "llm_calls",
+        "tool_calls",
+        "unpriced_calls",
+        "input_tokens",
+        "output_tokens",
+        "cache_read_tokens",
+        "cache_write_tokens",
+        "reasoning_tokens",
+    ];
+    let mut columns = Vec::new();
+    for column in SUMMED_COLUMNS {
+        // As in `Totals::add`, a sum stops at the largest `i64`.
+        let (sum, largest) = (D::wide_sum(&format!("it.{column}")), i64::MAX);
+        columns.push(format!("if({sum} > {largest}, {largest}, {sum}) AS {column}"));
+    }
+    for column in ["service_name", "user_id", "conversation_id"] {
+        columns.push(format!("argMin(it.{column}, (it.first_time, it.{column})) AS {column}"));
+    }
+    if kind == ThreadKind::Run {
+        columns.push(format!("{PARENT_RUN_ID} AS parent_run_id"));
+        columns
+            .push("coalesce(argMax(it.status, (it.last_time, it.status)), 'running') AS status".to_owned());
+    }
+    let (first_micros, last_micros) =
+        (D::micros_of_time("min(it.first_time)"), D::micros_of_time("max(it.last_time)"));
+    let ids: Vec<String> = ids.iter().map(|id| values.bind_text(id)).collect();
+    let (columns, shares, ids) = (columns.join(", "), shares_table::<D>(kind), ids.join(", "));
+    format!(
+        "SELECT * FROM (
+            SELECT it.{kind}_id AS id, {columns},
+                min(it.first_time) AS first_time, max(it.last_time) AS last_time,
+                ({last_micros} - {first_micros}) / 1000 AS duration_ms,
+                count(DISTINCT it.trace_id) AS trace_count, sum(it.cost_usd) AS cost_usd,
+                CAST(min(length(it.incomplete_reasons) = 0) AS BOOLEAN) AS history_complete
+            FROM {shares} AS it WHERE it.{kind}_id IN ({ids}) GROUP BY id
+        ) ORDER BY last_time DESC NULLS LAST, id"
+    )
+}
+
+/// Selects the groups of findings in the order of their list, each with its `count` and the `total` of groups.
+/// `example_columns` are aggregates that pick a recent finding of the group, which each store does its own way.
+pub fn select_finding_groups<D: SqlDialect>(example_columns: &str) -> String {
+    format!(
+        "SELECT service_name, rule, level, attribute, {example_columns}, count(*) AS count, count(*) OVER () AS total
+         FROM {} AS it GROUP BY service_name, rule, level, attribute
+         ORDER BY level <> 'violation', level <> 'improvement', count DESC, service_name, rule, attribute
+         LIMIT {}",
+        D::table(Table::Findings),
+        FindingGroup::MOST_LISTED
+    )
+}
+
+/// A position is a version, since a trace that changes is written again under a higher one.
+pub async fn arrivals<C: SqlConnection>(connection: &C, after: Option<u64>) -> Result<Arrivals, C::Error> {
+    let (version, traces) = (C::Dialect::VERSION_COLUMN, C::Dialect::table(Table::Traces));
+    let sql = format!("SELECT max({version}) AS position FROM {}", C::Dialect::VERSION_TABLE);
+    let newest = read_position(connection, &sql).await?.unwrap_or(0);
+    let Some(after) = after.filter(|after| *after < newest) else {
+        return Ok(Arrivals { traces: Vec::new(), position: newest });
+    };
+    let traces_through = |last: u64| format!("{traces} WHERE {version} > {after} AND {version} <= {last}");
+    let last_of_full_page = format!(
+        "SELECT {version} AS position FROM {} ORDER BY {version} LIMIT 1 OFFSET {}",
+        traces_through(newest),
+        Arrivals::PAGE_SIZE - 1
+    );
+    let position = read_position(connection, &last_of_full_page).await?.unwrap_or(newest);
+    let sql = format!(
+        "SELECT {} FROM {} ORDER BY {version}, trace_id",
+        C::Dialect::TRACE_COLUMNS,
+        traces_through(position)
+    );
+    Ok(Arrivals { traces: connection.read_rows(&sql, Values::default()).await?, position })
+}
+
+async fn read_position<C: SqlConnection>(connection: &C, sql: &str) -> Result<Option<u64>, C::Error> {
+    #[derive(Deserialize)]
+    struct Row {
+        position: Option<u64>,
+    }
+    let row: Option<Row> = connection.read_rows(sql, Values::default()).await?.pop();
+    Ok(row.and_then(|row| row.position))
+}

@@ -1,0 +1,11 @@
+//! Search, the overview and the lists, written once for both stores.
+//!
+//! A store supplies a [`SqlConnection`](super::sql_dialect::SqlConnection). Text from users and from
+//! telemetry enters a statement only through [`Values`](super::sql_dialect::Values).
+//!
+//! A table that is aggregated has the alias `it`, and its columns are written `it.name`. ClickHouse would
+//! otherwise take the `tokens` in `sum(tokens) AS tokens` for the result.
+
+pub mod lists;
+pub mod overview;
+pub mod search;
