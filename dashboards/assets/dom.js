@@ -26,7 +26,7 @@ export function on(type, selector, handle) {
 }
 
 /**
- * With a modifier held, a click or a key is the browser's.
+ * With a modifier held, a click or a key press is left to the browser.
  * @param {MouseEvent | KeyboardEvent} event
  */
 export function isPlain(event) {

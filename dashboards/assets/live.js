@@ -20,7 +20,7 @@ class LiveTail {
   constructor(button) {
     this.button = button;
     button.addEventListener("click", () => this.#switch(!this.#isOn));
-    // A browser allows only six connections to a server, so a hidden tab gives its own up.
+    // A browser allows only six connections to a server, so a hidden tab closes its connection.
     document.addEventListener("visibilitychange", () => this.#connect());
     this.#connect();
   }
@@ -83,7 +83,7 @@ class LiveTail {
 }
 
 /**
- * Keeps what was ticked and what had the focus.
+ * The rows that were ticked stay ticked, and the focus stays where it was.
  * @param {HTMLElement} page
  */
 function replaceResults(page) {

@@ -69,7 +69,7 @@ class Waterfall {
   }
 
   /**
-   * The nearest first.
+   * The row's ancestors, the nearest first.
    * @param {HTMLElement} row
    */
   #ancestors(row) {

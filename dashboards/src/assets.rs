@@ -1,4 +1,4 @@
-//! Styles and scripts, inside the binary. Their path holds a digest of them all, so they are cached for good.
+//! Styles and scripts, inside the binary. Their path holds a digest of them all, so browsers may cache them forever.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -54,7 +54,7 @@ pub(crate) async fn serve(Path((version, name)): Path<(String, String)>) -> Resp
         Some("js") => "text/javascript; charset=utf-8",
         _ => "image/svg+xml",
     };
-    // Behind a load balancer, a page of another version may ask during an upgrade.
+    // Behind a load balancer, a page from another version may ask for its files during an upgrade.
     let caching = if version == *VERSION { "public, max-age=31536000, immutable" } else { "no-store" };
     ([(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, caching)], *content).into_response()
 }

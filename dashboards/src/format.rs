@@ -15,7 +15,7 @@ pub(crate) fn known(value: Option<impl maud::Render>) -> Markup {
     value.map_or_else(unknown, |value| value.render())
 }
 
-/// With every digit: 1,234,567.
+/// Writes a number with every digit: 1,234,567.
 pub(crate) fn whole(number: impl ToString) -> String {
     let text = number.to_string();
     let (sign, digits) = text.split_at(usize::from(text.starts_with('-')));
@@ -23,7 +23,7 @@ pub(crate) fn whole(number: impl ToString) -> String {
     format!("{sign}{}", groups.join(","))
 }
 
-/// With three digits from ten thousand up: 1.23M.
+/// Writes a number of ten thousand or more with three digits: 1.23M.
 pub(crate) fn compact(number: f64) -> String {
     if number < 10_000.0 {
         return whole(number.round());
@@ -51,7 +51,7 @@ pub(crate) fn duration(ms: Option<f64>) -> Markup {
     known(ms.map(format_duration))
 }
 
-/// Never rounds a few to none, or most to all.
+/// Writes a percentage. A small share is never rounded to 0%, nor a large one to 100%.
 pub(crate) fn percent(part: f64, all: f64) -> Option<String> {
     (all > 0.0).then(|| match 100.0 * part / all {
         0.0 => "0%".to_owned(),
@@ -80,7 +80,7 @@ pub(crate) fn instant(time: Timestamp) -> String {
     time.to_rfc3339_opts(SecondsFormat::AutoSi, true)
 }
 
-/// In UTC, until `times.js` puts it in the viewer's zone. `style` is one that the script knows.
+/// Writes a time in UTC, which `times.js` then moves to the viewer's zone. The script must know the `style`.
 pub(crate) fn time_as(time: Timestamp, style: &str) -> Markup {
     let pattern = match style {
         "clock" => "%H:%M",

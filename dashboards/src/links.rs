@@ -1,4 +1,4 @@
-//! The paths of pages. Telemetry enters a link only here, percent-encoded, behind a fixed start.
+//! The paths of pages. Telemetry enters a link only here, percent-encoded and after a fixed prefix.
 
 use std::fmt::Display;
 
@@ -30,15 +30,15 @@ pub(crate) fn span(trace_id: TraceId, span_id: Option<SpanId>) -> String {
 }
 
 pub(crate) fn conversation(id: &str) -> String {
-    named("/conversations", id)
+    by_id("/conversations", id)
 }
 
 pub(crate) fn run(id: &str) -> String {
-    named("/runs", id)
+    by_id("/runs", id)
 }
 
 pub(crate) fn decision(id: &str) -> String {
-    named("/audit/decisions", id)
+    by_id("/audit/decisions", id)
 }
 
 pub(crate) fn sql(query: &str) -> String {
@@ -46,7 +46,7 @@ pub(crate) fn sql(query: &str) -> String {
 }
 
 /// Browsers resolve a segment of dots however it is encoded, so such an id goes in a parameter.
-fn named(list: &str, id: &str) -> String {
+fn by_id(list: &str, id: &str) -> String {
     if matches!(id, "." | "..") { format!("{list}/-?id={id}") } else { format!("{list}/{}", encode(id)) }
 }
 

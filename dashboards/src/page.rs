@@ -1,17 +1,17 @@
-//! A page's frame and headers. Handlers return only what is their own, and [`frame`] adds the rest.
+//! A page's frame and headers. A handler returns only the page's title and content, and [`frame`] adds the rest.
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderMap, HeaderValue, StatusCode, header},
     middleware::Next,
     response::{Html, IntoResponse, Response},
 };
 use maud::{DOCTYPE, Markup, html};
-use spanbook_schema::{Error, ErrorCode, display::excerpt};
+use spanbook_schema::{Error, ErrorCode, access::TOKEN_COOKIE, display::excerpt};
 
-use crate::{Shared, assets, pages::login, parts};
+use crate::{Shared, assets, parts};
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 const SECTIONS: [(&str, &str); 8] = [
@@ -40,7 +40,7 @@ impl Page {
     }
 
     /// Gives the page the status of an error that it shows.
-    pub(crate) fn failing(self, error: Option<&Error>) -> Self {
+    pub(crate) fn with_status_of(self, error: Option<&Error>) -> Self {
         let status =
             error.and_then(|error| StatusCode::from_u16(error.code.http_status()).ok()).unwrap_or_default();
         Self { status, ..self }
@@ -69,8 +69,13 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let title = if self.0.code == ErrorCode::NotFound { "Not found" } else { "This cannot be shown" };
         let content = html! { .narrow { h1 { (title) } (parts::error(&self.0)) } };
-        Page::new(title, content).failing(Some(&self.0)).into_response()
+        Page::new(title, content).with_status_of(Some(&self.0)).into_response()
     }
+}
+
+pub(crate) fn has_token_cookie(headers: &HeaderMap) -> bool {
+    let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
+    lines.flat_map(|line| line.split(';')).any(|pair| pair.trim().split('=').next() == Some(TOKEN_COOKIE))
 }
 
 pub(crate) async fn frame(State(ui): Shared, request: Request, next: Next) -> Response {
@@ -78,14 +83,14 @@ pub(crate) async fn frame(State(ui): Shared, request: Request, next: Next) -> Re
         "compare" => "/traces".to_owned(),
         first => format!("/{first}"),
     };
-    let is_signed_in = login::has_cookie(request.headers());
+    let is_signed_in = has_token_cookie(request.headers());
     let mut response = next.run(request).await;
     if let Some(Unframed(page)) = response.extensions_mut().remove() {
         let header = (section != "/login").then(|| top_bar(&section, is_signed_in));
         response = (page.status, Html(document(&page, header, ui.is_demo).0)).into_response();
     }
     let headers = response.headers_mut();
-    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
+    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(SECURITY_POLICY));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("same-origin"));
     // Prompts should not outlive a sign-out in the browser's cache.

@@ -23,15 +23,15 @@ pub(super) async fn page(connection: &Connection, request: &Export) -> Result<Ex
             let ids: Vec<_> = found.traces.iter().map(|trace| trace.trace_id).collect();
             (trace::records(connection, &ids).await?, found.next_cursor)
         }
-        None => of_all(connection, request).await?,
+        None => all_records(connection, request).await?,
     };
     let request = request.clone();
     blocking(move || request.page(records.iter().map(|stored| &*stored.batch), next_cursor)).await
 }
 
-/// One signal after the other, by the records' own times. The cursor also holds the last arrival to
+/// Exports one signal after the other, in the order of the records' own times. The cursor also holds the last arrival to
 /// export, so that the export ends even while records arrive.
-async fn of_all(connection: &Connection, request: &Export) -> Result<(Vec<Stored>, Option<String>)> {
+async fn all_records(connection: &Connection, request: &Export) -> Result<(Vec<Stored>, Option<String>)> {
     let (through, after) = match &request.cursor {
         Some(cursor) => {
             parse(cursor).ok_or_else(|| Error::bad_request("the cursor does not belong to this export"))?

@@ -1,4 +1,4 @@
-//! Two traces side by side, and where they part.
+//! Two traces side by side, and where they begin to differ.
 
 use std::ops::Range;
 

@@ -3,10 +3,12 @@
 use axum::http::{HeaderMap, Uri, header};
 use maud::{Markup, html};
 
-use super::login;
-use crate::{page::Page, parts};
+use crate::{
+    page::{Page, has_token_cookie},
+    parts,
+};
 
-/// Each with a name, a remark and what to run. `{url}` stands for this server.
+/// Each recipe has a name, a remark and the commands to run. `{url}` stands for this server.
 const RECIPES: [(&str, &str, &str); 6] = [
     (
         "Any OpenTelemetry SDK",
@@ -75,7 +77,7 @@ fn recipes(uri: &Uri, headers: &HeaderMap) -> Markup {
     let host = host.or(uri.authority().map(|authority| authority.as_str())).unwrap_or("127.0.0.1:4318");
     let url = format!("{}://{host}", uri.scheme_str().unwrap_or("http"));
     html! {
-        @if login::has_cookie(headers) {
+        @if has_token_cookie(headers) {
             p.notice {
                 "Senders need a token with the scope ingest: "
                 code { "OTEL_EXPORTER_OTLP_HEADERS=\"Authorization=Bearer SECRET\"" }

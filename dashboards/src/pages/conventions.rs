@@ -13,7 +13,7 @@ use crate::{
 
 pub(crate) async fn page(ui: Shared) -> Outcome {
     let findings = ui.query.findings().await?;
-    // In the order of each service's gravest finding.
+    // The services are listed in the order of their gravest findings.
     let mut services: Vec<Vec<&FindingGroup>> = Vec::new();
     for group in &findings.shown {
         match services.iter_mut().find(|known| known[0].example.service_name == group.example.service_name) {

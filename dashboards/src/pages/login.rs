@@ -1,4 +1,4 @@
-//! Asks for a token and keeps it in a cookie. The collector checks it, and sends a wrong one back here.
+//! Asks for a token and keeps it in a cookie. The server checks the token, and redirects here if it is wrong.
 
 use axum::{
     Form,
@@ -9,9 +9,13 @@ use maud::html;
 use serde::Deserialize;
 use spanbook_schema::access::TOKEN_COOKIE;
 
-use crate::{assets, links, page::Page, request::Parameters};
+use crate::{
+    assets, links,
+    page::{Page, has_token_cookie},
+    request::Parameters,
+};
 
-const ATTRIBUTES: &str = "Path=/; HttpOnly; SameSite=Strict";
+const COOKIE_ATTRIBUTES: &str = "Path=/; HttpOnly; SameSite=Strict";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -20,17 +24,12 @@ pub(crate) struct Credentials {
     next: String,
 }
 
-pub(crate) fn has_cookie(headers: &HeaderMap) -> bool {
-    let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
-    lines.flat_map(|line| line.split(';')).any(|pair| pair.trim().split('=').next() == Some(TOKEN_COOKIE))
-}
-
 pub(crate) async fn page(parameters: Parameters, headers: HeaderMap) -> Page {
     let next = parameters.get("next");
     let content = html! {
         form.card.login method="post" action="/login" {
             h1 { img src=(assets::path("icon.svg")) alt="" width="24" height="24"; "Sign in to spanbook" }
-            @if next.is_some() && has_cookie(&headers) {
+            @if next.is_some() && has_token_cookie(&headers) {
                 p.notice.bad role="alert" { "That token is unknown here, or lacks the scope read." }
             }
             label { "Token" input type="password" name="token" required autofocus autocomplete="current-password"; }
@@ -47,12 +46,16 @@ pub(crate) async fn sign_in(headers: HeaderMap, Form(credentials): Form<Credenti
     let is_secure =
         headers.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https://"));
     let token = links::encode(credentials.token.trim());
-    let cookie = format!("{TOKEN_COOKIE}={token}; {ATTRIBUTES}{}", if is_secure { "; Secure" } else { "" });
+    let cookie =
+        format!("{TOKEN_COOKIE}={token}; {COOKIE_ATTRIBUTES}{}", if is_secure { "; Secure" } else { "" });
     ([(header::SET_COOKIE, cookie)], Redirect::to(own_path(&credentials.next)))
 }
 
 pub(crate) async fn sign_out() -> impl IntoResponse {
-    ([(header::SET_COOKIE, format!("{TOKEN_COOKIE}=; {ATTRIBUTES}; Max-Age=0"))], Redirect::to("/login"))
+    (
+        [(header::SET_COOKIE, format!("{TOKEN_COOKIE}=; {COOKIE_ATTRIBUTES}; Max-Age=0"))],
+        Redirect::to("/login"),
+    )
 }
 
 /// Browsers read `//host` and `/\host` as another site, and skip tabs and newlines while they do.

@@ -17,7 +17,7 @@ use crate::{
     page::{Outcome, Page},
     parts::{
         self,
-        chart::{Chart, Column, Shape},
+        chart::{Chart, ChartKind, Column},
     },
     request::Parameters,
 };
@@ -45,7 +45,7 @@ pub(crate) async fn page(ui: Shared, parameters: Parameters, uri: Uri, headers: 
     if let Some(service) = parameters.get("service_name") {
         filters = filters.with("service_name", service);
     }
-    let view = View { overview: &overview, filters };
+    let summary = Summary { overview: &overview, filters };
     let content = html! {
         header.heading {
             div {
@@ -62,9 +62,9 @@ pub(crate) async fn page(ui: Shared, parameters: Parameters, uri: Uri, headers: 
                 a href="/connect" { "connect an agent" } "."
             }))
         } @else {
-            (view.tiles())
-            .charts { (view.charts()) }
-            (breakdowns::all(&overview, &view.filters))
+            (summary.tiles())
+            .charts { (summary.charts()) }
+            (breakdowns::all(&overview, &summary.filters))
         }
     };
     Ok(Page::new("Overview", content))
@@ -91,9 +91,9 @@ fn controls(parameters: &Parameters, services: &[String]) -> Markup {
     }
 }
 
-struct View<'a> {
+struct Summary<'a> {
     overview: &'a Overview,
-    /// Those that find the traces of the whole overview.
+    /// The search filters that find the traces of the whole overview.
     filters: Parameters,
 }
 
@@ -101,7 +101,7 @@ fn traces(filters: &Parameters, name: &str, value: &str) -> String {
     filters.with(name, value).at("/traces")
 }
 
-impl View<'_> {
+impl Summary<'_> {
     fn tiles(&self) -> Markup {
         let (all, calls) = (&self.overview.traces.total, &self.overview.llm_calls.total);
         let tile = |name: &str, link: String, value: &dyn Render, note: Markup| {
@@ -133,8 +133,8 @@ impl View<'_> {
 
     fn charts(&self) -> Markup {
         let Overview { timeline, traces, llm_calls, .. } = self.overview;
-        let chart = |title, shape, series, format, columns| {
-            Chart { title, shape, series, format, timeline: *timeline, columns }.render()
+        let chart = |title, kind, series, format, columns| {
+            Chart { title, kind, series, format, timeline: *timeline, columns }.render()
         };
         let outcomes = self
             .columns(traces, "start_time", |of| [of.errors, of.count - of.errors].map(|n| Some(n as f64)));
@@ -146,10 +146,10 @@ impl View<'_> {
         let cost = self.columns(llm_calls, "cost", |of| [of.cost_usd]);
         let kinds = [("cached input", "c-faint"), ("other input", "c-main"), ("output", "c-second")];
         html! {
-            (chart("Traces", Shape::Stacked, &[("with errors", "c-bad"), ("without", "c-main")], compact, outcomes))
-            (chart("Trace latency", Shape::Lines, &[("p50", "c-main"), ("p95", "c-second"), ("p99", "c-warm")], format_duration, latency))
-            (chart("Tokens", Shape::Stacked, &kinds, compact, tokens))
-            (chart("Cost", Shape::Stacked, &[("cost", "c-main")], format_cost, cost))
+            (chart("Traces", ChartKind::Stacked, &[("with errors", "c-bad"), ("without", "c-main")], compact, outcomes))
+            (chart("Trace latency", ChartKind::Lines, &[("p50", "c-main"), ("p95", "c-second"), ("p99", "c-warm")], format_duration, latency))
+            (chart("Tokens", ChartKind::Stacked, &kinds, compact, tokens))
+            (chart("Cost", ChartKind::Stacked, &[("cost", "c-main")], format_cost, cost))
         }
     }
 

@@ -66,10 +66,10 @@ pub(crate) async fn page(ui: Shared, parameters: Parameters, headers: HeaderMap)
             (schema())
         }
     };
-    Page::new("SQL", content).failing(answer.as_ref().and_then(|answer| answer.as_ref().err()))
+    Page::new("SQL", content).with_status_of(answer.as_ref().and_then(|answer| answer.as_ref().err()))
 }
 
-/// A file that is cut short would be taken for the whole, so that is refused.
+/// Refuses a result that was cut short, since a reader would take the file for the whole result.
 pub(crate) async fn csv(
     ui: Shared,
     parameters: Parameters,

@@ -119,7 +119,7 @@ fn pager(parameters: &Parameters, skipped: usize, size: usize, total: usize) -> 
     parts::pager((skipped > 0).then(|| at(0)), (next < total).then(|| at(next)))
 }
 
-/// The oldest first.
+/// Reads all of the run's traces, the oldest first.
 async fn traces_of_run(ui: &Shared, id: &str) -> Result<Vec<TraceRow>, Error> {
     let mut search = Search {
         filters: GivenFilters::only("run_id", id)?,

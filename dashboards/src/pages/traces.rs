@@ -61,7 +61,7 @@ pub(crate) async fn page(ui: Shared, parameters: Parameters) -> Page {
             ))
         } }
     };
-    Page::new("Traces", content).failing(found.as_ref().err())
+    Page::new("Traces", content).with_status_of(found.as_ref().err())
 }
 
 async fn search(ui: &Dashboards, parameters: &Parameters) -> Result<SearchPage, Error> {

@@ -11,7 +11,7 @@ use crate::{
     parts::{self, chat, fact},
 };
 
-/// Log records may name traces of which no span was sent. Unless `has_spans`, nothing links to a trace.
+/// Log records may name traces of which no span was sent. So traces are linked only if `has_spans` is true.
 pub(super) fn render(turns: &[Turn], messages: &[TranscriptMessage], has_spans: bool) -> Markup {
     let mut by_turn: HashMap<usize, Vec<&TranscriptMessage>> = HashMap::new();
     for said in messages {
@@ -37,7 +37,7 @@ pub(super) fn render(turns: &[Turn], messages: &[TranscriptMessage], has_spans: 
                     @if !turn.has_prompt { p.muted { "The prompt was not recorded." } }
                     @for said in by_turn.get(&turn.number).into_iter().flatten() {
                         @let source = said.trace_id.filter(|_| has_spans).map(|id| links::span(id, said.span_id));
-                        (chat::said(said.role.as_deref(), &said.parts, source))
+                        (chat::message_with_parts(said.role.as_deref(), &said.parts, source))
                     }
                     @for error in &turn.errors { p.notice.bad dir="auto" { "A model call failed: " (error) } }
                 }

@@ -7,7 +7,7 @@ use spanbook_schema::{query::Timeline, time::Timestamp};
 use crate::format;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Shape {
+pub(crate) enum ChartKind {
     /// The series are parts of a whole.
     Stacked,
     Lines,
@@ -15,8 +15,8 @@ pub(crate) enum Shape {
 
 pub(crate) struct Chart<'a> {
     pub(crate) title: &'a str,
-    pub(crate) shape: Shape,
-    /// Each with its name, and the class that colours it.
+    pub(crate) kind: ChartKind,
+    /// The name of each series, and the CSS class that colours it.
     pub(crate) series: &'a [(&'a str, &'a str)],
     pub(crate) format: fn(f64) -> String,
     pub(crate) timeline: Timeline,
@@ -25,18 +25,18 @@ pub(crate) struct Chart<'a> {
 
 pub(crate) struct Column {
     pub(crate) start: Timestamp,
-    /// One for each series.
+    /// One value for each series.
     pub(crate) values: Vec<Option<f64>>,
     pub(crate) note: Option<String>,
-    /// `None` when nothing happened in it.
+    /// The link to the bucket's traces, or `None` when nothing happened in the bucket.
     pub(crate) link: Option<String>,
 }
 
 impl Chart<'_> {
     pub(crate) fn render(&self) -> Markup {
-        let height = |column: &Column| match self.shape {
-            Shape::Stacked => column.values.iter().flatten().sum(),
-            Shape::Lines => column.values.iter().flatten().copied().fold(0.0, f64::max),
+        let height = |column: &Column| match self.kind {
+            ChartKind::Stacked => column.values.iter().flatten().sum(),
+            ChartKind::Lines => column.values.iter().flatten().copied().fold(0.0, f64::max),
         };
         let top = round_up(self.columns.iter().map(height).fold(0.0, f64::max));
         let has_values = self.columns.iter().any(|column| column.values.iter().any(Option::is_some));
@@ -48,11 +48,11 @@ impl Chart<'_> {
                 }
                 @if has_values {
                     .scale aria-hidden="true" {
-                        @for value in [top, top / 2.0] { span { (without_idle_zeros(&(self.format)(value))) } }
+                        @for value in [top, top / 2.0] { span { (without_trailing_zeros(&(self.format)(value))) } }
                         span { "0" }
                     }
                     .plot {
-                        @if self.shape == Shape::Lines { (self.lines(top)) }
+                        @if self.kind == ChartKind::Lines { (self.lines(top)) }
                         @for (index, column) in self.columns.iter().enumerate() {
                             (self.column(column, top, 2 * index > self.columns.len()))
                         }
@@ -63,7 +63,7 @@ impl Chart<'_> {
         }
     }
 
-    /// A late column's tooltip opens to the left.
+    /// In the right half of the chart, which `is_late` marks, a tooltip opens to the left.
     fn column(&self, column: &Column, top: f64, is_late: bool) -> Markup {
         let Some(link) = &column.link else { return html! { span.column {} } };
         let mut floor = 100.0;
@@ -75,7 +75,7 @@ impl Chart<'_> {
         };
         html! {
             a.column.late[is_late] href=(link) {
-                @if self.shape == Shape::Stacked {
+                @if self.kind == ChartKind::Stacked {
                     svg aria-hidden="true" { @for (value, (_, class)) in column.values.iter().zip(self.series) {
                         @if let Some((y, height)) = value.filter(|value| *value > 0.0).map(&mut stack) {
                             rect class=(class) y=(y) width="100%" height=(height) {}
@@ -135,8 +135,8 @@ impl Chart<'_> {
     }
 }
 
-/// `30.00 s` as `30 s`.
-fn without_idle_zeros(label: &str) -> String {
+/// Turns `30.00 s` into `30 s`.
+fn without_trailing_zeros(label: &str) -> String {
     let Some((whole, rest)) = label.split_once('.') else { return label.to_owned() };
     let (decimals, unit) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
     match decimals.trim_end_matches('0') {
@@ -146,7 +146,7 @@ fn without_idle_zeros(label: &str) -> String {
     }
 }
 
-/// The next round number whose half is round too, and whole if the number is.
+/// The top of the scale: the next round number whose half is round too. A whole top has a whole half.
 fn round_up(value: f64) -> f64 {
     if value <= 0.0 {
         return 2.0;

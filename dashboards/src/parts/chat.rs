@@ -10,16 +10,16 @@ use spanbook_schema::{
 
 use super::{Tone, badge, payload, text};
 
-pub(crate) fn stored(message: &Message) -> Markup {
+pub(crate) fn stored_message(message: &Message) -> Markup {
     let mut parts = serde_json::from_str(&message.parts).unwrap_or_default();
     hide_binary(&mut parts);
-    said(message.role.as_deref(), parts.as_array().map_or(&[], Vec::as_slice), None)
+    message_with_parts(message.role.as_deref(), parts.as_array().map_or(&[], Vec::as_slice), None)
 }
 
-/// `source` links to the span that carried it.
-pub(crate) fn said(role: Option<&str>, parts: &[Json], source: Option<String>) -> Markup {
+/// `source` links to the span that carried the message.
+pub(crate) fn message_with_parts(role: Option<&str>, parts: &[Json], source: Option<String>) -> Markup {
     let is_result = !parts.is_empty() && parts.iter().all(|part| part["type"] == "tool_call_response");
-    let voice = match role {
+    let speaker = match role {
         _ if is_result => "tool",
         Some(known @ ("user" | "assistant" | "tool")) => known,
         _ => "system",
@@ -30,13 +30,13 @@ pub(crate) fn said(role: Option<&str>, parts: &[Json], source: Option<String>) -
         @if parts.is_empty() { p.muted { "No content was recorded." } }
     };
     html! {
-        article.message.(voice) {
+        article.message.(speaker) {
             .speaker {
-                @let name = excerpt(if is_result { voice } else { role.unwrap_or("no role") }, 40);
+                @let name = excerpt(if is_result { speaker } else { role.unwrap_or("no role") }, 40);
                 @if let Some(source) = source { a href=(source) title="Open its span" { (name) } } @else { (name) }
             }
             .speech {
-                @if voice == "system" && opening.len() > 240 {
+                @if speaker == "system" && opening.len() > 240 {
                     details.long { summary { span { (excerpt(opening, 120)) } } (body) }
                 } @else { (body) }
             }
@@ -60,7 +60,7 @@ fn part(part: &Json) -> Markup {
             },
             ("tool_call_response", _) => .call { p { "Result" (id) } (block(&part["response"])) },
             ("tool_execution", _) => {
-                (execution(field("name"), part["is_error"] == true, &part["arguments"], &part["result"]))
+                (tool_execution(field("name"), part["is_error"] == true, &part["arguments"], &part["result"]))
             },
             ("uri" | "blob" | "file", _) => p.attachment {
                 b { "Attachment" }
@@ -75,7 +75,7 @@ fn part(part: &Json) -> Markup {
     }
 }
 
-pub(crate) fn execution(name: Option<&str>, is_error: bool, arguments: &Json, result: &Json) -> Markup {
+pub(crate) fn tool_execution(name: Option<&str>, is_error: bool, arguments: &Json, result: &Json) -> Markup {
     html! {
         .call {
             p { "Ran " b { (name.unwrap_or("a tool")) } @if is_error { " " (badge(Tone::Bad, "failed")) } }

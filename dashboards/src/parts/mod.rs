@@ -1,4 +1,4 @@
-//! Pieces that several pages share.
+//! Markup that several pages share.
 
 pub(crate) mod chart;
 pub(crate) mod chat;
@@ -17,7 +17,7 @@ use crate::format::{self, counted, whole};
 /// A longer text is cut, so that one huge payload cannot stall the browser.
 const MOST_CHARS: usize = 50_000;
 
-/// The meaning of a colour. It always comes with words.
+/// The meaning of a colour. A page always says the same in words.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tone {
     Good,
@@ -120,7 +120,7 @@ pub(crate) fn related(label: &str, id: Option<&str>, link: impl Fn(&str) -> Stri
     html! { @if let Some(id) = id { span { (label) " " a href=(link(id)) { (id) } } } }
 }
 
-/// With no text, it copies the `pre` beside it.
+/// A button that copies `text`. If `text` is empty, it copies the `pre` element beside it.
 pub(crate) fn copy_button(text: impl std::fmt::Display) -> Markup {
     html! { button.copy type="button" data-copy=(text) { "Copy" } }
 }
@@ -136,10 +136,10 @@ pub(crate) fn text(text: &str) -> Markup {
     }
 }
 
-/// Any value as text: JSON indented unless it is short, also where it came in a string, and binary data by its size.
+/// Shows any value as text. Long JSON is indented, even if it came in a string. Of binary data, only the size shows.
 pub(crate) fn payload(value: &Json) -> Markup {
     const ONE_LINE: usize = 72;
-    // Parsing would round such a number, or drop a repeated key, so only what it keeps whole is indented.
+    // Parsing can round a long number or drop a repeated key, so a string is indented only if parsing loses nothing.
     let unspaced = |text: &str| text.split_whitespace().collect::<String>();
     let parsed = value.as_str().filter(|text| text.starts_with(['{', '['])).and_then(|text| {
         serde_json::from_str::<Json>(text).ok().filter(|json| unspaced(&json.to_string()) == unspaced(text))
@@ -164,7 +164,7 @@ pub(crate) fn attributes(attributes: &Attributes) -> Markup {
     }
 }
 
-/// Our own sentences mark names with backticks.
+/// Shows one of spanbook's own sentences, with the names between its backticks as code.
 pub(crate) fn prose(sentence: &str) -> Markup {
     let is_balanced = sentence.matches('`').count().is_multiple_of(2);
     html! {

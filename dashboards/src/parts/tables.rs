@@ -26,7 +26,7 @@ pub(crate) fn meter(value: Option<f64>, largest: f64) -> Markup {
     html! { svg.meter aria-hidden="true" { rect width={ (format!("{share:.1}")) "%" } height="100%" rx="1.5" {} } }
 }
 
-/// `lead` gives each row a first cell, for choosing it.
+/// `lead` makes an extra first cell for each row, such as a checkbox.
 pub(crate) fn traces(traces: &[TraceRow], lead: Option<&dyn Fn(&TraceRow) -> Markup>) -> Markup {
     let longest = traces.iter().filter_map(|trace| trace.duration_ms).fold(0.0, f64::max);
     html! {

@@ -16,7 +16,7 @@ use crate::{
     budget::{Clipped, NAME_BYTES, Room},
 };
 
-/// A row takes some 500 bytes, so no reply holds more.
+/// A row takes some 500 bytes, so no reply has room for more rows than this.
 const MOST_ROWS: usize = 50;
 
 pub(super) struct SearchTraces;

@@ -18,7 +18,7 @@ pub struct Export {
 }
 
 impl Export {
-    /// Of protobuf. A line of this size, as JSON, is one that any collector takes.
+    /// A page's size in bytes, encoded as protobuf. Any collector accepts a line of that much, encoded as JSON.
     pub const PAGE_BYTES: usize = 1 << 20;
     const PAGE_TRACES: usize = 50;
 
@@ -26,12 +26,12 @@ impl Export {
         if self.signals.is_empty() { &Signal::ALL } else { &self.signals }
     }
 
-    /// The search for this page's traces, if it is an export of some.
+    /// The search for this page's traces, or `None` if every record is exported.
     pub fn search_for_page(&self) -> Option<Search> {
         Some(Search { cursor: self.cursor.clone(), limit: Some(Self::PAGE_TRACES), ..self.search.clone()? })
     }
 
-    /// Leaves out the batches of other signals.
+    /// Makes a page of the batches whose signal was asked for.
     pub fn page<'a>(
         &self,
         batches: impl IntoIterator<Item = &'a Batch>,

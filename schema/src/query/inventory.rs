@@ -18,13 +18,13 @@ pub struct ServiceActivity {
 
 /// The services that sent anything, the latest first.
 pub async fn services(query: &dyn Query, most: usize) -> Result<Vec<ServiceActivity>, Error> {
-    let of = |view: &str, counts: &str| {
+    let counts_by_service = |view: &str, counts: &str| {
         format!("SELECT service_name, {counts}, max(received_at) AS latest FROM {view} GROUP BY service_name")
     };
     let signals = [
-        of("spans", "count(*) AS s, 0 AS l, 0 AS p"),
-        of("logs", "0 AS s, count(*) AS l, 0 AS p"),
-        of("metrics", "0 AS s, 0 AS l, count(*) AS p"),
+        counts_by_service("spans", "count(*) AS s, 0 AS l, 0 AS p"),
+        counts_by_service("logs", "0 AS s, count(*) AS l, 0 AS p"),
+        counts_by_service("metrics", "0 AS s, 0 AS l, count(*) AS p"),
     ];
     let sql = format!(
         "SELECT service_name, sum(s) AS spans, sum(l) AS logs, sum(p) AS data_points, max(latest) AS last_received \

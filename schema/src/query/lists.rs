@@ -87,6 +87,6 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
-    /// A page may hold a few more, since traces that changed together are never parted.
+    /// A page may hold a few more traces than this, since traces that changed together stay on one page.
     pub const PAGE_SIZE: usize = 500;
 }

@@ -14,22 +14,23 @@ use crate::{Core, raw, sandbox::Failure};
 
 pub(super) fn page(core: &Core, connection: &Connection, request: &Export) -> Result<ExportPage, Failure> {
     let (batches, next_cursor) = match request.search_for_page() {
-        Some(search) => of_search(connection, &search)?,
-        None => of_all(core, connection, request)?,
+        Some(search) => matching_records(connection, &search)?,
+        None => all_records(core, connection, request)?,
     };
     Ok(request.page(&batches, next_cursor))
 }
 
+/// The records of one page, and the cursor of the next.
 type Batches = (Vec<Batch>, Option<String>);
 
-fn of_search(connection: &Connection, search: &Search) -> Result<Batches, Failure> {
+fn matching_records(connection: &Connection, search: &Search) -> Result<Batches, Failure> {
     let found = search::page(connection, search)?;
     let ids: Vec<_> = found.traces.iter().map(|trace| trace.trace_id).collect();
     Ok((trace::records(connection, &ids)?, found.next_cursor))
 }
 
 /// The cursor also holds where the export ends, so that it ends even while records arrive.
-fn of_all(core: &Core, connection: &Connection, request: &Export) -> Result<Batches, Failure> {
+fn all_records(core: &Core, connection: &Connection, request: &Export) -> Result<Batches, Failure> {
     let parse = |cursor: &str| -> Option<(Seq, Seq)> {
         let (after, through) = cursor.split_once('-')?;
         Some((after.parse().ok()?, through.parse().ok()?))

@@ -139,7 +139,7 @@ pub(super) fn release_badge(release: bool) -> Markup {
     badge(Tone::good_if(release), if release { "releasable" } else { "not releasable" })
 }
 
-/// An event in a few words.
+/// Describes an event in a few words.
 pub(super) fn summary(event: &RecordedEvent) -> (Tone, String) {
     let check = event.check_id().unwrap_or("a check");
     match event.event_type {

@@ -25,7 +25,7 @@ fn models(models: &Listed<Slice>, filters: &Parameters) -> Markup {
     let headings = html! { th { h2 { "Models" } } (call_headings("Model calls")) (usage_headings()) };
     let all = "SELECT model, count(*) AS calls FROM llm_calls GROUP BY ALL ORDER BY calls DESC";
     table("model", headings, all, models, |Slice { name, measures: calls }| {
-        let row = Row::new(filters, "model", name.as_deref());
+        let row = RowCells::new(filters, "model", name.as_deref());
         html! {
             (row.name()) (row.counts(calls, most_calls))
             (row.latencies(&[calls.p50_ms, calls.p95_ms, calls.p99_ms])) (row.usage(calls, highest_cost))
@@ -33,7 +33,7 @@ fn models(models: &Listed<Slice>, filters: &Parameters) -> Markup {
     })
 }
 
-/// An agent can fail, and take long, while each of its model calls is quick and sound. So its errors and its
+/// An agent can fail, and take long, while each of its model calls is quick and succeeds. So its errors and its
 /// latency are those of its traces.
 fn agents(agents: &Listed<AgentSlice>, filters: &Parameters) -> Markup {
     let most_traces = largest(agents, |agent| Some(agent.traces.count as f64));
@@ -46,7 +46,7 @@ fn agents(agents: &Listed<AgentSlice>, filters: &Parameters) -> Markup {
     let all =
         "SELECT agent_name, service_name, count(*) AS calls FROM llm_calls GROUP BY ALL ORDER BY calls DESC";
     table("agent", headings, all, agents, |AgentSlice { calls: Slice { name, measures: calls }, traces }| {
-        let row = Row::new(filters, "agent", name.as_deref());
+        let row = RowCells::new(filters, "agent", name.as_deref());
         html! {
             (row.name()) (row.counts(traces, most_traces)) (row.latencies(&[traces.p50_ms, traces.p95_ms]))
             td.number.wide {
@@ -63,7 +63,7 @@ fn tools(tools: &Listed<Slice>, filters: &Parameters) -> Markup {
     let headings = html! { th { h2 { "Tools" } } (call_headings("Calls")) td.wide colspan="4" {} };
     let all = "SELECT tool_name, count(*) AS calls FROM tool_calls GROUP BY ALL ORDER BY calls DESC";
     table("tool", headings, all, tools, |Slice { name, measures: calls }| {
-        let row = Row::new(filters, "tool", name.as_deref());
+        let row = RowCells::new(filters, "tool", name.as_deref());
         html! {
             (row.name()) (row.counts(calls, most_calls))
             (row.latencies(&[calls.p50_ms, calls.p95_ms, calls.p99_ms])) td.wide colspan="4" {}
@@ -115,12 +115,12 @@ fn table<T>(
 }
 
 /// Makes the cells of one model, agent or tool.
-struct Row<'a> {
-    /// With the filters that find its traces. No filter finds those that reported no name.
+struct RowCells<'a> {
+    /// The name, and the filters that find its traces. No filter finds the calls that reported no name.
     named: Option<(&'a str, Parameters)>,
 }
 
-impl<'a> Row<'a> {
+impl<'a> RowCells<'a> {
     fn new(filters: &Parameters, filter: &str, name: Option<&'a str>) -> Self {
         Self { named: name.map(|name| (name, filters.with(filter, name))) }
     }

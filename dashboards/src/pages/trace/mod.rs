@@ -21,7 +21,7 @@ use crate::{
     request::Parameters,
 };
 
-/// The others are linked, but their events are not drawn.
+/// Further decisions are linked, but their events are not drawn.
 const DECISIONS_DRAWN: usize = 5;
 
 pub(crate) async fn page(ui: Shared, Path(id): Path<String>, parameters: Parameters) -> Outcome {
@@ -34,7 +34,7 @@ pub(crate) async fn page(ui: Shared, Path(id): Path<String>, parameters: Paramet
     let tree = SpanTree::new(&trace);
     let diagnosis = Diagnosis::of_tree(&tree);
     let asked: Option<SpanId> = parameters.parsed("span")?;
-    let chosen = asked.and_then(|id| tree.find(id)).unwrap_or_else(|| most_telling(&tree, &diagnosis));
+    let chosen = asked.and_then(|id| tree.find(id)).unwrap_or_else(|| default_span(&tree, &diagnosis));
     let content = html! {
         (heading(&trace))
         (remarks(&tree, &diagnosis))
@@ -61,8 +61,9 @@ pub(crate) async fn span_fragment(
     Ok(Html(span::render(&tree, place).0))
 }
 
-/// The cause of a failure, else a gap, else the last model call, since that holds the whole exchange.
-fn most_telling(tree: &SpanTree<'_>, diagnosis: &Diagnosis) -> usize {
+/// The span that is shown first: the cause of a failure, or else a span whose parent is missing. In a short trace
+/// with neither it is the last model call, since that holds the whole exchange.
+fn default_span(tree: &SpanTree<'_>, diagnosis: &Diagnosis) -> usize {
     let cause = diagnosis.root_cause.as_ref().and_then(|cause| tree.find(cause.failure.span_id?));
     let gap = || tree.nodes.iter().position(|node| matches!(node.link, Link::Orphan(_)));
     let is_short = tree.nodes.len() <= 30;
@@ -71,7 +72,7 @@ fn most_telling(tree: &SpanTree<'_>, diagnosis: &Diagnosis) -> usize {
 }
 
 /// The span itself or, for one that is missing, its first child.
-fn stand_in(tree: &SpanTree<'_>, id: SpanId) -> Option<SpanId> {
+fn span_or_first_child(tree: &SpanTree<'_>, id: SpanId) -> Option<SpanId> {
     let orphan = || tree.nodes.iter().position(|node| node.link == Link::Orphan(id));
     tree.find(id).or_else(orphan).map(|place| tree.nodes[place].span.span_id)
 }
@@ -110,7 +111,7 @@ fn remarks(tree: &SpanTree<'_>, diagnosis: &Diagnosis) -> Markup {
         html! {
             li { span.topic.(tone) { (topic) } p {
                 (text)
-                @if let Some(id) = span_id.and_then(|id| stand_in(tree, id)) {
+                @if let Some(id) = span_id.and_then(|id| span_or_first_child(tree, id)) {
                     " " a href={ "?span=" (id) } data-span=(id) { "Show" }
                 }
             } }

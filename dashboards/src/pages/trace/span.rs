@@ -16,14 +16,14 @@ use crate::{
     parts::{self, Tone, badge, chat, fact},
 };
 
-/// Earlier ones are folded away, since each call resends them.
+/// Earlier messages are folded away, since each call resends them.
 const LATEST_MESSAGES: usize = 6;
 const MOST_LOGS: usize = 200;
 
 pub(super) fn render(tree: &SpanTree<'_>, place: usize) -> Markup {
     let Some(node) = tree.nodes.get(place) else { return html! {} };
     let (trace, span) = (tree.trace, node.span);
-    // What names no span that arrived is shown with the first, so that it is shown somewhere.
+    // A record whose span did not arrive is shown with the first span, so that it is shown somewhere.
     let is_here = |id: Option<_>| id.and_then(|id| tree.find(id)).unwrap_or(0) == place;
     let lists: Vec<_> = trace.messages.iter().filter(|list| is_here(list.span_id)).collect();
     let tools: Vec<_> = trace.counted_tool_calls.iter().filter(|call| is_here(call.span_id)).collect();
@@ -44,7 +44,7 @@ pub(super) fn render(tree: &SpanTree<'_>, place: usize) -> Markup {
                 p.notice.bad.verbatim { (parts::text(reason.as_deref().unwrap_or("It failed without saying why."))) }
             }
             (facts(node))
-            (left_out(trace, span))
+            (uncounted_notes(trace, span))
         }
         @if has_content {
             (section("Messages", None, true, html! { .chat { (messages(lists)) @for call in tools { (tool(call)) } } }))
@@ -100,7 +100,7 @@ fn facts(node: &Node<'_>) -> Markup {
 }
 
 /// Says why tokens that stand in the attributes are not in the totals.
-fn left_out(trace: &Trace, span: &SpanRow) -> Markup {
+fn uncounted_notes(trace: &Trace, span: &SpanRow) -> Markup {
     let report = trace.uncounted.iter().find(|report| report.span_id == Some(span.span_id));
     html! { @if let Some(report) = report { p.muted { "Counted once: " (parts::prose(&report.explanation)) } } }
 }
@@ -114,17 +114,22 @@ fn messages(mut lists: Vec<&MessageList>) -> Markup {
             @if !earlier.is_empty() {
                 details.earlier {
                     summary { (counted(earlier.len(), "earlier message")) }
-                    .chat { @for message in earlier { (chat::stored(message)) } }
+                    .chat { @for message in earlier { (chat::stored_message(message)) } }
                 }
             }
             @if list.direction == Direction::Output { p.divider { "Output" } }
-            @for message in latest { (chat::stored(message)) }
+            @for message in latest { (chat::stored_message(message)) }
         }
     }
 }
 
 fn tool(call: &ToolCall) -> Markup {
-    chat::execution(call.tool_name.as_deref(), call.is_error, &json!(call.arguments), &json!(call.result))
+    chat::tool_execution(
+        call.tool_name.as_deref(),
+        call.is_error,
+        &json!(call.arguments),
+        &json!(call.result),
+    )
 }
 
 fn log(record: &LogRow) -> Markup {

@@ -70,7 +70,7 @@ impl Waterfall<'_> {
         }
     }
 
-    fn share(&self, ms: f64) -> f64 {
+    fn percent_of_trace(&self, ms: f64) -> f64 {
         if self.tree.extent_ms > 0.0 { (100.0 * ms / self.tree.extent_ms).clamp(0.0, 100.0) } else { 0.0 }
     }
 
@@ -107,8 +107,8 @@ impl Waterfall<'_> {
                 span.usage { @if tokens.is_some() { (format::tokens(tokens)) } }
                 span.took { (format::duration(node.span.duration_ms)) }
                 svg aria-hidden="true" { @if let Some(offset) = node.offset_ms {
-                    @let width = self.share(node.span.duration_ms.unwrap_or(0.0)).max(0.3);
-                    rect x=(percent(self.share(offset).min(100.0 - width))) width=(percent(width)) y="8" height="12" rx="2" {}
+                    @let width = self.percent_of_trace(node.span.duration_ms.unwrap_or(0.0)).max(0.3);
+                    rect x=(percent(self.percent_of_trace(offset).min(100.0 - width))) width=(percent(width)) y="8" height="12" rx="2" {}
                 } }
             }
         }
@@ -122,7 +122,7 @@ impl Waterfall<'_> {
         }
     }
 
-    /// An event outside the trace sits at its edge, hollow.
+    /// An event from before or after the trace is drawn at the trace's edge, as a hollow circle.
     fn event(&self, event: &RecordedEvent, link: &str) -> Markup {
         let since_start =
             self.tree.trace.row.start_time.and_then(|start| (event.occurred_at - start).num_microseconds());
@@ -134,7 +134,7 @@ impl Waterfall<'_> {
                 span.usage {}
                 span.took { @if let Some(ms) = offset { (if ms < 0.0 { "−" } else { "+" }) (format_duration(ms.abs())) } }
                 svg aria-hidden="true" { @if let Some(ms) = offset {
-                    circle.outside[!(0.0..=self.tree.extent_ms).contains(&ms)] cx=(percent(self.share(ms))) cy="14" r="4" {}
+                    circle.outside[!(0.0..=self.tree.extent_ms).contains(&ms)] cx=(percent(self.percent_of_trace(ms))) cy="14" r="4" {}
                 } }
             }
         }
