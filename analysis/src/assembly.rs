@@ -19,7 +19,7 @@ impl Analysis {
     ///
     /// `records` must hold the trace's records, with the `Seq` that each was observed under. It may hold others.
     pub fn into_trace(self, id: TraceId, records: &[Stored]) -> Option<(Trace, Vec<Seq>)> {
-        let row = self.traces.into_iter().find(|row| row.trace_id == id)?;
+        let row = self.rows.traces.into_iter().find(|row| row.trace_id == id)?;
         let superseded: HashSet<Seq> = self.superseded.into_iter().collect();
         let (mut spans, mut span_seqs, mut logs) = (Vec::new(), Vec::new(), Vec::new());
         for Stored { seqs, batch, .. } in records {
@@ -37,13 +37,13 @@ impl Analysis {
             row,
             spans,
             logs,
-            counted_llm_calls: keep(self.llm_calls, |row| row.trace_id == Some(id)),
-            counted_tool_calls: keep(self.tool_calls, |row| row.trace_id == Some(id)),
-            uncounted: keep(self.uncounted, |row| row.trace_id == Some(id)),
-            messages: keep(self.messages, |row| row.trace_id == Some(id)),
-            gaps: keep(self.gaps, |row| row.trace_id == id),
-            findings: keep(self.findings, |row| row.trace_id == Some(id)),
-            evaluations: keep(self.evaluations, |row| row.trace_id == Some(id)),
+            counted_llm_calls: keep(self.rows.llm_calls, |row| row.trace_id == Some(id)),
+            counted_tool_calls: keep(self.rows.tool_calls, |row| row.trace_id == Some(id)),
+            uncounted: keep(self.rows.uncounted, |row| row.trace_id == Some(id)),
+            messages: keep(self.rows.messages, |row| row.trace_id == Some(id)),
+            gaps: keep(self.rows.gaps, |row| row.trace_id == id),
+            findings: keep(self.rows.findings, |row| row.trace_id == Some(id)),
+            evaluations: keep(self.rows.evaluations, |row| row.trace_id == Some(id)),
             decisions: Vec::new(),
             deliveries: Vec::new(),
         };
@@ -66,9 +66,9 @@ impl ConversationParts {
         let is_ours = |conversation_id: &Option<String>| conversation_id.as_deref() == Some(id);
         let mut parts = Self::default();
         for analysis in analyses {
-            parts.messages.extend(keep(analysis.messages, |row| is_ours(&row.conversation_id)));
-            parts.llm_calls.extend(keep(analysis.llm_calls, |row| is_ours(&row.conversation_id)));
-            parts.tool_calls.extend(keep(analysis.tool_calls, |row| is_ours(&row.conversation_id)));
+            parts.messages.extend(keep(analysis.rows.messages, |row| is_ours(&row.conversation_id)));
+            parts.llm_calls.extend(keep(analysis.rows.llm_calls, |row| is_ours(&row.conversation_id)));
+            parts.tool_calls.extend(keep(analysis.rows.tool_calls, |row| is_ours(&row.conversation_id)));
             parts.turn_cues.extend(keep(analysis.turn_cues, |cue| cue.conversation_id == id));
         }
         parts

@@ -46,16 +46,16 @@ mod versions;
 #[cfg(test)]
 pub(crate) mod tests;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    ops::{Deref, DerefMut},
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use serde::{Deserialize, Serialize};
 use spanbook_otlp::{Seq, TraceId};
 use spanbook_schema::{
     conventions::Rule,
-    rows::{
-        ConversationShare, Evaluation, Finding, Gap, LlmCall, MessageList, RunShare, ToolCall, TraceRow,
-        Uncounted,
-    },
+    rows::{DerivedRows, Finding},
 };
 
 use self::forest::Forest;
@@ -82,21 +82,27 @@ pub fn fingerprint(prices: &Prices) -> String {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Analysis {
-    /// One for each trace that has a span.
-    pub traces: Vec<TraceRow>,
-    pub gaps: Vec<Gap>,
-    pub llm_calls: Vec<LlmCall>,
-    pub tool_calls: Vec<ToolCall>,
-    pub uncounted: Vec<Uncounted>,
-    pub messages: Vec<MessageList>,
-    pub findings: Vec<Finding>,
-    pub evaluations: Vec<Evaluation>,
-    pub runs: Vec<RunShare>,
-    pub conversations: Vec<ConversationShare>,
+    /// The rows of the derived tables. `analysis.traces` is short for `analysis.rows.traces`.
+    #[serde(flatten)]
+    pub rows: DerivedRows,
     /// Spans that another version with the same ids replaces.
     pub superseded: Vec<Seq>,
     #[serde(skip)]
     pub turn_cues: Vec<TurnCue>,
+}
+
+impl Deref for Analysis {
+    type Target = DerivedRows;
+
+    fn deref(&self) -> &DerivedRows {
+        &self.rows
+    }
+}
+
+impl DerefMut for Analysis {
+    fn deref_mut(&mut self) -> &mut DerivedRows {
+        &mut self.rows
+    }
 }
 
 pub fn analyse(observations: &[Observation], prices: &Prices) -> Analysis {
@@ -143,7 +149,7 @@ impl<'a> RelatedRecords<'a> {
         rows.unwrap_or_else(|_| {
             let findings =
                 self.by_trace_key().map(|records| analysis_failed(records[0].trace_id())).collect();
-            Analysis { findings, ..Analysis::default() }
+            Analysis { rows: DerivedRows { findings, ..DerivedRows::default() }, ..Analysis::default() }
         })
     }
 }

@@ -54,6 +54,8 @@ pub(crate) struct Connection {
     pub(crate) is_checked: Arc<AtomicBool>,
     /// Whether the tables were ever found in order.
     pub(crate) was_checked: Arc<AtomicBool>,
+    /// Whether the derived rows must be made anew, or are being made, so that no query may read them.
+    pub(crate) needs_rebuild: Arc<AtomicBool>,
 }
 
 impl Connection {
@@ -103,6 +105,7 @@ impl Connection {
             scrubber: Arc::new(Scrubber::new(config)),
             is_checked: Arc::default(),
             was_checked: Arc::default(),
+            needs_rebuild: Arc::default(),
         };
         Ok(connection.with_settings(SETTINGS))
     }

@@ -1,23 +1,25 @@
-//! Creating the tables and views that are missing. A table that exists is checked, and never changed.
-//! Outdated views are replaced.
+//! Creating the tables and views that are missing, and replacing outdated views.
+//!
+//! A table that exists is checked, and never changed. The exception is `units`, which is a cache: when its
+//! derived columns differ from the declaration, the reading node has it dropped and made anew.
 
 use std::sync::atomic::Ordering;
 
 use serde::Deserialize;
-use spanbook_schema::Error;
+use spanbook_schema::{Error, rows::DERIVED_TABLES};
 
 use crate::{
     Result,
     connection::Connection,
-    sql,
+    derived_layout, notes, sql,
     view_stamp::{Maker, ViewStamp},
+    views,
 };
 
 /// The comment of each table and view is `spanbook` and this.
 pub(crate) const FORMAT_VERSION: u32 = 1;
 
 const TABLES: &str = include_str!("../sql/tables.sql");
-const VIEWS: &str = include_str!("../sql/views.sql");
 
 /// A collector deletes what it has delivered, so an insert must be on disk when it returns, and one file
 /// for each part keeps that cheap. Replaced parts then need not linger, which `forget` would wait for.
@@ -39,11 +41,19 @@ fn sharding_key(table: &str) -> &'static str {
     }
 }
 
+/// Which views to make, beside the tables that are missing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ViewsToMake {
+    None,
+    Missing,
+    All,
+}
+
 /// A table or view as it should be.
 struct Wanted {
     name: String,
     engine: &'static str,
-    /// Each as `name Type`. A view's follow from its tables.
+    /// The columns that it must have, each as `name Type`. Derived columns and a view's are not listed.
     columns: Vec<String>,
     /// What follows the name in its `CREATE` statement.
     definition: String,
@@ -62,7 +72,7 @@ struct Found {
 }
 
 impl Connection {
-    /// Once this returns, every table and view exists and has the right shape.
+    /// Once this returns, every table and view exists and has the right shape, or `needs_rebuild` is set.
     pub(crate) async fn prepare(&self) -> Result<()> {
         // A cluster can gain replicas without any statement failing, so that is asked each time.
         if self.is_checked.load(Ordering::Relaxed) && !self.has_replicas().await? {
@@ -72,14 +82,71 @@ impl Connection {
         let wanted = self.wanted(TABLE_SETTINGS);
         let found = self.check_servers(&wanted).await?;
         let replaces_views = self.are_views_outdated(found.iter().flatten());
-        if replaces_views || found.iter().any(|found| found.len() < wanted.len()) {
-            self.create(&found, replaces_views).await?;
+        if self.are_units_outdated(&found) {
+            // Today's views would not fit that table. Records can still be delivered.
+            self.needs_rebuild.store(true, Ordering::Relaxed);
+        } else if replaces_views || found.iter().any(|found| found.len() < wanted.len()) {
+            self.create(&found, ViewsToMake::None).await?;
+            // During a rebuild the derived views refuse to answer, and only the reading node ends that.
+            if !notes::is_rebuild_unfinished(self).await? {
+                let views = if replaces_views { ViewsToMake::All } else { ViewsToMake::Missing };
+                self.create(&self.check_servers(&wanted).await?, views).await?;
+            }
             // Another server with other settings may have made some of them first.
             self.check_servers(&wanted).await?;
         }
         self.was_checked.store(true, Ordering::Relaxed);
         self.is_checked.store(true, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// Whether `units` was dropped, or has other derived columns than the declaration, on any server.
+    pub(crate) async fn has_outdated_units(&self) -> Result<bool> {
+        Ok(self.are_units_outdated(&self.check_servers(&self.wanted(TABLE_SETTINGS)).await?))
+    }
+
+    fn are_units_outdated(&self, found_on_servers: &[Vec<Found>]) -> bool {
+        for found in found_on_servers {
+            let table = |name: &str| found.iter().find(|table| table.name == name);
+            for name in [self.stored_name("units"), "units".to_owned()] {
+                let is_outdated = match table(&name) {
+                    Some(units) => !derived_layout::matches(&units.columns),
+                    // `notes` is made last, so without it the database is only new.
+                    None => table("notes").is_some(),
+                };
+                if is_outdated {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    /// Replaces `units` by an empty table with the declared columns. The derived views then refuse to answer,
+    /// until [`Self::replace_views`] is called.
+    pub(crate) async fn recreate_units(&self) -> Result<()> {
+        let ((servers, on_cluster), stamp) = (self.servers(), ViewStamp::new(&views::STATEMENTS));
+        for server in servers {
+            for table in DERIVED_TABLES.iter() {
+                let (view, query) = (table.names.view, stamp.put_on(&views::refusal(table)));
+                let replace =
+                    format!("CREATE OR REPLACE VIEW {view} {on_cluster} AS ({query}) {}", comment());
+                server.execute(&replace).await?;
+            }
+        }
+        for server in servers {
+            // Without SYNC the files would linger, and `forget` could not erase what is in them.
+            let server = server.clone().with_settings(&[("max_table_size_to_drop", "0")]);
+            for table in ["units".to_owned(), self.stored_name("units")] {
+                server.execute(&format!("DROP TABLE IF EXISTS {table} {on_cluster} SYNC")).await?;
+            }
+        }
+        self.create(&self.check_servers(&self.wanted(TABLE_SETTINGS)).await?, ViewsToMake::None).await
+    }
+
+    /// Makes every view anew, whoever made the present ones.
+    pub(crate) async fn replace_views(&self) -> Result<()> {
+        self.create(&self.check_servers(&self.wanted(TABLE_SETTINGS)).await?, ViewsToMake::All).await
     }
 
     /// Returns what exists on each server.
@@ -95,7 +162,7 @@ impl Connection {
     }
 
     /// Creates what was not `found` on each server.
-    async fn create(&self, found: &[Vec<Found>], replaces_views: bool) -> Result<()> {
+    async fn create(&self, found: &[Vec<Found>], views: ViewsToMake) -> Result<()> {
         let (wanted, (servers, on_cluster)) = (self.wanted(&self.table_settings().await?), self.servers());
         for (server, _) in servers.iter().zip(found).filter(|(_, found)| found.is_empty()) {
             server.create_database(&on_cluster).await?;
@@ -107,11 +174,12 @@ impl Connection {
                     wanted.iter().filter(|it| (it.engine == "View") == is_view)
                 {
                     let create = match found.iter().any(|found| found.name == *name) {
+                        _ if is_view && views == ViewsToMake::None => continue,
                         false => format!("CREATE {kind} IF NOT EXISTS"),
-                        true if is_view && replaces_views => "CREATE OR REPLACE VIEW".to_owned(),
+                        true if is_view && views == ViewsToMake::All => "CREATE OR REPLACE VIEW".to_owned(),
                         true => continue,
                     };
-                    let comment = format!("COMMENT 'spanbook {FORMAT_VERSION}'");
+                    let comment = comment();
                     server.execute(&format!("{create} {name} {on_cluster} {definition} {comment}")).await?;
                 }
             }
@@ -121,7 +189,7 @@ impl Connection {
 
     /// The newest version's views stay. Among builds of one version, those of the last to start do.
     fn are_views_outdated<'f>(&self, found: impl Iterator<Item = &'f Found>) -> bool {
-        let stamp = ViewStamp::new(VIEWS);
+        let stamp = ViewStamp::new(&views::STATEMENTS);
         let views = found.filter(|found| found.engine == "View");
         let makers: Vec<Maker> = views.map(|view| stamp.maker_of(&view.as_select)).collect();
         if makers.contains(&Maker::NewerVersion) {
@@ -155,6 +223,7 @@ impl Connection {
         let mut wanted = Vec::new();
         for (name, definition) in statements(TABLES) {
             let (stored, columns) = (self.stored_name(name), columns(definition));
+            let definition = definition.replace("{derived columns}", &derived_layout::definitions());
             wanted.push(Wanted {
                 name: stored.clone(),
                 engine: "ReplacingMergeTree",
@@ -168,8 +237,8 @@ impl Connection {
                 wanted.push(Wanted { name: name.to_owned(), engine: "Distributed", columns, definition });
             }
         }
-        let stamp = ViewStamp::new(VIEWS);
-        wanted.extend(statements(VIEWS).map(|(name, definition)| Wanted {
+        let stamp = ViewStamp::new(&views::STATEMENTS);
+        wanted.extend(statements(&views::STATEMENTS).map(|(name, definition)| Wanted {
             name: name.to_owned(),
             engine: "View",
             columns: Vec::new(),
@@ -252,6 +321,10 @@ impl Found {
     }
 }
 
+fn comment() -> String {
+    format!("COMMENT 'spanbook {FORMAT_VERSION}'")
+}
+
 /// The name and the rest of each `CREATE` statement in a file.
 fn statements(file: &str) -> impl Iterator<Item = (&str, &str)> {
     file.split("\nCREATE ").skip(1).filter_map(|statement| {
@@ -260,11 +333,12 @@ fn statements(file: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
+/// The columns that a table's definition spells out, each as `name Type`.
 fn columns(definition: &str) -> Vec<String> {
     let lines = definition.lines().filter_map(|line| line.strip_prefix("    "));
     let column = |line: &str| {
         let end = [" DEFAULT", " CODEC"].iter().find_map(|word| line.find(word)).unwrap_or(line.len());
         line[..end].trim_end_matches(',').replace('`', "")
     };
-    lines.filter(|line| !line.starts_with("INDEX")).map(column).collect()
+    lines.filter(|line| !line.starts_with("INDEX") && !line.starts_with('{')).map(column).collect()
 }

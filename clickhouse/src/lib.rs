@@ -9,6 +9,7 @@ mod claim;
 mod cluster;
 mod connection;
 mod derived;
+mod derived_layout;
 mod exporter;
 mod grants;
 mod inbox;
@@ -20,6 +21,7 @@ mod reader;
 mod removal;
 mod sql;
 mod view_stamp;
+mod views;
 
 pub use self::{
     claim::directory,

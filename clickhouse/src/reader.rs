@@ -1,7 +1,10 @@
 //! The reading node. It keeps the analysis up to date, and makes each query wait until the analysis has
 //! caught up.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use foldhash::HashSet;
 use spanbook_analysis::Prices;
@@ -112,14 +115,19 @@ impl Reader {
             self.wait_for_inbox(Reason::Rebuild, self.started + SHORT_REBUILD).await?;
         }
         let behind = self.wait_for_inbox(Reason::Change, deadline).await?;
-        if behind == 0 {
-            return Ok(&self.bounded);
-        }
+        let needs_rebuild = || self.connection.needs_rebuild.load(Ordering::Relaxed);
+        drop(timeout_at(deadline, progress.wait_for(|_| !needs_rebuild())).await);
+        let problem = match behind {
+            _ if needs_rebuild() => {
+                "the derived tables are being rebuilt, since their columns changed".to_owned()
+            }
+            0 => return Ok(&self.bounded),
+            _ => format!("{behind} delivered records are not analysed yet"),
+        };
         let failure = progress.borrow().last_error.as_ref().map(|error| format!("analysis fails: {error}"));
-        Err(Error::new(ErrorCode::CatchingUp, format!("{behind} delivered records are not analysed yet"))
-            .with_hint(
-                failure.as_deref().unwrap_or("try again in a moment; `spanbook status` shows the lag"),
-            ))
+        Err(Error::new(ErrorCode::CatchingUp, problem).with_hint(
+            failure.as_deref().unwrap_or("try again in a moment; `spanbook status` shows the lag"),
+        ))
     }
 
     /// Waits for the records that are in the inbox now. Returns how many of them are still there at the

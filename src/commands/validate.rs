@@ -62,7 +62,7 @@ pub(super) fn run(args: &Args) -> Outcome {
         // A job whose exporter wrote nothing must not pass.
         report.problems.push("the files hold no span, log record or data point".to_owned());
     }
-    report.findings.extend(analysis::analyse(&observations, &Prices::default()).findings);
+    report.findings.extend(analysis::analyse(&observations, &Prices::default()).rows.findings);
     report.findings.sort_by(|a, b| (a.level, &a.rule, &a.attribute).cmp(&(b.level, &b.rule, &b.attribute)));
     let count =
         |same: &[Finding]| RuleCount { rule: same[0].rule.clone(), level: same[0].level, count: same.len() };

@@ -1,6 +1,9 @@
 -- The views live in memory and are made anew at each start, so changing one needs no migration.
 -- The spanbook_* functions that are no macros are defined in src/functions.rs. They fetch shared text
 -- only for the rows and columns that a query really reads.
+--
+-- The derived views are declared in schema/src/rows. src/views.rs adds the plain ones to this file, and
+-- writes the columns of the others where the braces are.
 
 CREATE MACRO spanbook_hex(span_id) AS lower(lpad(hex(span_id), 16, '0'));
 
@@ -46,49 +49,13 @@ SELECT
     int_value, temporality, start_time, scope_name, received_at
 FROM store.raw_points;
 
-CREATE VIEW traces AS
-SELECT
-    trace_id, root_name, service_name, start_time, duration_ms, span_count, error_count,
-    llm_calls, tool_calls, input_tokens, output_tokens, cost_usd, unpriced_calls,
-    conversation_id, run_id, user_id, history_complete, incomplete_reasons,
-    cache_read_tokens, cache_write_tokens, reasoning_tokens, has_attachment
-FROM store.traces;
-
-CREATE VIEW gaps AS
-SELECT * EXCLUDE (group_no) REPLACE (spanbook_hex(span_id) AS span_id) FROM store.gaps;
-
-CREATE VIEW llm_calls AS
-SELECT * EXCLUDE (group_no) REPLACE (spanbook_hex(span_id) AS span_id) FROM store.llm_calls;
-
-CREATE VIEW tool_calls AS
-SELECT
-    trace_id, spanbook_hex(span_id) AS span_id, service_name, start_time, duration_ms, tool_name, call_id,
-    spanbook_payload(arguments_id) AS arguments,
-    spanbook_payload(result_id) AS result,
-    is_error, conversation_id, run_id
-FROM store.tool_calls;
-
-CREATE VIEW uncounted AS
-SELECT * EXCLUDE (group_no) REPLACE (spanbook_hex(span_id) AS span_id, spanbook_hex(counted_span_id) AS counted_span_id)
-FROM store.uncounted;
-
 CREATE VIEW messages AS
-SELECT
-    trace_id, spanbook_hex(span_id) AS span_id, conversation_id, direction, position, role,
-    spanbook_text(id) AS text,
-    spanbook_parts(id) AS parts,
-    has_attachment, time
+SELECT {columns of messages}
 FROM (
     SELECT *, unnest(content_ids) AS id, generate_subscripts(content_ids, 1) - 1 AS position
     FROM store.message_lists
 )
 JOIN store.contents USING (id);
-
-CREATE VIEW findings AS
-SELECT * EXCLUDE (group_no) REPLACE (spanbook_hex(span_id) AS span_id) FROM store.findings;
-
-CREATE VIEW evaluations AS
-SELECT * EXCLUDE (group_no) REPLACE (spanbook_hex(span_id) AS span_id) FROM store.evaluations;
 
 CREATE VIEW runs AS
 WITH RECURSIVE
@@ -103,60 +70,14 @@ WITH RECURSIVE
         UNION ALL
         SELECT parents.run_id, root_run_id FROM parents JOIN roots ON parents.parent_run_id = roots.run_id
     )
-SELECT
-    run_id,
-    any_value(parents.parent_run_id) AS parent_run_id,
-    CASE WHEN any_value(parents.parent_run_id) IS NULL THEN run_id ELSE any_value(root_run_id) END AS root_run_id,
-    arg_min(conversation_id, (first_time, conversation_id)) AS conversation_id,
-    coalesce(arg_max(status, (last_time, status)), 'running') AS status,
-    arg_min(user_id, (first_time, user_id)) AS user_id,
-    min(first_time) AS first_time,
-    max(last_time) AS last_time,
-    count(DISTINCT trace_id) AS trace_count,
-    arg_min(service_name, (first_time, service_name)) AS service_name,
-    min(first_time) AS start_time,
-    (epoch_us(max(last_time)) - epoch_us(min(first_time))) / 1000 AS duration_ms,
-    sum(span_count)::BIGINT AS span_count,
-    sum(error_count)::BIGINT AS error_count,
-    sum(llm_calls)::BIGINT AS llm_calls,
-    sum(tool_calls)::BIGINT AS tool_calls,
-    sum(input_tokens) AS input_tokens,
-    sum(output_tokens) AS output_tokens,
-    sum(cache_read_tokens) AS cache_read_tokens,
-    sum(cache_write_tokens) AS cache_write_tokens,
-    sum(reasoning_tokens) AS reasoning_tokens,
-    sum(cost_usd) AS cost_usd,
-    sum(unpriced_calls)::BIGINT AS unpriced_calls,
-    bool_and(len(incomplete_reasons) = 0) AS history_complete,
-    list_sort(list_distinct(flatten(list(incomplete_reasons)))) AS incomplete_reasons
+SELECT {columns of runs}
 FROM store.run_shares
 LEFT JOIN parents USING (run_id)
 LEFT JOIN roots USING (run_id)
 GROUP BY run_id;
 
 CREATE VIEW conversations AS
-SELECT
-    conversation_id,
-    arg_min(user_id, (first_time, user_id)) AS user_id,
-    min(first_time) AS first_time,
-    max(last_time) AS last_time,
-    count(DISTINCT trace_id) AS trace_count,
-    arg_min(service_name, (first_time, service_name)) AS service_name,
-    min(first_time) AS start_time,
-    (epoch_us(max(last_time)) - epoch_us(min(first_time))) / 1000 AS duration_ms,
-    sum(span_count)::BIGINT AS span_count,
-    sum(error_count)::BIGINT AS error_count,
-    sum(llm_calls)::BIGINT AS llm_calls,
-    sum(tool_calls)::BIGINT AS tool_calls,
-    sum(input_tokens) AS input_tokens,
-    sum(output_tokens) AS output_tokens,
-    sum(cache_read_tokens) AS cache_read_tokens,
-    sum(cache_write_tokens) AS cache_write_tokens,
-    sum(reasoning_tokens) AS reasoning_tokens,
-    sum(cost_usd) AS cost_usd,
-    sum(unpriced_calls)::BIGINT AS unpriced_calls,
-    bool_and(len(incomplete_reasons) = 0) AS history_complete,
-    list_sort(list_distinct(flatten(list(incomplete_reasons)))) AS incomplete_reasons
+SELECT {columns of conversations}
 FROM store.conversation_shares
 GROUP BY conversation_id;
 

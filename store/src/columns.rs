@@ -98,10 +98,11 @@ impl<'r, Row> Columns<'r, Row> {
         if self.rows.is_empty() {
             return Ok(());
         }
-        let batch = RecordBatch::try_from_iter(self.arrays.into_iter().map(|array| ("", array)))?;
-        let mut appender = connection.appender_to_catalog_and_db(table, "store", "main")?;
-        appender.append_record_batch(batch)?;
-        Ok(appender.flush()?)
+        append_arrays(connection, table, self.arrays)
+    }
+
+    pub(crate) fn into_arrays(self) -> Vec<ArrayRef> {
+        self.arrays
     }
 
     fn texts(self, bytes: usize, append: impl Fn(&'r Row, &mut StringBuilder)) -> Self {
@@ -114,4 +115,12 @@ impl<'r, Row> Columns<'r, Row> {
         self.arrays.push(array);
         self
     }
+}
+
+/// Appends one array for each column of `table`.
+pub(crate) fn append_arrays(connection: &Connection, table: &str, arrays: Vec<ArrayRef>) -> Result<()> {
+    let batch = RecordBatch::try_from_iter(arrays.into_iter().map(|array| ("", array)))?;
+    let mut appender = connection.appender_to_catalog_and_db(table, "store", "main")?;
+    appender.append_record_batch(batch)?;
+    Ok(appender.flush()?)
 }

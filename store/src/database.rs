@@ -30,6 +30,7 @@ use crate::{
     pool::{Pool, in_transaction},
     sandbox::allocations::Running,
     select::{self, literal},
+    views,
 };
 
 /// Small row groups keep checkpoints short and zone maps sharp, and small blocks leave less unused at
@@ -104,7 +105,7 @@ impl Database {
         let _ = fs::remove_dir_all(self.scratch_folder());
         let pool = Arc::new(Pool::new(&connection, &self.file())?);
         functions::register(&connection, Arc::downgrade(&pool))?;
-        connection.execute_batch(include_str!("../sql/views.sql"))?;
+        connection.execute_batch(&views::statements())?;
         connection.execute_batch(include_str!("../sql/audit_views.sql"))?;
         connection.execute_batch(&format!(
             "SET allowed_directories = [{}]; SET allowed_configs = ['operator_memory_limit', 'threads']; \

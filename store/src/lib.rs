@@ -13,6 +13,7 @@ mod cores;
 mod damage;
 mod database;
 mod derived;
+mod derived_layout;
 mod disk;
 mod error;
 mod files;
@@ -37,6 +38,7 @@ mod texts;
 mod threads;
 mod upstreams;
 mod values;
+mod views;
 mod writer;
 
 use std::{

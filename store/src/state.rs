@@ -16,6 +16,8 @@ pub(crate) const GROUP_FLOOR: &str = "group_floor";
 pub(crate) const UNSWEPT_THROUGH: &str = "unswept_through";
 /// Present from a deletion until the file is rewritten.
 pub(crate) const HOLDS_DELETED_BYTES: &str = "holds_deleted_bytes";
+/// The names of the derived tables, with spaces between them. Absent when they are the first release's.
+pub(crate) const DERIVED_TABLES: &str = "derived_tables";
 /// Every record up to this sequence number is in the derived tables.
 pub(crate) const ANALYSED_THROUGH: &str = "analysed_through";
 /// The version of the rules and the prices that new derived rows are made with.
@@ -34,6 +36,11 @@ pub(crate) fn set(connection: &Connection, key: &str, value: impl Display) -> Re
     remove(connection, key)?;
     connection.execute("INSERT INTO store.state VALUES (?, ?)", [key, &value.to_string()])?;
     Ok(())
+}
+
+/// Sets a number to `at_least`, unless it is higher already.
+pub(crate) fn raise(connection: &Connection, key: &str, at_least: u64) -> Result<()> {
+    set(connection, key, get(connection, key)?.unwrap_or(0).max(at_least))
 }
 
 pub(crate) fn remove(connection: &Connection, key: &str) -> Result<()> {

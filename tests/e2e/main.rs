@@ -10,6 +10,7 @@ mod compatibility;
 mod corpus;
 mod damage;
 mod demo;
+mod derived_tables;
 mod doctor;
 mod durability;
 mod faults;

@@ -168,7 +168,7 @@ fn the_finished_version_of_a_span_wins_and_else_the_later() {
         }),
     );
     let analysis = analysed(&[batch(&chat(1, 0, 200)), batch(&chat(1, 0, 100))]);
-    assert_eq!((analysis.superseded, analysis.llm_calls[0].input_tokens), (vec![1], Some(100)));
+    assert_eq!((analysis.superseded, analysis.rows.llm_calls[0].input_tokens), (vec![1], Some(100)));
 }
 
 #[test]

@@ -169,6 +169,7 @@ fn a_resent_message_is_shared_and_a_changed_one_is_not() {
     let lists = analysed(
         &[(1, "aaa"), (2, "aaa"), (3, "bbb")].map(|(id, last)| batch(&with_input(id, history(last)))),
     )
+    .rows
     .messages;
     assert!(Arc::ptr_eq(&lists[0].messages[0], &lists[2].messages[0]));
     assert!(Arc::ptr_eq(&lists[0].messages[1], &lists[1].messages[1]));

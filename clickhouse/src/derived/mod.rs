@@ -1,9 +1,14 @@
 //! The derived tables: a cache of [`spanbook_analysis`] over the raw ones.
+//!
+//! After new rules or prices the old rows are served until they are replaced. After a change of the declared
+//! columns there are no rows to serve, so queries wait until every record is analysed again.
 
 mod correlation;
 mod related;
 mod rows;
 mod words;
+
+use std::sync::atomic::Ordering;
 
 use chrono::Utc;
 use spanbook_analysis as analysis;
@@ -29,7 +34,9 @@ pub(crate) struct Analyser {
     connection: Connection,
     prices: Prices,
     pub(crate) claim: Claim,
-    /// That of the last row written. `None` until the tables were looked at, and after a failure.
+    /// Whether a new table `units` is being filled.
+    is_filling: bool,
+    /// The version of the last row written. `None` until the tables were looked at, and after a failure.
     last_version: Option<u64>,
 }
 
@@ -40,7 +47,7 @@ pub(crate) struct Round {
 
 impl Analyser {
     pub(crate) fn new(connection: Connection, prices: Prices, claim: Claim) -> Self {
-        Self { connection, prices, claim, last_version: None }
+        Self { connection, prices, claim, is_filling: false, last_version: None }
     }
 
     /// Analyses the oldest entries of the inbox. If it fails or is dropped, they stay open.
@@ -48,9 +55,10 @@ impl Analyser {
         let known_version = self.last_version.take();
         self.connection.prepare().await?;
         self.claim.hold(&self.connection).await?;
+        let is_rebuild_due = self.connection.needs_rebuild.load(Ordering::Relaxed) && !self.is_filling;
         let last_version = match known_version {
-            Some(version) => version,
-            None => self.start().await?,
+            Some(version) if !is_rebuild_due => version,
+            _ => self.start().await?,
         };
         let mut entries = inbox::open(&self.connection, Reason::Change).await?;
         if within_a_round(entries.iter().map(InboxEntry::size)) == entries.len() {
@@ -60,6 +68,9 @@ impl Analyser {
         // By the clock too, so that an insert which outlived a killed predecessor replaces nothing newer.
         let first_version = (last_version + 1).max(Utc::now().timestamp_micros().unsigned_abs());
         let groups = if taken.is_empty() { 0 } else { self.analyse(taken, first_version).await? };
+        if self.is_filling && left.is_empty() {
+            self.finish_rebuild().await?;
+        }
         self.last_version = Some(first_version + groups);
         Ok(Round { groups, has_more: !left.is_empty() })
     }
@@ -82,20 +93,57 @@ impl Analyser {
         Ok(groups)
     }
 
-    /// Lists every record again if the rules or the prices have changed. Returns the last version.
+    /// Lists every record again if the columns, the rules or the prices have changed. Returns the last version.
     async fn start(&mut self) -> Result<u64> {
         let rules = analysis::fingerprint(&self.prices);
+        let stage = notes::get(&self.connection, notes::REBUILD).await?;
+        let must_recreate =
+            stage.as_deref() == Some(notes::REBUILD_BEGUN) || self.connection.has_outdated_units().await?;
+        self.is_filling = must_recreate || stage.as_deref() == Some(notes::REBUILD_LISTED);
+        self.connection.needs_rebuild.store(self.is_filling, Ordering::Relaxed);
+        if must_recreate {
+            self.begin_rebuild(&rules).await?;
+        }
         let previous = notes::get(&self.connection, RULES).await?;
         if previous.as_ref() != Some(&rules) {
-            for signal in Signal::ALL.into_iter().filter(|_| previous.is_some()) {
-                self.list_again(signal).await?;
+            if previous.is_some() {
+                self.list_all(Reason::Rebuild).await?;
             }
             notes::set(&self.connection, RULES, &rules).await?;
         }
         self.connection.value("SELECT max(version) FROM units").await
     }
 
-    async fn list_again(&mut self, signal: Signal) -> Result<()> {
+    /// If this is cut short, the note makes the next start do all of it again.
+    async fn begin_rebuild(&mut self, rules: &str) -> Result<()> {
+        tracing::warn!(
+            "the derived tables have other columns than this spanbook's, so every record is analysed again"
+        );
+        notes::set(&self.connection, notes::REBUILD, notes::REBUILD_BEGUN).await?;
+        // The records are listed first, so that any reading node sees open entries before it sees no rows.
+        self.list_all(Reason::Change).await?;
+        self.claim.hold(&self.connection).await?;
+        self.connection.recreate_units().await?;
+        notes::set(&self.connection, RULES, rules).await?;
+        notes::set(&self.connection, notes::REBUILD, notes::REBUILD_LISTED).await
+    }
+
+    async fn finish_rebuild(&mut self) -> Result<()> {
+        self.connection.replace_views().await?;
+        notes::set(&self.connection, notes::REBUILD, notes::REBUILD_FINISHED).await?;
+        self.is_filling = false;
+        self.connection.needs_rebuild.store(false, Ordering::Relaxed);
+        Ok(())
+    }
+
+    async fn list_all(&mut self, reason: Reason) -> Result<()> {
+        for signal in Signal::ALL {
+            self.list_signal(signal, reason).await?;
+        }
+        Ok(())
+    }
+
+    async fn list_signal(&mut self, signal: Signal, reason: Reason) -> Result<()> {
         let mut after = None;
         loop {
             self.claim.hold(&self.connection).await?;
@@ -104,12 +152,12 @@ impl Analyser {
             keys.truncate(within_a_round(keys.iter().map(|(_, bytes)| (1, u64::from(*bytes)))));
             let Some((last, _)) = keys.last() else { return Ok(()) };
             after = Some(*last);
-            inbox::add(&self.connection, &Listing::from_iter(keys), Reason::Rebuild).await?;
+            inbox::add(&self.connection, &Listing::from_iter(keys), reason).await?;
         }
     }
 }
 
-/// How many one round takes of some things, given the records and the bytes of each.
+/// How many entries or records one round takes, given the number of records and the bytes of each.
 fn within_a_round(mut sizes: impl ExactSizeIterator<Item = (u64, u64)>) -> usize {
     let (all, mut records, mut bytes) = (sizes.len(), 0, 0);
     let fills_it = |size: (u64, u64)| {

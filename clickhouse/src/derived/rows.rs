@@ -1,18 +1,18 @@
 //! Analysed groups as rows of the table `units`.
 
+use std::iter;
+
 use foldhash::HashMap;
 use spanbook_analysis::Analysis;
-use spanbook_schema::{
-    query::ThreadKind,
-    rows::{IncompleteReason, Message, MessageList, RunShare, RunStatus, Share, Totals},
-};
+use spanbook_schema::rows::{ColumnType, DerivedColumn, DerivedRows, Message, Shape, Value, ValueKind};
 
 use super::{
     related::{AnalysedGroup, RecordsOfKey, RowKey, row_key_of_trace},
     words,
 };
 use crate::{
-    block::{Block, Columns},
+    block::{Block, Cell, Columns},
+    derived_layout::{self, DECLARATION_COLUMN, DECLARATION_DIGEST, NESTED_TABLES, NestedTable},
     raw::KeyList,
 };
 
@@ -47,11 +47,20 @@ pub(super) fn block(groups: &[AnalysedGroup], first_version: u64) -> Block {
         .add("relatives", Row::relatives)
         .add("superseded", |row| if row.is_first() { row.group.superseded.clone() } else { Vec::new() });
     KeyList::write(&mut block, rows.iter().map(|row| row.members.records.as_slice()));
-    add_traces(&mut block, &rows);
-    let analyses: Vec<&Analysis> = rows.iter().map(|row| row.analysis).collect();
-    for add in [add_calls, add_tools, add_messages, add_remarks, add_shares] {
-        add(&mut block, &analyses);
+    if let Some(digest) = *DECLARATION_DIGEST {
+        block.columns(&rows).add(DECLARATION_COLUMN, |_| digest);
     }
+    let analyses: Vec<&DerivedRows> = rows.iter().map(|row| &row.analysis.rows).collect();
+    for nested in NESTED_TABLES.iter() {
+        match nested.shape {
+            Shape::MessageLists => add_messages(&mut block, nested, &analyses),
+            Shape::Plain | Shape::Shares { .. } => add_declared(&mut block, nested, &analyses),
+        }
+    }
+    block.nested("trace", rows.iter().map(Row::services)).add("services", <[String]>::to_vec);
+    block
+        .nested("tool", analyses.iter().map(|rows| &rows.tool_calls))
+        .add("words", |call| words::of_tool([call.arguments.as_deref(), call.result.as_deref()]));
     block
 }
 
@@ -77,185 +86,129 @@ impl Row<'_> {
     }
 }
 
-fn add_traces(block: &mut Block, rows: &[Row]) {
-    block.nested("trace", rows.iter().map(Row::services)).add("services", <[String]>::to_vec);
-    let mut columns = block.nested("trace", rows.iter().map(|row| &row.analysis.traces));
-    columns
-        .add("trace_id", |it| it.trace_id)
-        .add("root_name", |it| it.root_name.as_deref())
-        .add("service_name", |it| it.service_name.as_deref())
-        .add("start_time", |it| it.start_time)
-        .add("duration_ms", |it| it.duration_ms)
-        .add("span_count", |it| it.span_count)
-        .add("error_count", |it| it.error_count)
-        .add("conversation_id", |it| it.conversation_id.as_deref())
-        .add("run_id", |it| it.run_id.as_deref())
-        .add("user_id", |it| it.user_id.as_deref())
-        .add("has_attachment", |it| it.has_attachment)
-        .add("history_complete", |it| it.history_complete)
-        .add("incomplete_reasons", |it| names(&it.incomplete_reasons));
-    add_totals(&mut columns, |it| &it.totals);
-}
-
-fn add_totals<'a, R: Copy>(columns: &mut Columns<R>, totals: impl Fn(R) -> &'a Totals) {
-    columns
-        .add("llm_calls", |it| totals(it).llm_calls)
-        .add("tool_calls", |it| totals(it).tool_calls)
-        .add("input_tokens", |it| totals(it).input_tokens)
-        .add("output_tokens", |it| totals(it).output_tokens)
-        .add("cache_read_tokens", |it| totals(it).cache_read_tokens)
-        .add("cache_write_tokens", |it| totals(it).cache_write_tokens)
-        .add("reasoning_tokens", |it| totals(it).reasoning_tokens)
-        .add("cost_usd", |it| totals(it).cost_usd)
-        .add("unpriced_calls", |it| totals(it).unpriced_calls);
-}
-
-fn names(reasons: &[IncompleteReason]) -> Vec<&'static str> {
-    reasons.iter().map(|reason| reason.name()).collect()
-}
-
-fn add_calls(block: &mut Block, analyses: &[&Analysis]) {
-    block
-        .nested("call", analyses.iter().map(|it| &it.llm_calls))
-        .add("trace_id", |it| it.trace_id)
-        .add("span_id", |it| it.span_id)
-        .add("service_name", |it| it.service_name.as_deref())
-        .add("start_time", |it| it.start_time)
-        .add("duration_ms", |it| it.duration_ms)
-        .add("provider", |it| it.provider.as_deref())
-        .add("model", |it| it.model.as_deref())
-        .add("input_tokens", |it| it.input_tokens)
-        .add("output_tokens", |it| it.output_tokens)
-        .add("cache_read_tokens", |it| it.cache_read_tokens)
-        .add("cache_write_tokens", |it| it.cache_write_tokens)
-        .add("reasoning_tokens", |it| it.reasoning_tokens)
-        .add("cost_usd", |it| it.cost_usd)
-        .add("is_error", |it| it.is_error)
-        .add("finish_reason", |it| it.finish_reason.as_deref())
-        .add("conversation_id", |it| it.conversation_id.as_deref())
-        .add("dialect", |it| it.dialect.as_str())
-        .add("is_rollup", |it| it.is_rollup)
-        .add("run_id", |it| it.run_id.as_deref())
-        .add("agent_name", |it| it.agent_name.as_deref());
-    block
-        .nested("report", analyses.iter().map(|it| &it.uncounted))
-        .add("trace_id", |it| it.trace_id)
-        .add("span_id", |it| it.span_id)
-        .add("reason", |it| it.reason.as_str())
-        .add("counted_span_id", |it| it.counted_span_id)
-        .add("input_tokens", |it| it.input_tokens)
-        .add("output_tokens", |it| it.output_tokens)
-        .add("explanation", |it| it.explanation.as_str());
-}
-
-fn add_tools(block: &mut Block, analyses: &[&Analysis]) {
-    block
-        .nested("tool", analyses.iter().map(|it| &it.tool_calls))
-        .add("trace_id", |it| it.trace_id)
-        .add("span_id", |it| it.span_id)
-        .add("service_name", |it| it.service_name.as_deref())
-        .add("start_time", |it| it.start_time)
-        .add("duration_ms", |it| it.duration_ms)
-        .add("tool_name", |it| it.tool_name.as_deref())
-        .add("call_id", |it| it.call_id.as_deref())
-        .add("arguments", |it| it.arguments.as_deref())
-        .add("result", |it| it.result.as_deref())
-        .add("is_error", |it| it.is_error)
-        .add("conversation_id", |it| it.conversation_id.as_deref())
-        .add("run_id", |it| it.run_id.as_deref())
-        .add("words", |it| words::of_tool([it.arguments.as_deref(), it.result.as_deref()]));
-}
-
-/// The lists that have a message, each with its position there.
-type Uses<'a> = Vec<(&'a MessageList, i64)>;
-
-fn add_messages(block: &mut Block, analyses: &[&Analysis]) {
-    fn distinct<'a>(analysis: &&'a Analysis) -> HashMap<&'a Message, Uses<'a>> {
-        let mut uses: HashMap<&Message, Uses> = HashMap::default();
-        for list in &analysis.messages {
-            (0..)
-                .zip(&list.messages)
-                .for_each(|(at, message)| uses.entry(message).or_default().push((list, at)));
+/// Adds the declared arrays of one prefix. Each of `analyses` fills one row of the block.
+fn add_declared(block: &mut Block, nested: &NestedTable, analyses: &[&DerivedRows]) {
+    // The columns are read into one list for the whole block, and each row has a range of places in it.
+    let (mut ranges, mut kinds) = (Vec::new(), Vec::new());
+    for rows in analyses {
+        let first = kinds.len();
+        for table in &nested.tables {
+            let kind = if let Shape::Shares { kind } = table.shape { kind } else { "" };
+            kinds.extend(iter::repeat_n(kind, table.count_rows(rows)));
         }
-        uses
+        ranges.push(first..kinds.len());
     }
-    fn each<'a, T>(uses: &Uses<'a>, value: impl Fn(&'a MessageList) -> T) -> Vec<T> {
-        uses.iter().map(|(list, _)| value(list)).collect()
+    let mut columns = block.nested(nested.prefix, ranges);
+    if let Shape::Shares { .. } = nested.shape {
+        let keys = read_column(nested, analyses, |columns| columns.first());
+        columns.add("kind", |place| kinds[place]).add("id", |place| keys[place].text().unwrap_or_default());
     }
-    let messages: Vec<_> = analyses.iter().map(distinct).collect();
-    block
-        .nested("message", &messages)
-        .add("role", |(it, _)| it.role.as_deref())
-        .add("text", |(it, _)| Message::text_of(&it.parts))
-        .add("parts", |(it, _)| it.parts.as_str())
-        .add("has_attachment", |(it, _)| it.has_attachment)
-        .add("words", |(it, _)| words::of_message(&it.parts))
-        .add("trace_ids", |(_, uses)| each(uses, |list| list.trace_id))
-        .add("span_ids", |(_, uses)| each(uses, |list| list.span_id))
-        .add("conversation_ids", |(_, uses)| each(uses, |list| list.conversation_id.as_deref()))
-        .add("directions", |(_, uses)| each(uses, |list| list.direction.name()))
-        .add("times", |(_, uses)| each(uses, |list| list.time))
-        .add("positions", |(_, uses)| Vec::from_iter(uses.iter().map(|(_, position)| *position)));
+    for (name, column_type) in nested.declared_columns() {
+        let values =
+            read_column(nested, analyses, |columns| columns.iter().find(|column| column.name == name));
+        write_typed(column_type, OneValue { columns: &mut columns, name, values: &values });
+    }
 }
 
-fn add_remarks(block: &mut Block, analyses: &[&Analysis]) {
-    block
-        .nested("gap", analyses.iter().map(|it| &it.gaps))
-        .add("trace_id", |it| it.trace_id)
-        .add("span_id", |it| it.span_id)
-        .add("reason", |it| it.reason.name())
-        .add("explanation", |it| it.explanation.as_str());
-    block
-        .nested("finding", analyses.iter().map(|it| &it.findings))
-        .add("trace_id", |it| it.trace_id)
-        .add("span_id", |it| it.span_id)
-        .add("service_name", |it| it.service_name.as_deref())
-        .add("rule", |it| it.rule.as_str())
-        .add("level", |it| it.level.name())
-        .add("attribute", |it| it.attribute.as_deref())
-        .add("message", |it| it.message.as_str())
-        .add("fix", |it| it.fix.as_str());
-    block
-        .nested("evaluation", analyses.iter().map(|it| &it.evaluations))
-        .add("trace_id", |it| it.trace_id)
-        .add("span_id", |it| it.span_id)
-        .add("name", |it| it.name.as_deref())
-        .add("score", |it| it.score)
-        .add("label", |it| it.label.as_deref())
-        .add("explanation", |it| it.explanation.as_deref());
+/// The values of the column that `choose` picks in each table. A table without it gives NULL.
+fn read_column<'r>(
+    nested: &NestedTable,
+    analyses: &[&'r DerivedRows],
+    choose: impl Fn(&'static [DerivedColumn]) -> Option<&'static DerivedColumn>,
+) -> Vec<Value<'r>> {
+    let chosen: Vec<_> = nested.tables.iter().map(|&table| (table, choose(&table.columns))).collect();
+    let mut values = Vec::new();
+    for rows in analyses {
+        for (table, column) in &chosen {
+            match column {
+                Some(column) => column.read(rows, &mut values),
+                None => values.extend(iter::repeat_n(Value::Null, table.count_rows(rows))),
+            }
+        }
+    }
+    values
 }
 
-/// A share of a run, or else of a conversation.
-#[derive(Clone, Copy)]
-struct ThreadShare<'a> {
-    id: &'a str,
-    run: Option<&'a RunShare>,
-    share: &'a Share,
-}
+/// Where a message stands: the list's place among all lists of the block, and the position in that list.
+type Uses = Vec<(usize, i64)>;
 
-fn add_shares(block: &mut Block, analyses: &[&Analysis]) {
-    let shares = analyses.iter().map(|Analysis { runs, conversations, .. }| {
-        let runs = runs.iter().map(|it| ThreadShare { id: &it.run_id, run: Some(it), share: &it.share });
-        runs.chain(conversations.iter().map(|it| ThreadShare {
-            id: &it.conversation_id,
-            run: None,
-            share: &it.share,
-        }))
-    });
-    let mut columns = block.nested("share", shares);
+/// Adds each distinct message of a group once, with the declared columns of every list that has it.
+fn add_messages(block: &mut Block, nested: &NestedTable, analyses: &[&DerivedRows]) {
+    let (mut messages, mut list_place) = (Vec::new(), 0);
+    for rows in analyses {
+        let mut distinct: HashMap<&Message, Uses> = HashMap::default();
+        for list in &rows.messages {
+            for (position, message) in (0..).zip(&list.messages) {
+                distinct.entry(message).or_default().push((list_place, position));
+            }
+            list_place += 1;
+        }
+        messages.push(distinct);
+    }
+    let mut columns = block.nested(
+        nested.prefix,
+        messages.iter().map(|distinct| distinct.iter().map(|(message, uses)| (*message, uses))),
+    );
     columns
-        .add("kind", |it| it.run.map_or(ThreadKind::Conversation, |_| ThreadKind::Run).name())
-        .add("id", |it| it.id)
-        .add("parent_run_id", |it| it.run?.parent_run_id.as_deref())
-        .add("conversation_id", |it| it.run.map_or(Some(it.id), |run| run.conversation_id.as_deref()))
-        .add("status", |it| it.run?.status.map(RunStatus::name))
-        .add("trace_id", |it| it.share.trace_id)
-        .add("service_name", |it| it.share.service_name.as_deref())
-        .add("user_id", |it| it.share.user_id.as_deref())
-        .add("first_time", |it| it.share.first_time)
-        .add("last_time", |it| it.share.last_time)
-        .add("span_count", |it| it.share.span_count)
-        .add("error_count", |it| it.share.error_count)
-        .add("incomplete_reasons", |it| names(&it.share.incomplete_reasons));
-    add_totals(&mut columns, |it| &it.share.totals);
+        .add("role", |(message, _)| message.role.as_deref())
+        .add("text", |(message, _)| Message::text_of(&message.parts))
+        .add("parts", |(message, _)| message.parts.as_str())
+        .add("has_attachment", |(message, _)| message.has_attachment)
+        .add("words", |(message, _)| words::of_message(&message.parts))
+        .add("positions", |(_, uses)| Vec::from_iter(uses.iter().map(|(_, position)| *position)));
+    for (name, column_type) in nested.declared_columns() {
+        let values =
+            read_column(nested, analyses, |columns| columns.iter().find(|column| column.name == name));
+        let name = &derived_layout::per_list(name);
+        write_typed(column_type, ValuePerList { columns: &mut columns, name, values: &values });
+    }
+}
+
+/// Adds one column to a block, once it is told how a value becomes a cell.
+trait ColumnWriter<'v> {
+    fn write<C: Cell>(self, cell: impl Fn(&'v Value<'v>) -> C);
+}
+
+struct OneValue<'c, 'b, 'v> {
+    columns: &'c mut Columns<'b, usize>,
+    name: &'c str,
+    values: &'v [Value<'v>],
+}
+
+impl<'v> ColumnWriter<'v> for OneValue<'_, '_, 'v> {
+    fn write<C: Cell>(self, cell: impl Fn(&'v Value<'v>) -> C) {
+        self.columns.add(self.name, |place| cell(&self.values[place]));
+    }
+}
+
+struct ValuePerList<'c, 'b, 'm, 'v> {
+    columns: &'c mut Columns<'b, (&'m Message, &'m Uses)>,
+    name: &'c str,
+    values: &'v [Value<'v>],
+}
+
+impl<'v> ColumnWriter<'v> for ValuePerList<'_, '_, '_, 'v> {
+    fn write<C: Cell>(self, cell: impl Fn(&'v Value<'v>) -> C) {
+        let cells = |uses: &Uses| Vec::from_iter(uses.iter().map(|(list, _)| cell(&self.values[*list])));
+        self.columns.add(self.name, |(_, uses)| cells(uses));
+    }
+}
+
+/// A column that cannot be NULL gets a default only in the rows of a table that does not declare it.
+fn write_typed<'v>(ColumnType { kind, is_nullable }: ColumnType, writer: impl ColumnWriter<'v>) {
+    match (kind, is_nullable) {
+        (ValueKind::Flag, _) => writer.write(|value| value.flag().unwrap_or_default()),
+        (ValueKind::Integer, false) => writer.write(|value| value.integer().unwrap_or_default()),
+        (ValueKind::Integer, true) => writer.write(Value::integer),
+        (ValueKind::Float, _) => writer.write(Value::float),
+        (ValueKind::Time, _) => writer.write(Value::time),
+        (ValueKind::Text(_), false) => writer.write(|value| value.text().unwrap_or_default()),
+        (ValueKind::Text(_) | ValueKind::Payload, _) => writer.write(Value::text),
+        (ValueKind::TextList, _) => writer.write(|value| value.text_list().unwrap_or_default().to_vec()),
+        (ValueKind::TraceId, false) => {
+            writer.write(|value| value.trace_id().map(|id| id.to_string()).unwrap_or_default())
+        }
+        (ValueKind::TraceId, true) => writer.write(Value::trace_id),
+        (ValueKind::SpanId, _) => writer.write(Value::span_id),
+    }
 }

@@ -2,11 +2,15 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 use spanbook_otlp::{LogRecord, Record, Span, SpanId, TraceId, plain, trace::span};
 
-use super::{Attributes, named_enum};
-use crate::time::{self, Timestamp};
+use crate::{
+    named_enum,
+    time::{self, Timestamp},
+};
+
+pub type Attributes = Map<String, Json>;
 
 named_enum! {
     SpanKind {

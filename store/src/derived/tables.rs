@@ -1,32 +1,23 @@
-//! Analyses as rows of the derived tables.
+//! Writing analyses to the derived tables, and deleting them.
+
+use std::iter;
 
 use duckdb::Connection;
 use spanbook_analysis::{Analysis, TraceKey};
 use spanbook_otlp::Signal;
-use spanbook_schema::rows::{MessageList, Share, ToolCall, Totals, TraceRow};
+use spanbook_schema::rows::{DerivedColumn, TraceRow, Value, ValueKind};
 
 use super::{
     contents::NewContents,
     related::{self, IndexEntry},
 };
-use crate::{columns::Columns, error::Result, select, state, texts::Interner};
-
-/// The tables whose rows belong to a group.
-const TABLES: [&str; 13] = [
-    "units",
-    "ties",
-    "superseded",
-    "traces",
-    "gaps",
-    "llm_calls",
-    "tool_calls",
-    "uncounted",
-    "message_lists",
-    "findings",
-    "evaluations",
-    "run_shares",
-    "conversation_shares",
-];
+use crate::{
+    columns::Columns,
+    derived_layout::{self, Content, StoredTable, TABLES},
+    error::Result,
+    select, state,
+    texts::Interner,
+};
 
 pub(super) struct Group {
     pub(super) number: u64,
@@ -42,228 +33,158 @@ pub(super) fn last_group(connection: &Connection) -> Result<u64> {
 
 pub(super) fn delete_groups(connection: &Connection, condition: &str) -> Result<()> {
     state::set(connection, state::GROUP_FLOOR, last_group(connection)?)?;
-    let delete = |table| connection.execute_batch(&format!("DELETE FROM store.{table} WHERE {condition}"));
-    Ok(TABLES.into_iter().try_for_each(delete)?)
+    for table in derived_layout::group_tables() {
+        connection.execute_batch(&format!("DELETE FROM store.{table} WHERE {condition}"))?;
+    }
+    Ok(())
 }
 
 /// The rows of some groups, with their messages and payloads replaced by ids.
 pub(super) struct Rows<'g> {
     groups: &'g [Group],
-    tools: Vec<(u64, &'g ToolCall, [Option<u64>; 2])>,
-    lists: Vec<(u64, &'g MessageList, Vec<u64>)>,
+    /// The payload columns of each table in [`TABLES`].
+    payloads: Vec<Vec<PayloadIds>>,
+    /// The ids of the messages of each list.
+    message_ids: Vec<Vec<u64>>,
     pub(super) contents: NewContents<'g>,
+}
+
+/// A column of payloads, with the id that each row's payload has in the table `contents`.
+struct PayloadIds {
+    column: &'static DerivedColumn,
+    ids: Vec<Option<u64>>,
 }
 
 impl<'g> Rows<'g> {
     /// Goes group by group, so that a tool's result lies beside the message that repeats it and compresses away.
     pub(super) fn new(groups: &'g [Group], interner: &mut Interner) -> Self {
-        let (mut tools, mut lists, mut contents) = (Vec::new(), Vec::new(), NewContents::default());
-        for Group { number, analysis, .. } in groups {
-            for call in &analysis.tool_calls {
-                let payloads = [&call.arguments, &call.result]
-                    .map(|text| Some(contents.id(interner, text.as_ref()?, None)));
-                tools.push((*number, call, payloads));
+        let mut payloads: Vec<Vec<PayloadIds>> = TABLES.iter().map(payload_columns).collect();
+        let (mut message_ids, mut contents, mut values) = (Vec::new(), NewContents::default(), Vec::new());
+        for Group { analysis, .. } in groups {
+            for PayloadIds { column, ids } in payloads.iter_mut().flatten() {
+                column.read(&analysis.rows, &mut values);
+                for value in values.drain(..) {
+                    ids.push(value.text().map(|text| contents.id(interner, text, None)));
+                }
             }
             for list in &analysis.messages {
                 let ids =
                     list.messages.iter().map(|message| contents.id(interner, &message.parts, Some(message)));
-                lists.push((*number, list, ids.collect()));
+                message_ids.push(ids.collect());
             }
         }
-        Self { groups, tools, lists, contents }
+        Self { groups, payloads, message_ids, contents }
     }
 
     pub(super) fn append(&self, connection: &Connection) -> Result<()> {
         append_index(connection, self.groups)?;
-        append_traces(connection, self.groups)?;
-        append_calls(connection, self.groups)?;
-        append_with_contents(connection, self)?;
-        append_judgements(connection, self.groups)?;
-        append_shares(connection, self.groups)
+        for (table, payloads) in TABLES.iter().zip(&self.payloads) {
+            self.append_table(connection, table, payloads)?;
+        }
+        self.contents.append(connection)
+    }
+
+    /// The columns come from the same list as the table's definition, so no value can land in another column.
+    fn append_table(
+        &self,
+        connection: &Connection,
+        table: &StoredTable,
+        payloads: &[PayloadIds],
+    ) -> Result<()> {
+        let mut group_numbers = Vec::new();
+        for group in self.groups {
+            group_numbers
+                .extend(iter::repeat_n(group.number, table.declared.count_rows(&group.analysis.rows)));
+        }
+        if group_numbers.is_empty() {
+            return Ok(());
+        }
+        let (mut arrays, mut values) = (Vec::new(), Vec::with_capacity(group_numbers.len()));
+        for stored in &table.columns {
+            arrays.extend(match stored.content {
+                Content::GroupNumber => Columns::of(&group_numbers).u64(|number| *number).into_arrays(),
+                Content::MessageIds => Columns::of(&self.message_ids).u64_list(|ids| ids).into_arrays(),
+                Content::OtherServices => {
+                    Columns::of(&with_groups(self.groups, |group| &group.analysis.traces))
+                        .text_list(|(group, trace)| other_services(group, trace))
+                        .into_arrays()
+                }
+                Content::Declared(column)
+                    if let Some(payload) =
+                        payloads.iter().find(|payload| payload.column.name == column.name) =>
+                {
+                    Columns::of(&payload.ids).u64(|id| *id).into_arrays()
+                }
+                Content::Declared(column) => {
+                    values.clear();
+                    for group in self.groups {
+                        column.read(&group.analysis.rows, &mut values);
+                    }
+                    declared_column(&values, column.column_type.kind).into_arrays()
+                }
+            });
+        }
+        crate::columns::append_arrays(connection, table.name, arrays)
     }
 }
 
-/// A row with the group that it belongs to.
-type Owned<'g, T> = (&'g Group, &'g T);
+fn payload_columns(table: &StoredTable) -> Vec<PayloadIds> {
+    let columns =
+        table.declared.columns.iter().filter(|column| column.column_type.kind == ValueKind::Payload);
+    columns.map(|column| PayloadIds { column, ids: Vec::new() }).collect()
+}
 
-fn owned<'g, T: 'g, I>(groups: &'g [Group], rows: impl Fn(&'g Group) -> I) -> Vec<Owned<'g, T>>
+fn declared_column<'r>(values: &'r [Value<'r>], kind: ValueKind) -> Columns<'r, Value<'r>> {
+    let column = Columns::of(values);
+    match kind {
+        ValueKind::Flag => column.bool(|value| value.flag() == Some(true)),
+        ValueKind::Integer => column.i64(Value::integer),
+        ValueKind::Float => column.f64(Value::float),
+        ValueKind::Time => column.time(Value::time),
+        ValueKind::Text(_) | ValueKind::Payload => column.text(Value::text),
+        ValueKind::TextList => {
+            column.text_list(|value| value.text_list().unwrap_or_default().iter().copied())
+        }
+        ValueKind::TraceId => column.trace_id(Value::trace_id),
+        ValueKind::SpanId => column.span_id(Value::span_id),
+    }
+}
+
+fn other_services<'g>(group: &'g Group, trace: &'g TraceRow) -> impl Iterator<Item = &'g str> {
+    let member = group.members.iter().find(|member| member.trace_key == TraceKey::Trace(trace.trace_id));
+    let services = member.into_iter().flat_map(|member| &member.services);
+    services.map(String::as_str).filter(|name| Some(*name) != trace.service_name.as_deref())
+}
+
+/// A row with the group that it belongs to.
+type InGroup<'g, T> = (&'g Group, &'g T);
+
+fn with_groups<'g, T: 'g, I>(groups: &'g [Group], rows: impl Fn(&'g Group) -> I) -> Vec<InGroup<'g, T>>
 where
     I: IntoIterator<Item = &'g T>,
 {
     groups.iter().flat_map(|group| rows(group).into_iter().map(move |row| (group, row))).collect()
 }
 
-fn columns<'r, 'g, T>(rows: &'r [Owned<'g, T>]) -> Columns<'r, Owned<'g, T>> {
+/// Starts the columns of a table with `group_no`.
+fn columns<'r, 'g, T>(rows: &'r [InGroup<'g, T>]) -> Columns<'r, InGroup<'g, T>> {
     Columns::of(rows).u64(|(group, _)| group.number)
 }
 
+/// Appends to the tables by which groups are found and spans are hidden.
 fn append_index(connection: &Connection, groups: &[Group]) -> Result<()> {
-    columns(&owned(groups, |group| &group.members))
+    columns(&with_groups(groups, |group| &group.members))
         .u64(|(_, member)| related::key_hash(&member.trace_key))
         .u64_list(|(_, member)| member.seqs.of(Signal::Traces))
         .u64_list(|(_, member)| member.seqs.of(Signal::Logs))
         .u64_list(|(_, member)| member.seqs.of(Signal::Metrics))
         .append(connection, "units")?;
-    columns(&owned(groups, |group| group.members.iter().flat_map(|member| &member.correlations)))
+    columns(&with_groups(groups, |group| group.members.iter().flat_map(|member| &member.correlations)))
         .u64(|(_, tie)| tie.key)
         .i64(|(_, tie)| tie.seconds.map(|(first, _)| first))
         .i64(|(_, tie)| tie.seconds.map(|(_, last)| last))
         .append(connection, "ties")?;
-    columns(&owned(groups, |group| &group.analysis.superseded))
+    columns(&with_groups(groups, |group| &group.analysis.superseded))
         .u64(|(_, seq)| **seq)
         .append(connection, "superseded")
-}
-
-fn append_traces(connection: &Connection, groups: &[Group]) -> Result<()> {
-    fn other_services<'g>(group: &'g Group, trace: &'g TraceRow) -> impl Iterator<Item = &'g str> {
-        let member = group.members.iter().find(|member| member.trace_key == TraceKey::Trace(trace.trace_id));
-        let services = member.into_iter().flat_map(|member| &member.services);
-        services.map(String::as_str).filter(|name| Some(*name) != trace.service_name.as_deref())
-    }
-    columns(&owned(groups, |group| &group.analysis.traces))
-        .trace_id(|(_, trace)| trace.trace_id)
-        .text(|(_, trace)| trace.root_name.as_deref())
-        .text(|(_, trace)| trace.service_name.as_deref())
-        .text_list(|(group, trace)| other_services(group, trace))
-        .time(|(_, trace)| trace.start_time)
-        .f64(|(_, trace)| trace.duration_ms)
-        .i64(|(_, trace)| trace.span_count)
-        .i64(|(_, trace)| trace.error_count)
-        .totals(|(_, trace)| &trace.totals)
-        .text(|(_, trace)| trace.conversation_id.as_deref())
-        .text(|(_, trace)| trace.run_id.as_deref())
-        .text(|(_, trace)| trace.user_id.as_deref())
-        .bool(|(_, trace)| trace.has_attachment)
-        .bool(|(_, trace)| trace.history_complete)
-        .text_list(|(_, trace)| trace.incomplete_reasons.iter().map(|reason| reason.name()))
-        .append(connection, "traces")?;
-    columns(&owned(groups, |group| &group.analysis.gaps))
-        .trace_id(|(_, gap)| gap.trace_id)
-        .span_id(|(_, gap)| gap.span_id)
-        .text(|(_, gap)| gap.reason.name())
-        .text(|(_, gap)| gap.explanation.as_str())
-        .append(connection, "gaps")
-}
-
-fn append_calls(connection: &Connection, groups: &[Group]) -> Result<()> {
-    columns(&owned(groups, |group| &group.analysis.llm_calls))
-        .trace_id(|(_, call)| call.trace_id)
-        .span_id(|(_, call)| call.span_id)
-        .text(|(_, call)| call.service_name.as_deref())
-        .time(|(_, call)| call.start_time)
-        .f64(|(_, call)| call.duration_ms)
-        .text(|(_, call)| call.provider.as_deref())
-        .text(|(_, call)| call.model.as_deref())
-        .i64(|(_, call)| call.input_tokens)
-        .i64(|(_, call)| call.output_tokens)
-        .i64(|(_, call)| call.cache_read_tokens)
-        .i64(|(_, call)| call.cache_write_tokens)
-        .i64(|(_, call)| call.reasoning_tokens)
-        .f64(|(_, call)| call.cost_usd)
-        .bool(|(_, call)| call.is_error)
-        .text(|(_, call)| call.finish_reason.as_deref())
-        .text(|(_, call)| call.conversation_id.as_deref())
-        .text(|(_, call)| call.dialect.as_str())
-        .bool(|(_, call)| call.is_rollup)
-        .text(|(_, call)| call.run_id.as_deref())
-        .text(|(_, call)| call.agent_name.as_deref())
-        .append(connection, "llm_calls")?;
-    columns(&owned(groups, |group| &group.analysis.uncounted))
-        .trace_id(|(_, report)| report.trace_id)
-        .span_id(|(_, report)| report.span_id)
-        .text(|(_, report)| report.reason.as_str())
-        .span_id(|(_, report)| report.counted_span_id)
-        .i64(|(_, report)| report.input_tokens)
-        .i64(|(_, report)| report.output_tokens)
-        .text(|(_, report)| report.explanation.as_str())
-        .append(connection, "uncounted")
-}
-
-fn append_with_contents(connection: &Connection, rows: &Rows) -> Result<()> {
-    Columns::of(&rows.tools)
-        .u64(|(group, ..)| *group)
-        .trace_id(|(_, call, _)| call.trace_id)
-        .span_id(|(_, call, _)| call.span_id)
-        .text(|(_, call, _)| call.service_name.as_deref())
-        .time(|(_, call, _)| call.start_time)
-        .f64(|(_, call, _)| call.duration_ms)
-        .text(|(_, call, _)| call.tool_name.as_deref())
-        .text(|(_, call, _)| call.call_id.as_deref())
-        .u64(|(_, _, [arguments, _])| *arguments)
-        .u64(|(_, _, [_, result])| *result)
-        .bool(|(_, call, _)| call.is_error)
-        .text(|(_, call, _)| call.conversation_id.as_deref())
-        .text(|(_, call, _)| call.run_id.as_deref())
-        .append(connection, "tool_calls")?;
-    Columns::of(&rows.lists)
-        .u64(|(group, ..)| *group)
-        .trace_id(|(_, list, _)| list.trace_id)
-        .span_id(|(_, list, _)| list.span_id)
-        .text(|(_, list, _)| list.conversation_id.as_deref())
-        .time(|(_, list, _)| list.time)
-        .text(|(_, list, _)| list.direction.name())
-        .u64_list(|(_, _, ids)| ids)
-        .append(connection, "message_lists")?;
-    rows.contents.append(connection)
-}
-
-fn append_judgements(connection: &Connection, groups: &[Group]) -> Result<()> {
-    columns(&owned(groups, |group| &group.analysis.findings))
-        .trace_id(|(_, finding)| finding.trace_id)
-        .span_id(|(_, finding)| finding.span_id)
-        .text(|(_, finding)| finding.service_name.as_deref())
-        .text(|(_, finding)| finding.rule.as_str())
-        .text(|(_, finding)| finding.level.name())
-        .text(|(_, finding)| finding.attribute.as_deref())
-        .text(|(_, finding)| finding.message.as_str())
-        .text(|(_, finding)| finding.fix.as_str())
-        .append(connection, "findings")?;
-    columns(&owned(groups, |group| &group.analysis.evaluations))
-        .trace_id(|(_, evaluation)| evaluation.trace_id)
-        .span_id(|(_, evaluation)| evaluation.span_id)
-        .text(|(_, evaluation)| evaluation.name.as_deref())
-        .f64(|(_, evaluation)| evaluation.score)
-        .text(|(_, evaluation)| evaluation.label.as_deref())
-        .text(|(_, evaluation)| evaluation.explanation.as_deref())
-        .append(connection, "evaluations")
-}
-
-fn append_shares(connection: &Connection, groups: &[Group]) -> Result<()> {
-    columns(&owned(groups, |group| &group.analysis.runs))
-        .text(|(_, run)| run.run_id.as_str())
-        .text(|(_, run)| run.parent_run_id.as_deref())
-        .text(|(_, run)| run.conversation_id.as_deref())
-        .text(|(_, run)| run.status.map(|status| status.name()))
-        .share(|(_, run)| &run.share)
-        .append(connection, "run_shares")?;
-    columns(&owned(groups, |group| &group.analysis.conversations))
-        .text(|(_, conversation)| conversation.conversation_id.as_str())
-        .share(|(_, conversation)| &conversation.share)
-        .append(connection, "conversation_shares")
-}
-
-impl<'r, Row> Columns<'r, Row> {
-    fn totals(self, totals: impl Fn(&'r Row) -> &'r Totals) -> Self {
-        self.i64(|row| totals(row).llm_calls)
-            .i64(|row| totals(row).tool_calls)
-            .i64(|row| totals(row).input_tokens)
-            .i64(|row| totals(row).output_tokens)
-            .i64(|row| totals(row).cache_read_tokens)
-            .i64(|row| totals(row).cache_write_tokens)
-            .i64(|row| totals(row).reasoning_tokens)
-            .f64(|row| totals(row).cost_usd)
-            .i64(|row| totals(row).unpriced_calls)
-    }
-
-    fn share(self, share: impl Fn(&'r Row) -> &'r Share) -> Self {
-        self.trace_id(|row| share(row).trace_id)
-            .text(|row| share(row).service_name.as_deref())
-            .text(|row| share(row).user_id.as_deref())
-            .time(|row| share(row).first_time)
-            .time(|row| share(row).last_time)
-            .i64(|row| share(row).span_count)
-            .i64(|row| share(row).error_count)
-            .totals(|row| &share(row).totals)
-            .text_list(|row| share(row).incomplete_reasons.iter().map(|reason| reason.name()))
-    }
 }

@@ -7,19 +7,14 @@ use parking_lot::Mutex;
 use spanbook_otlp::Seq;
 use tokio::sync::watch;
 
-use super::{Derived, Progress, contents, tables};
-use crate::{error::Result, state};
+use super::{Derived, Progress};
+use crate::{derived_layout, error::Result, state};
 
 impl Derived {
     /// Empties the tables, which would go stale. Opening the store for analysis fills them again.
     pub(crate) fn unused(connection: &Connection) -> Result<Self> {
         if state::get::<String>(connection, state::ANALYSED_WITH)?.is_some() {
-            tables::delete_groups(connection, "true")?;
-            contents::delete(connection, "true")?;
-            state::set(connection, state::HOLDS_DELETED_BYTES, true)?;
-            for key in [state::ANALYSED_WITH, state::ANALYSED_THROUGH, state::REBUILD] {
-                state::remove(connection, key)?;
-            }
+            derived_layout::forget_analysis(connection)?;
         }
         let progress = watch::Sender::new(Progress { analysed_through: Seq::MAX, ..Progress::default() });
         Ok(Self { analyser: Mutex::new(None), progress, opened: Instant::now() })

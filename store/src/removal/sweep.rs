@@ -15,6 +15,7 @@ use spanbook_otlp::Signal;
 use crate::{
     Core,
     derived::contents,
+    derived_layout,
     error::{Result, StoreError},
     raw::{self, pieces},
     select, state,
@@ -36,8 +37,7 @@ pub(super) fn newest_piece(connection: &Connection, condition: impl Fn(Signal) -
 
 /// Notes that a sweep is due, so that one happens after a crash too.
 pub(crate) fn ask_for_sweep(connection: &Connection, newest_piece: u64) -> Result<()> {
-    let earlier = state::get(connection, state::UNSWEPT_THROUGH)?.unwrap_or(0);
-    state::set(connection, state::UNSWEPT_THROUGH, newest_piece.max(earlier))
+    state::raise(connection, state::UNSWEPT_THROUGH, newest_piece)
 }
 
 pub(super) fn run_if_due(core: &Core) -> Result<()> {
@@ -51,12 +51,8 @@ pub(super) fn run_if_due(core: &Core) -> Result<()> {
     // A query fetches texts outside its snapshot, so those that still see the deleted rows must end first.
     core.database.wait_for_readers();
 
-    let of_contents = [
-        "SELECT unnest(content_ids) FROM store.message_lists".to_owned(),
-        "SELECT arguments_id, result_id FROM store.tool_calls".to_owned(),
-    ];
     // Contents are swept first, since they refer to pieces.
-    sweep(core, "contents", last_content, &of_contents)?;
+    sweep(core, "contents", last_content, &derived_layout::content_references())?;
 
     let last_piece = due()?.unwrap_or(0);
     let mut of_pieces = vec!["SELECT piece_id FROM store.contents".to_owned()];

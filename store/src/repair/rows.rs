@@ -8,7 +8,7 @@ use super::RepairedRows;
 use crate::{
     database::{self, ATTACH_OPTIONS},
     error::Result,
-    migrations, select, state,
+    migrations, select,
 };
 
 /// The size of a row group.
@@ -89,7 +89,7 @@ impl Salvage {
         let earlier =
             "DELETE FROM store.state WHERE rowid NOT IN (SELECT max(rowid) FROM store.state GROUP BY key)";
         self.connection.execute_batch(earlier)?;
-        state::set(&self.connection, state::FORMAT_VERSION, migrations::FORMAT_VERSION)
+        migrations::note_format(&self.connection)
     }
 
     fn row_ids(&self, table: &str) -> Result<Range<u64>> {

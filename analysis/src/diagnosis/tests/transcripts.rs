@@ -73,8 +73,8 @@ fn agents_that_follow_each_other_in_a_trace_each_answer_after_their_own_calls() 
 fn every_capture_has_a_turn_for_each_question_and_its_turns_add_up() {
     let mut miscounted = Vec::new();
     for capture in test_records::captures().into_iter().filter(|it| it.expected["user_text"].is_string()) {
-        let Analysis { messages, llm_calls, tool_calls, turn_cues, .. } =
-            crate::tests::analysed(&capture.batches);
+        let Analysis { rows, turn_cues, .. } = crate::tests::analysed(&capture.batches);
+        let (messages, llm_calls, tool_calls) = (rows.messages, rows.llm_calls, rows.tool_calls);
         let turns = transcript(&messages, &llm_calls, &tool_calls, &turn_cues).turns;
         let counted: i64 = turns.iter().map(|turn| turn.totals.llm_calls + turn.totals.tool_calls).sum();
         assert_eq!(counted as usize, llm_calls.len() + tool_calls.len(), "{}", capture.name);

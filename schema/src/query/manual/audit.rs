@@ -1,6 +1,6 @@
 //! The views of the decision audit.
 
-use super::{Column, View};
+use super::{Column, ViewText};
 
 const SEQ: Column = ("seq", "Its place in the audit log, which is the only order that counts.");
 const DECISION_ID: Column = ("decision_id", "The decision.");
@@ -28,8 +28,8 @@ const EVENT: &[Column] = &[
     ("detail", "The event's own fields, as JSON."),
 ];
 
-pub(super) const VIEWS: &[View] = &[
-    View {
+pub(super) const VIEWS: &[ViewText] = &[
+    ViewText {
         name: "decisions",
         row: "decision",
         columns: &[
@@ -55,7 +55,7 @@ pub(super) const VIEWS: &[View] = &[
             ],
         ],
     },
-    View {
+    ViewText {
         name: "decision_events",
         row: "audit event",
         columns: &[
@@ -74,12 +74,12 @@ pub(super) const VIEWS: &[View] = &[
             ],
         ],
     },
-    View {
+    ViewText {
         name: "decision_conflicts",
         row: "event that was refused for contradicting a stored one",
         columns: &[EVENT, WRITTEN],
     },
-    View {
+    ViewText {
         name: "audit_outcomes",
         row: "attempt that has a decision",
         columns: &[
@@ -87,7 +87,7 @@ pub(super) const VIEWS: &[View] = &[
             &[("passed", "It was releasable at its last verdict; NULL with no complete history.")],
         ],
     },
-    View {
+    ViewText {
         name: "gate_outcomes",
         row: "gate and attempt",
         columns: &[
@@ -96,7 +96,7 @@ pub(super) const VIEWS: &[View] = &[
             &[GATE_NAME, ("blocked", "The gate stopped the attempt."), ("round", "The sender's round.")],
         ],
     },
-    View {
+    ViewText {
         name: "gate_reviews",
         row: "review of a gate's outcome",
         columns: &[
@@ -112,7 +112,7 @@ pub(super) const VIEWS: &[View] = &[
             ],
         ],
     },
-    View {
+    ViewText {
         name: "gate_disagreements",
         row: "gate, compared with the audit",
         columns: &[&[
@@ -125,7 +125,7 @@ pub(super) const VIEWS: &[View] = &[
             ("audit_absent", "The audit had no complete history at any verdict."),
         ]],
     },
-    View {
+    ViewText {
         name: "releases",
         row: "release",
         columns: &[

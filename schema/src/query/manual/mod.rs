@@ -1,13 +1,15 @@
 //! What the views and their columns mean, with example queries. DescribeSchema and docs/sql.md are made from
-//! this, and a test holds it against the real views.
+//! this, and a test holds it against the real views. The derived views are described in [`crate::rows`].
 
 mod audit;
 mod cookbook;
 mod telemetry;
 
+use std::sync::LazyLock;
+
 pub use cookbook::{COOKBOOK, Recipe};
 
-use crate::named_enum;
+use crate::{named_enum, rows::DERIVED_TABLES};
 
 /// A column's name and meaning.
 type Column = (&'static str, &'static str);
@@ -16,7 +18,15 @@ pub struct View {
     pub name: &'static str,
     /// What one row is.
     pub row: &'static str,
-    /// In groups, since views share some.
+    origin: Origin,
+    columns: Vec<Column>,
+}
+
+/// The description of a view that is not derived.
+struct ViewText {
+    name: &'static str,
+    row: &'static str,
+    /// The columns come in groups, since several views have the same ones.
     columns: &'static [&'static [Column]],
 }
 
@@ -30,22 +40,35 @@ pub enum Origin {
     Server,
 }
 
+static VIEWS: LazyLock<Vec<View>> = LazyLock::new(|| {
+    let mut views = Vec::new();
+    for table in DERIVED_TABLES.iter() {
+        let columns = table.view_columns.iter().map(|column| (column.name, column.meaning)).collect();
+        views.push(View { name: table.names.view, row: table.names.row, origin: Origin::Analysis, columns });
+    }
+    for (origin, texts) in [
+        (Origin::Records, telemetry::RECORD_VIEWS),
+        (Origin::Server, telemetry::SERVER_VIEWS),
+        (Origin::Audit, audit::VIEWS),
+    ] {
+        for ViewText { name, row, columns } in texts {
+            views.push(View { name, row, origin, columns: columns.concat() });
+        }
+    }
+    views
+});
+
 impl View {
     pub fn all() -> impl Iterator<Item = &'static Self> {
-        telemetry::VIEWS.iter().chain(audit::VIEWS)
+        VIEWS.iter()
     }
 
     pub fn origin(&self) -> Origin {
-        match self.name {
-            "spans" | "logs" | "metrics" => Origin::Records,
-            "deliveries" | "access_log" => Origin::Server,
-            name if audit::VIEWS.iter().any(|view| view.name == name) => Origin::Audit,
-            _ => Origin::Analysis,
-        }
+        self.origin
     }
 
     pub fn columns(&self) -> impl Iterator<Item = Column> {
-        self.columns.iter().copied().flatten().copied()
+        self.columns.iter().copied()
     }
 
     pub fn meaning(&self, column: &str) -> Option<&'static str> {

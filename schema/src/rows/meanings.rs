@@ -1,0 +1,22 @@
+//! The meanings of the columns that several views have.
+
+pub(crate) const TRACE_ID: &str = "The trace, as 32 hex digits.";
+pub(crate) const SPAN_ID: &str = "The span, as 16 hex digits; unique within its trace.";
+pub(crate) const SERVICE_NAME: &str = "The resource's `service.name`.";
+pub(crate) const START_TIME: &str = "When it started.";
+pub(crate) const DURATION_MS: &str = "From its start to its end.";
+pub(super) const CONVERSATION_ID: &str = "The conversation, session or thread.";
+pub(super) const RUN_ID: &str = "The business run, from the nearest `run.id`.";
+pub(super) const USER_ID: &str = "The end user.";
+
+pub(super) const INPUT_TOKENS: &str = "Tokens sent to the model, cached ones included.";
+pub(super) const OUTPUT_TOKENS: &str = "Tokens the model wrote, reasoning included.";
+pub(super) const CACHE_READ_TOKENS: &str = "The part of the input that was read from a cache.";
+pub(super) const CACHE_WRITE_TOKENS: &str = "The part of the input that was written to a cache.";
+pub(super) const REASONING_TOKENS: &str = "The part of the output that was reasoning.";
+
+pub(super) const SPAN_COUNT: &str = "Its spans.";
+pub(super) const ERROR_COUNT: &str = "Its spans with status `error`, also those that only pass one on. \
+    Runs and conversations add the failed calls that only log records report.";
+pub(super) const HISTORY_COMPLETE: &str = "Nothing is known to be missing: `incomplete_reasons` is empty.";
+pub(super) const INCOMPLETE_REASONS: &str = "A list of the `reason` codes in `gaps`.";

@@ -1,0 +1,56 @@
+//! The rows and columns of the view `tool_calls`.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use spanbook_otlp::{SpanId, TraceId};
+
+use super::{
+    column::{Field, Getter::*, Variety::*, field},
+    meanings,
+};
+use crate::time::Timestamp;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ToolCall {
+    pub trace_id: Option<TraceId>,
+    pub span_id: Option<SpanId>,
+    pub service_name: Option<String>,
+    pub start_time: Option<Timestamp>,
+    pub duration_ms: Option<f64>,
+    pub tool_name: Option<String>,
+    pub call_id: Option<String>,
+    pub arguments: Option<Arc<str>>,
+    pub result: Option<Arc<str>>,
+    pub is_error: bool,
+    pub conversation_id: Option<String>,
+    pub run_id: Option<String>,
+}
+
+pub(super) const FIELDS: &[Field<ToolCall>] = &[
+    field("trace_id", OptionalTraceId(|call| call.trace_id), meanings::TRACE_ID),
+    field("span_id", OptionalSpanId(|call| call.span_id), meanings::SPAN_ID),
+    field("service_name", OptionalText(Few, |call| call.service_name.as_deref()), meanings::SERVICE_NAME),
+    field("start_time", OptionalTime(|call| call.start_time), meanings::START_TIME),
+    field("duration_ms", OptionalFloat(|call| call.duration_ms), meanings::DURATION_MS),
+    field("tool_name", OptionalText(Few, |call| call.tool_name.as_deref()), "The tool."),
+    field(
+        "call_id",
+        OptionalText(Unique, |call| call.call_id.as_deref()),
+        "The id that the model gave its request.",
+    ),
+    field(
+        "arguments",
+        OptionalPayload(|call| call.arguments.as_deref()),
+        "As text, most often JSON; NULL if not recorded.",
+    ),
+    field("result", OptionalPayload(|call| call.result.as_deref()), "As text; NULL if not recorded."),
+    field("is_error", Flag(|call| call.is_error), "The tool failed."),
+    field(
+        "conversation_id",
+        OptionalText(Many, |call| call.conversation_id.as_deref()),
+        meanings::CONVERSATION_ID,
+    ),
+    field("run_id", OptionalText(Many, |call| call.run_id.as_deref()), meanings::RUN_ID),
+];
