@@ -6,6 +6,7 @@ use crate::query::{
     Arrivals, FindingGroup, ThreadFilter, ThreadKind, ThreadPage,
     sql_dialect::{SqlConnection, SqlDialect, Table, Values},
 };
+use crate::rows::{DERIVED_TABLES, Shape, Source, Summary, ValueKind, ViewColumn};
 
 /// The parent that a run's shares name. A run is never its own parent.
 const PARENT_RUN_ID: &str = "min(nullif(it.parent_run_id, it.run_id))";
@@ -65,22 +66,18 @@ async fn thread_ids<C: SqlConnection>(
 
 /// Sums the shares of these threads as their view does. The view `runs` would first find the root of every run.
 fn select_threads<D: SqlDialect>(values: &mut Values<D>, kind: ThreadKind, ids: &[String]) -> String {
-    const SUMMED_COLUMNS: [&str; 9] = [
-        "error_count",
-        "llm_calls",
-        "tool_calls",
-        "unpriced_calls",
-        "input_tokens",
-        "output_tokens",
-        "cache_read_tokens",
-        "cache_write_tokens",
-        "reasoning_tokens",
-    ];
+    let shape = Shape::Shares { kind: kind.name() };
+    let tables = DERIVED_TABLES.iter().filter(|table| table.shape == shape);
     let mut columns = Vec::new();
-    for column in SUMMED_COLUMNS {
-        // As in `Totals::add`, a sum stops at the largest `i64`.
-        let (sum, largest) = (D::wide_sum(&format!("it.{column}")), i64::MAX);
-        columns.push(format!("if({sum} > {largest}, {largest}, {sum}) AS {column}"));
+    for ViewColumn { name, source, .. } in tables.flat_map(|table| &table.view_columns) {
+        let Source::Summarised(Summary::Sum, column_type) = source else { continue };
+        if column_type.kind == ValueKind::Integer {
+            // As in `Totals::add`, a sum stops at the largest `i64`.
+            let (sum, largest) = (D::wide_sum(&format!("it.{name}")), i64::MAX);
+            columns.push(format!("if({sum} > {largest}, {largest}, {sum}) AS {name}"));
+        } else {
+            columns.push(format!("sum(it.{name}) AS {name}"));
+        }
     }
     for column in ["service_name", "user_id", "conversation_id"] {
         columns.push(format!("argMin(it.{column}, (it.first_time, it.{column})) AS {column}"));
@@ -99,7 +96,7 @@ fn select_threads<D: SqlDialect>(values: &mut Values<D>, kind: ThreadKind, ids: 
             SELECT it.{kind}_id AS id, {columns},
                 min(it.first_time) AS first_time, max(it.last_time) AS last_time,
                 ({last_micros} - {first_micros}) / 1000 AS duration_ms,
-                count(DISTINCT it.trace_id) AS trace_count, sum(it.cost_usd) AS cost_usd,
+                count(DISTINCT it.trace_id) AS trace_count,
                 CAST(min(length(it.incomplete_reasons) = 0) AS BOOLEAN) AS history_complete
             FROM {shares} AS it WHERE it.{kind}_id IN ({ids}) GROUP BY id
         ) ORDER BY last_time DESC NULLS LAST, id"
