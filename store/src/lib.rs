@@ -128,6 +128,17 @@ struct Core {
     replay_asked: Notify,
 }
 
+impl Core {
+    /// Has the writer start again from the tables, and empties the tail.
+    fn drop_cached_records(&self) {
+        // With this lock, no commit is on its way into the tail.
+        let mut writer = self.writer.lock();
+        *writer = None;
+        self.tail.release_memory();
+        self.observers.release_memory();
+    }
+}
+
 pub struct Store {
     core: Arc<Core>,
     queue: mpsc::Sender<writer::Job>,

@@ -78,7 +78,7 @@ impl Outbox for Store {
             if seqs.first().is_none_or(|first| *first > self.core.removals.deleted_through()) {
                 return Ok(Vec::new());
             }
-            self.blocking(move |core| core.deleted_among(signal, seqs)).await
+            self.blocking(move |core| crate::removal::deleted_among(core, signal, seqs)).await
         })
     }
 

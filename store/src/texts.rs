@@ -94,3 +94,8 @@ impl Texts {
 pub(crate) fn missing(id: u64) -> StoreError {
     StoreError::Damaged(format!("text {id} is missing, or was deleted while it was read"))
 }
+
+/// Notes that unused pieces up to `newest_piece` must be swept away, so that it happens after a crash too.
+pub(crate) fn ask_for_sweep(connection: &Connection, newest_piece: u64) -> Result<()> {
+    state::raise(connection, state::UNSWEPT_THROUGH, newest_piece)
+}

@@ -199,6 +199,8 @@ async fn damage_within_the_log_stops_the_start_and_repair_keeps_the_later_commit
     server.send(&noisy_trace(11, 10)).await;
     server.delivered().await;
     assert_eq!(sink.requests().len(), 1);
+    let forget = folder.run(&["forget", "--trace", &crate::support::otlp::trace_id(4)]).await;
+    assert!(forget.stdout.contains("damaged-store-"), "{forget:?}");
     assert_eq!(server.value("SELECT count(*) FROM traces").await, 10);
 }
 

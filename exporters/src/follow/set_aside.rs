@@ -4,10 +4,13 @@ use spanbook_schema::outbox::{Progress, WILL_BE_RETRIED};
 use tokio::time::sleep;
 
 use super::{Backoff, RetryingSender, ShuttingDown, cursor_saver::merge_progress, sender::UpstreamReply};
-use crate::Records;
+use crate::{Fault, Records};
 
 /// If an outage follows a record's refusal this many times, the record may be causing the outages.
 const MAX_OUTAGES_FOR_ONE_RECORD: u32 = 3;
+/// An upstream that calls an empty request invalid may have stopped accepting them, as after an upgrade. So
+/// the wait for it ends after this many tries.
+const MAX_INVALID_EMPTY_REQUESTS: u32 = 3;
 
 impl RetryingSender {
     /// Delivers the records that the upstream accepts, and sets aside each record that it refuses when sent
@@ -65,11 +68,13 @@ impl RetryingSender {
     /// Waits while the upstream refuses empty requests, if it used to accept them. Returns whether there was
     /// such an outage.
     async fn wait_out_outage(&self) -> Result<bool, ShuttingDown> {
-        let (mut backoff, mut was_down) = (Backoff::default(), false);
+        let (mut backoff, mut was_down, mut invalid) = (Backoff::default(), false, 0);
         while self.has_accepted_empty_request()
+            && invalid < MAX_INVALID_EMPTY_REQUESTS
             && let Err(error) = self.send_empty_request().await?
         {
             was_down = true;
+            invalid += u32::from(error.fault == Fault::Invalid);
             self.report_failure(&format!("{} (even for an empty request)", self.describe(&error)));
             self.unless_draining(sleep(backoff.next(error.retry_after))).await?;
         }

@@ -12,7 +12,6 @@ use crate::{
     columns::Columns,
     error::Result,
     raw::{RawWriter, pieces},
-    removal,
     select::{self, sorted_distinct},
     texts::{Interned, Interner, Texts},
 };
@@ -99,7 +98,7 @@ pub(crate) fn delete(connection: &Connection, condition: &str) -> Result<()> {
     let newest_piece =
         select::number(connection, &format!("SELECT max(piece_id) FROM store.contents WHERE {condition}"))?;
     if newest_piece > 0 {
-        removal::ask_for_sweep(connection, newest_piece)?;
+        crate::texts::ask_for_sweep(connection, newest_piece)?;
     }
     Ok(connection.execute_batch(&format!("DELETE FROM store.contents WHERE {condition}"))?)
 }

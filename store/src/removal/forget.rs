@@ -89,6 +89,12 @@ fn forget(core: &Core, request: &Forget, elsewhere: &ForgottenIds) -> Result<For
              length of time, because {why}. The next forget that is not quick erases them."
         )
     }));
+    for old_files in crate::files::starting_with(core.database.folder(), crate::files::DAMAGED_STORE) {
+        let folder = old_files.display();
+        forgotten.remains.push(format!(
+            "The old files that a repair kept in {folder} stay as they are until you delete them."
+        ));
+    }
     if !sets.is_empty() {
         if !upstreams.is_empty() {
             forgotten.remains.push(format!("What was already sent stays with: {}.", upstreams.join(", ")));

@@ -28,7 +28,6 @@ use parking_lot::Mutex;
 use spanbook_otlp::{Seq, Signal};
 
 pub use self::retention::Expiry;
-pub(crate) use self::sweep::ask_for_sweep;
 use crate::{Core, error::Result, raw, state};
 
 #[derive(Default)]
@@ -40,19 +39,17 @@ pub(crate) struct Removals {
     deleted_through: AtomicU64,
 }
 
-impl Core {
-    /// Those of the ascending `seqs`, which were read since the store was opened, that are deleted by now.
-    pub(crate) fn deleted_among(&self, signal: Signal, mut seqs: Vec<Seq>) -> Result<Vec<Seq>> {
-        let stored = self.database.read(|connection| raw::stored_among(connection, signal, &seqs))?;
-        seqs.retain(|seq| stored.binary_search(seq).is_err());
-        Ok(seqs)
-    }
-}
-
 impl Removals {
     pub(crate) fn deleted_through(&self) -> Seq {
         self.deleted_through.load(Ordering::SeqCst)
     }
+}
+
+/// Those of the ascending `seqs`, which were read since the store was opened, that are deleted by now.
+pub(crate) fn deleted_among(core: &Core, signal: Signal, mut seqs: Vec<Seq>) -> Result<Vec<Seq>> {
+    let stored = core.database.read(|connection| raw::stored_among(connection, signal, &seqs))?;
+    seqs.retain(|seq| stored.binary_search(seq).is_err());
+    Ok(seqs)
 }
 
 fn holds_deleted_bytes(connection: &Connection) -> Result<bool> {

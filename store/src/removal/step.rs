@@ -84,7 +84,7 @@ pub(super) fn note_deletion(connection: &Connection, newest_piece: u64) -> Resul
     let last_seq: Seq = RawWriter::last_seq(connection)?;
     state::set(connection, state::SEQ_FLOOR, last_seq)?;
     state::set(connection, state::HOLDS_DELETED_BYTES, true)?;
-    sweep::ask_for_sweep(connection, newest_piece)
+    crate::texts::ask_for_sweep(connection, newest_piece)
 }
 
 /// The trace keys of the sets. The key of a log record with no trace depends on its content.

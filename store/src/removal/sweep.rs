@@ -35,11 +35,6 @@ pub(super) fn newest_piece(connection: &Connection, condition: impl Fn(Signal) -
     Ok(newest)
 }
 
-/// Notes that a sweep is due, so that one happens after a crash too.
-pub(crate) fn ask_for_sweep(connection: &Connection, newest_piece: u64) -> Result<()> {
-    state::raise(connection, state::UNSWEPT_THROUGH, newest_piece)
-}
-
 pub(super) fn run_if_due(core: &Core) -> Result<()> {
     let due = || core.database.read(|connection| state::get::<u64>(connection, state::UNSWEPT_THROUGH));
     if due()?.is_none() {
@@ -140,16 +135,5 @@ impl IdSet {
         words.flat_map(|(first, word)| {
             (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| first + bit)
         })
-    }
-}
-
-impl Core {
-    /// Has the writer start again from the tables, and empties the tail.
-    pub(crate) fn drop_cached_records(&self) {
-        // With this lock, no commit is on its way into the tail.
-        let mut writer = self.writer.lock();
-        *writer = None;
-        self.tail.release_memory();
-        self.observers.release_memory();
     }
 }

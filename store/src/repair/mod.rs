@@ -192,7 +192,7 @@ fn copy(old: &Path, new: &Path, log: &Wal, repair: &mut Repair) -> Result<()> {
         state::remove(connection, key)?;
     }
     // The text of lost records is still there, and the next `forget` must find it and erase it.
-    crate::removal::ask_for_sweep(connection, largest("id", "store.pieces"))?;
+    crate::texts::ask_for_sweep(connection, largest("id", "store.pieces"))?;
     state::set(connection, state::HOLDS_DELETED_BYTES, true)?;
     Ok(connection.execute_batch("CHECKPOINT store; DETACH store")?)
 }

@@ -187,3 +187,15 @@ async fn an_outage_in_the_middle_of_a_search_stops_it() {
     backends.iter().for_each(|backend| backend.answer(failing_on(|number| number == 1)));
     both_become(&server, [0, 63, 1]).await;
 }
+
+#[tokio::test]
+async fn an_upstream_that_stops_accepting_empty_requests_still_gets_the_good_records() {
+    let (mut picky, mut has_accepted_one) = (failing_on(|number| number == 1), false);
+    let (server, _backends) = forwarding_to(move |request: &Received| {
+        let is_empty = request.spans().is_empty();
+        if is_empty && std::mem::replace(&mut has_accepted_one, true) { refuse(400) } else { picky(request) }
+    })
+    .await;
+    server.send(&numbered(1..=7)).await;
+    both_become(&server, [0, 6, 1]).await;
+}
