@@ -27,9 +27,8 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// A request that failed before it used a token has no cost to miss, so it is not unpriced.
     pub fn of_call(call: &LlmCall) -> Self {
-        let used_nothing = call.is_error && call.input_tokens.max(call.output_tokens) <= Some(0);
+        let used_tokens = call.input_tokens.max(call.output_tokens) > Some(0);
         Self {
             llm_calls: 1,
             tool_calls: 0,
@@ -39,7 +38,8 @@ impl Totals {
             cache_write_tokens: call.cache_write_tokens,
             reasoning_tokens: call.reasoning_tokens,
             cost_usd: call.cost_usd,
-            unpriced_calls: i64::from(call.cost_usd.is_none() && !used_nothing),
+            unpriced_calls: crate::unpriced::is_unpriced(call.cost_usd.is_some(), call.is_error, used_tokens)
+                .into(),
         }
     }
 
