@@ -1,5 +1,4 @@
-//! Defines the decision audit: its events, its hash chain, and the rules that say whether a change may be
-//! released.
+//! Defines the decision audit: its events, its hash chain, and the rules for releasing a change.
 //!
 //! The worst mistake would be to read a missing result as a pass. So nothing here is cached. Every answer is
 //! worked out from the entries as they are now, hashes included, and anything that is absent or in doubt
