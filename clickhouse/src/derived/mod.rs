@@ -86,7 +86,7 @@ impl Analyser {
         })
         .await?;
         self.claim.hold(connection).await?;
-        // A tie that leads nowhere does no harm, but a unit that cannot be found would.
+        // The correlation keys go first: one that leads nowhere does no harm, but a group that cannot be found would.
         connection.insert("ties", ties).await?;
         connection.insert("units", units).await?;
         inbox::close(connection, entries).await?;

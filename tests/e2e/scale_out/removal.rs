@@ -97,7 +97,7 @@ async fn old_traces_go_whole_and_one_that_still_grows_stays() {
 
     let server = Folder::with_config(&(clickhouse.query() + "[retention]\nmax_age = '1d'")).serve(&[]).await;
     let retention = async || server.get("/api/v1/status").await.1["server"]["retention"].take();
-    eventually("they expire", async || retention().await["removed"]["traces"] != 0).await;
+    eventually("they expire", async || retention().await["removed"]["traces"].as_u64() > Some(0)).await;
     assert_eq!(counts(&retention().await), json!([5, 20, 0, 1]));
     let left = "SELECT trace_id, span_count, (SELECT count(*) FROM spans), (SELECT count(*) FROM metrics) FROM traces ORDER BY 1";
     assert_eq!(server.sql(left).await, json!([[trace_id(1), 5, 6, 0], [trace_id(8), 1, 6, 0]]));
