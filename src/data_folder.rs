@@ -121,7 +121,7 @@ impl DataFolder {
             prices,
             limits,
             lock_wait,
-            is_analysed: config.is_analysed(),
+            analyses_records: config.analyses_records(),
         })
     }
 

@@ -164,8 +164,8 @@ fn analyse_group(group: Vec<&Observation>, prices: &Prices, analysis: &mut Analy
     let group = versions::without_superseded(group, analysis);
     let forest = Forest::new(&group);
     let mut counted_calls = counted::CountedCalls::new(&forest);
-    let calls = calls::count(&forest, prices, &mut counted_calls, analysis);
-    let tools = tools::count(&forest, &mut counted_calls, analysis);
+    let calls = calls::write_rows(&forest, prices, &mut counted_calls, analysis);
+    let tools = tools::write_rows(&forest, &mut counted_calls, analysis);
     evaluations::write(&forest, &calls, analysis);
     let transcripts = transcript::write(&forest, &calls, analysis);
     cues::write(&forest, &calls, analysis);

@@ -15,7 +15,7 @@ use super::{
 };
 
 /// Returns the nodes that report each execution. The first node gives the row its ids and times.
-pub(super) fn count<'a>(
+pub(super) fn write_rows<'a>(
     forest: &Forest<'a>,
     counted_calls: &mut CountedCalls<'a>,
     analysis: &mut Analysis,

@@ -54,7 +54,7 @@ impl Config {
     }
 
     /// A store whose records only pass through on their way to ClickHouse is not analysed.
-    pub(crate) fn is_analysed(&self) -> bool {
+    pub(crate) fn analyses_records(&self) -> bool {
         match self.role {
             ConfiguredRole::Alone => true,
             ConfiguredRole::Collector => self.retention.keep == Keep::All,

@@ -1,9 +1,10 @@
 -- The views live in memory and are made anew at each start, so changing one needs no migration.
--- The spanbook_* functions that are no macros are defined in src/functions.rs. They fetch shared text
+-- The spanbook_* functions that are not macros are defined in src/functions.rs. They fetch shared text
 -- only for the rows and columns that a query really reads.
 --
--- The derived views are declared in schema/src/rows. src/views.rs adds the plain ones to this file, and
--- writes the columns of the others where the braces are.
+-- The derived views are declared in schema/src/rows. Those that only show one table, such as llm_calls,
+-- are not in this file: src/views.rs generates them. For the others, it fills in the column lists that are
+-- marked with braces below.
 
 CREATE MACRO spanbook_hex(span_id) AS lower(lpad(hex(span_id), 16, '0'));
 

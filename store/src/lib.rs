@@ -98,7 +98,7 @@ pub struct Options {
     /// How long to wait for another process to release the file.
     pub lock_wait: Duration,
     /// False for a buffer whose records are analysed elsewhere. Its derived views are empty.
-    pub is_analysed: bool,
+    pub analyses_records: bool,
 }
 
 /// What the threads and the queries share.
@@ -115,7 +115,7 @@ struct Core {
     store_id: String,
     prices: Prices,
     observers: observers::Observers,
-    is_analysed: bool,
+    analyses_records: bool,
     tail: Tail,
     /// Held for each commit. `None` makes the writer load its state from the tables.
     writer: Mutex<Option<RawWriter>>,
@@ -153,7 +153,7 @@ impl Store {
         let database = Database::open(&options.folder, options.limits, options.lock_wait)?;
         let (store_id, last_seqs, derived) = database.write(|connection| {
             let store_id = state::get(connection, state::STORE_ID)?.unwrap_or_default();
-            let derived = if options.is_analysed {
+            let derived = if options.analyses_records {
                 Derived::open(connection, &options.prices)?
             } else {
                 Derived::unused(connection)?
@@ -165,7 +165,7 @@ impl Store {
             store_id,
             prices: options.prices,
             observers: observers::Observers::default(),
-            is_analysed: options.is_analysed,
+            analyses_records: options.analyses_records,
             tail: Tail::new(last_seqs),
             writer: Mutex::new(None),
             audit_writer: Mutex::new(()),
@@ -180,7 +180,7 @@ impl Store {
             threads::spawn("writer", &core, move |core| writer::run(core, &jobs)),
             threads::spawn("housekeeper", &core, housekeeper::run),
         ];
-        if options.is_analysed {
+        if options.analyses_records {
             threads.push(threads::spawn("analyser", &core, derived::run));
         }
         let threads =
@@ -206,8 +206,8 @@ impl Store {
         self.core.database.close();
     }
 
-    pub fn is_analysed(&self) -> bool {
-        self.core.is_analysed
+    pub fn analyses_records(&self) -> bool {
+        self.core.analyses_records
     }
 
     /// Fails while the store is damaged or is recovering from a fault, such as a full disk.

@@ -13,8 +13,9 @@ use crate::{
     raw::{Committed, Incoming, RawWriter},
 };
 
-/// A group stops growing here, so that its last request does not wait on too large a commit.
-const GROUP_BYTES: usize = 4 << 20;
+/// A commit takes no more requests once it has this many bytes, so that none waits too long. In this file a
+/// group is the requests of one commit, not the related records that the analyser calls a group.
+const COMMIT_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Appended {
@@ -31,9 +32,10 @@ pub(crate) enum Job {
 }
 
 impl Store {
-    /// Hashes and observes every record, so call it off the async threads.
+    /// Hashes every record, and observes it if this store analyses its records. That takes processor time, so
+    /// call it on a blocking thread unless the batch is small.
     pub fn prepare(&self, batch: Batch) -> Incoming {
-        let observations = self.core.is_analysed.then(|| self.core.observers.observe(&batch));
+        let observations = self.core.analyses_records.then(|| self.core.observers.observe(&batch));
         Incoming::new(batch, observations)
     }
 
@@ -61,7 +63,7 @@ pub(crate) fn run(core: &Core, jobs: &mpsc::Receiver<Job>) {
                     group.push((request, reply));
                 }
             }
-            if bytes >= GROUP_BYTES {
+            if bytes >= COMMIT_BYTES {
                 break;
             }
         }
@@ -75,7 +77,7 @@ pub(crate) fn run(core: &Core, jobs: &mpsc::Receiver<Job>) {
 fn commit_and_answer(core: &Core, group: Vec<(Incoming, ReplyTo)>) {
     let sent: Vec<usize> = group.iter().map(|(request, _)| request.len()).collect();
     let (requests, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-    // Records are freed after the replies, which need not wait for that.
+    // The records that the tail evicts are freed after the replies, so that freeing them delays no sender.
     let mut evicted = Vec::new();
     let outcome = commit(core, requests, &mut evicted).map_err(Error::from);
     for (index, reply) in replies.into_iter().enumerate() {

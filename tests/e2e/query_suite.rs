@@ -58,7 +58,7 @@ async fn on_duckdb() {
     let folder = server.stop().await;
     let (prices, limits) = (Prices::default(), Limits::default());
     let options =
-        Options { folder: folder.data(), prices, limits, lock_wait: Duration::ZERO, is_analysed: true };
+        Options { folder: folder.data(), prices, limits, lock_wait: Duration::ZERO, analyses_records: true };
     suite(&Store::open(options).unwrap()).await;
 }
 

@@ -24,7 +24,7 @@ use super::{
 pub(super) type Call = Vec<usize>;
 
 /// Writes a row for each model call and each report that is left out, and returns the calls.
-pub(super) fn count<'a>(
+pub(super) fn write_rows<'a>(
     forest: &Forest<'a>,
     prices: &Prices,
     counted_calls: &mut CountedCalls<'a>,

@@ -79,7 +79,7 @@ impl QueryRouter {
     async fn telemetry_store(&self) -> Result<&dyn Query, Error> {
         match self.warehouse().await? {
             Some(warehouse) => Ok(warehouse),
-            None if self.store.is_analysed() => Ok(&*self.store),
+            None if self.store.analyses_records() => Ok(&*self.store),
             None => Err(self
                 .refer_to_reading_node(
                     ErrorCode::BadRequest,

@@ -1,7 +1,7 @@
 //! The ingest pipeline. A request is decompressed, decoded, redacted and committed, and only then acknowledged.
 //!
 //! A request that has been read runs to its end as a task of its own, which holds its share of every limit.
-//! A sender who hangs up therefore frees nothing that is still queued, and what is stored is also counted.
+//! If the sender hangs up, the request keeps that share, and its records are still stored and counted.
 
 mod audit_queue;
 mod body;
@@ -87,16 +87,20 @@ impl Ingest {
         payload.decompress(compression).await
     }
 
-    /// Returns once the request's records are committed. Without a `writer`, none becomes an audit event.
+    /// Returns once the request's records are committed. Without an `audit_identity`, no record becomes an
+    /// audit event.
     pub(crate) async fn accept(
         self: &Arc<Self>,
         signal: Signal,
         encoding: Encoding,
         payload: Payload,
-        writer: Option<Writer>,
+        audit_identity: Option<Writer>,
     ) -> Result<Receipt, IngestError> {
         let ingest = Arc::clone(self);
-        run_to_completion(async move { ingest.store_records(signal, encoding, payload, writer).await }).await
+        run_to_completion(
+            async move { ingest.store_records(signal, encoding, payload, audit_identity).await },
+        )
+        .await
     }
 
     /// Returns once what the body submits is committed to the audit log.
@@ -104,10 +108,10 @@ impl Ingest {
         self: &Arc<Self>,
         kind: SubmissionKind,
         payload: Payload,
-        writer: Writer,
+        audit_identity: Writer,
     ) -> Result<audit::Receipt, Error> {
         let ingest = Arc::clone(self);
-        run_to_completion(async move { ingest.audit.append_body(kind, payload, writer).await }).await
+        run_to_completion(async move { ingest.audit.append_body(kind, payload, audit_identity).await }).await
     }
 
     async fn store_records(
@@ -115,13 +119,13 @@ impl Ingest {
         signal: Signal,
         encoding: Encoding,
         payload: Payload,
-        writer: Option<Writer>,
+        audit_identity: Option<Writer>,
     ) -> Result<Receipt, IngestError> {
         let (bytes, _reservation) = payload.into_parts();
         let _permit = self.decoded.acquire_many(bytes.len().min(DECODED_BYTES) as u32).await;
         let (bounds, is_small) = (Some(self.limits.bounds(bytes.len())), bytes.len() <= SMALL_REQUEST_BYTES);
         let (store, redactor) = (Arc::clone(&self.store), Arc::clone(&self.redactor));
-        let is_audited = writer.is_some();
+        let is_audited = audit_identity.is_some();
         let prepare = move || {
             let (mut batch, rejected) =
                 Batch::from_request(Request::decode_within(signal, encoding, &bytes, bounds)?);
@@ -134,8 +138,8 @@ impl Ingest {
         let (incoming, decisions, mut rejected, mut redacted) =
             if is_small { prepare()? } else { blocking(prepare).await? };
         let mut appended = self.store.append(incoming).await.map_err(IngestError::Store)?;
-        if let Some(writer) = writer.filter(|_| !decisions.is_empty()) {
-            let mut records = decisions.write(&self.audit, &writer, &mut rejected).await?;
+        if let Some(audit_identity) = audit_identity.filter(|_| !decisions.is_empty()) {
+            let mut records = decisions.write(&self.audit, &audit_identity, &mut rejected).await?;
             let (store, redactor) = (Arc::clone(&self.store), Arc::clone(&self.redactor));
             let prepare = move || {
                 let redacted = redactor.redact_batch(&mut records);

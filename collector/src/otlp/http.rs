@@ -57,10 +57,10 @@ pub(crate) async fn accept(
     signal: Signal,
     headers: &HeaderMap,
     body: Body,
-    writer: Option<Writer>,
+    audit_identity: Option<Writer>,
 ) -> Result<Receipt, IngestError> {
     let payload = collector.ingest.receive(body, headers).await?;
-    collector.ingest.accept(signal, request_encoding(headers)?, payload, writer).await
+    collector.ingest.accept(signal, request_encoding(headers)?, payload, audit_identity).await
 }
 
 fn request_encoding(headers: &HeaderMap) -> Result<Encoding, IngestError> {

@@ -73,7 +73,8 @@ struct Blame {
     matches_alone: bool,
 }
 
-/// Blames the filters that match nothing alone. If there are none, it blames those without which a trace matches.
+/// Blames each filter that matches no trace by itself. If there is no such filter, it blames each one whose
+/// removal would let a trace match.
 async fn blame(query: &dyn Query, filters: &GivenFilters) -> Result<Blame, Error> {
     let count = filters.as_slice().len().min(MOST_FILTERS_TRIED);
     if count == 1 {

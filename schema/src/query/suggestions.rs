@@ -124,7 +124,7 @@ fn nearest(given: &str, values: Vec<String>) -> Vec<String> {
     for value in values.map(|value| excerpt(value, 200)) {
         let lower = value.to_lowercase();
         let is_part = lower.contains(&wanted) || wanted.contains(&lower);
-        // Values that are not alike keep their order, which is that of their use.
+        // Values that are unlike the given one keep their order. For a column, the commonest comes first.
         let likeness = Some(strsim::jaro_winkler(&wanted, &lower)).filter(|likeness| *likeness > 0.7);
         scored.push((f64::from(u8::from(is_part)) + likeness.unwrap_or(0.0), value));
     }

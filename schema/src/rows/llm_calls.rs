@@ -79,7 +79,7 @@ pub(super) const FIELDS: &[Field<LlmCall>] = &[
     field(
         "is_rollup",
         Flag(|call| call.is_rollup),
-        "An agent's own total, counted as no call beneath it has usage.",
+        "The row is an agent's own total. It is counted because no call beneath it reports usage.",
     ),
     field("run_id", OptionalText(Many, |call| call.run_id.as_deref()), meanings::RUN_ID),
     field("agent_name", OptionalText(Few, |call| call.agent_name.as_deref()), "The nearest agent above it."),

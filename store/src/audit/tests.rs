@@ -25,7 +25,7 @@ fn open(folder: &Path) -> AuditStore {
         prices,
         limits,
         lock_wait: Duration::ZERO,
-        is_analysed: true,
+        analyses_records: true,
     });
     let redactor = Redactor::new(&RedactConfig::default()).unwrap();
     AuditStore::new(Arc::new(store.unwrap()), redactor, Thresholds::default())

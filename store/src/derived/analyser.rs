@@ -16,13 +16,14 @@ use super::{
 use crate::{Core, error::Result, inbox::Next, raw, select::sorted_distinct, state, texts::Interner};
 
 const READ_BYTES: usize = 8 << 20;
-/// Rows are written after this many records or reads, or this long, whichever comes first.
+/// The analyser looks for due traces after this many records or reads, or this long, whichever comes first.
 const WRITE_EVERY_RECORDS: u64 = 12_000;
 const WRITE_EVERY_READS: usize = 256;
 const WRITE_EVERY: Duration = Duration::from_secs(1);
-/// A trace waits this long for its root, and so is analysed at most this often while it grows.
+/// A trace is due after this long, even if it does not look complete. A query can make it due sooner.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
-/// Requests on parallel connections overtake each other, so a root's children may follow it closely.
+/// A trace with a root looks complete once this many records have followed its last one. Requests on parallel
+/// connections overtake each other, so children may arrive shortly after their root.
 const OVERTAKING_RECORDS: u64 = 2048;
 /// Analysis starts at once when this many records, or this many bytes of content, are waiting.
 const MOST_WAITING_RECORDS: usize = 50_000;
@@ -136,8 +137,9 @@ impl Analyser {
         if due.by_key.is_empty() && through == self.analysed_through {
             return Ok(0);
         }
-        let analyses =
-            self.write(core, due, |connection| state::set(connection, state::ANALYSED_THROUGH, through))?;
+        let analyses = self.analyse_with_related(core, due, |connection| {
+            state::set(connection, state::ANALYSED_THROUGH, through)
+        })?;
         self.analysed_through = through;
         Ok(analyses)
     }
@@ -145,7 +147,7 @@ impl Analyser {
     fn rebuild_some(&mut self, core: &Core, mut rebuild: Rebuild) -> Result<u64> {
         let mut records = ObservedRecords::default();
         rebuild.done = read_stored(core, &mut self.observer, (rebuild.done, rebuild.through), &mut records)?;
-        let analyses = self.write(core, records, |connection| rebuild.save(connection))?;
+        let analyses = self.analyse_with_related(core, records, |connection| rebuild.save(connection))?;
         self.rebuild = Some(rebuild).filter(|rebuild| rebuild.pending() > 0);
         Ok(analyses)
     }
@@ -168,7 +170,7 @@ impl Analyser {
             rest.load(connection, &mut self.observer, &seqs)?;
             Ok(sorted_distinct(outdated))
         })?;
-        self.replace(core, &outdated, rest, delete).map(drop)
+        self.analyse_and_replace(core, &outdated, rest, delete).map(drop)
     }
 
     pub(super) fn forget_contents(&mut self, connection: &Connection) -> Result<()> {
@@ -177,7 +179,7 @@ impl Analyser {
     }
 
     /// Replaces the rows of `records` and of all that is related to them, in one transaction with `note_progress`.
-    fn write(
+    fn analyse_with_related(
         &mut self,
         core: &Core,
         mut records: ObservedRecords,
@@ -186,10 +188,10 @@ impl Analyser {
         let outdated = core
             .database
             .read(|connection| related::load_related(connection, &mut self.observer, &mut records))?;
-        self.replace(core, &outdated, records, note_progress)
+        self.analyse_and_replace(core, &outdated, records, note_progress)
     }
 
-    fn replace(
+    fn analyse_and_replace(
         &mut self,
         core: &Core,
         outdated: &[u64],

@@ -31,7 +31,7 @@ use crate::{
 };
 
 const CATCH_UP_WAIT: Duration = Duration::from_secs(20);
-/// A rebuild that is over this soon after opening is waited for. A longer one serves the old rows.
+/// Queries wait for a rebuild until this long after the store was opened. After that they get the old rows.
 const SHORT_REBUILD: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Default)]

@@ -171,7 +171,8 @@ fn columns<'r, 'g, T>(rows: &'r [InGroup<'g, T>]) -> Columns<'r, InGroup<'g, T>>
     Columns::of(rows).u64(|(group, _)| group.number)
 }
 
-/// Appends to the tables by which groups are found and spans are hidden.
+/// Appends to `units` and `ties`, by which groups are found, and to `superseded`, which lists the replaced
+/// versions of spans that the view `spans` hides.
 fn append_index(connection: &Connection, groups: &[Group]) -> Result<()> {
     columns(&with_groups(groups, |group| &group.members))
         .u64(|(_, member)| related::key_hash(&member.trace_key))

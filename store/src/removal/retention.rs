@@ -42,7 +42,7 @@ impl Store {
                 core.database.write(|connection| accesses::expire(connection, cutoff))?;
                 expiry.held_back = core.database.read(|connection| held_back(connection, through))?;
             }
-            if retention.keep == Keep::Undelivered && !core.is_analysed {
+            if retention.keep == Keep::Undelivered && !core.analyses_records {
                 buffer::remove_delivered(core, &mut expiry.removed)?;
                 return buffer::sweep_if_cheap(core, &mut last_sweep).map(|()| expiry);
             }
@@ -141,7 +141,7 @@ fn next_deletion_sets(
     records.truncate(step::RECORDS_PER_STEP);
     let end = records.get(step::RECORDS_PER_STEP - 1).map_or(through, |last| last.seq);
     // Only the analysis knows where the rest of a trace lies.
-    if core.is_analysed {
+    if core.analyses_records {
         choice::add_rest_of_traces(connection, &mut records)?;
     }
     let mut sets = choice::into_deletion_sets(records);

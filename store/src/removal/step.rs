@@ -46,7 +46,7 @@ pub(super) fn delete(
         return Err(StoreError::Closed);
     }
     let among = |signal| select::among("seq", seqs.of(signal));
-    let analysed = if core.is_analysed { sets } else { &[] };
+    let analysed = if core.analyses_records { sets } else { &[] };
     let (trace_keys, newest_piece) = core.database.read(|connection| {
         Ok((trace_keys_of(connection, analysed)?, sweep::newest_piece(connection, among)?))
     })?;
@@ -63,7 +63,7 @@ pub(super) fn delete(
         also(connection)
     };
     let attempt = || {
-        if core.is_analysed {
+        if core.analyses_records {
             derived::delete_and_reanalyse(core, &trace_keys, &seqs, delete_raw)
         } else {
             core.database.write(delete_raw)

@@ -33,7 +33,7 @@ impl Fixture {
             prices,
             limits,
             lock_wait: Duration::ZERO,
-            is_analysed: true,
+            analyses_records: true,
         };
         Self { store: Store::open(options).unwrap(), _folder: folder }
     }

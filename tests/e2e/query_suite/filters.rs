@@ -1,4 +1,5 @@
-//! Every declared filter narrows a search on every surface. A new filter is tested here without a new case.
+//! Every declared filter narrows a search on every surface. A new filter is tried here without a new case,
+//! but a text filter is only given a value that matches nothing. Its matches need cases in `query_suite.rs`.
 
 use serde_json::{Value, json};
 use spanbook_schema::query::filters::{FILTERS, Filter, ValueKind};

@@ -7,14 +7,15 @@ use crate::query::sql_dialect::Table;
 
 #[derive(Debug, PartialEq)]
 pub struct Filter {
-    /// The name in JSON and in URLs. With hyphens for its underscores, it is also the flag.
+    /// The name in JSON. URLs use [`Self::parameter_name`], and so do flags, with hyphens for underscores.
     pub name: &'static str,
     /// What the API's description and MCP say about the filter.
     pub description: Option<&'static str>,
     pub kind: ValueKind,
     pub condition: Condition,
-    /// The same condition on the view `conversations`, for agents that sent only logs and so have no traces.
-    /// The explanation of an empty result lists those conversations, and ignores the filters without this.
+    /// A similar condition on the view `conversations`. Agents that send only logs have no traces, so the
+    /// explanation of an empty result lists their conversations that meet it. If this is `None`, the filter
+    /// does not narrow that list. The SQL runs as a user's would, so it must read views, not tables.
     pub logs_only_condition: Option<&'static str>,
     pub suggestions: Suggestions,
     pub flag: Flag,
@@ -45,16 +46,18 @@ pub enum ValueKind {
 
 /// What a trace must meet to pass a filter.
 ///
-/// The SQL must be such that both DuckDB and ClickHouse read it. Each `?` in it stands for the filter's value.
+/// The SQL must be valid in both DuckDB and ClickHouse. Each `?` in it stands for the filter's value.
 #[derive(Debug, PartialEq)]
 pub enum Condition {
     /// A condition on the trace's own row.
     Trace(&'static str),
     /// A condition that at least one of the trace's rows in the table meets.
     AnyRow(Table, &'static str),
-    /// A span belongs to the service. Each SQL dialect spells this and the next two in its own way.
+    /// Some span of the trace belongs to the service. `SqlDialect::trace_has_service` writes the SQL.
     HasService,
+    /// The trace contains the text. `SqlDialect::traces_with_text` writes the SQL.
     HasText,
+    /// Some span or its resource has the attribute. `SqlDialect::traces_with_tag` writes the SQL.
     HasTag,
 }
 
@@ -62,7 +65,7 @@ pub enum Condition {
 #[derive(Debug, PartialEq)]
 pub enum Suggestions {
     None,
-    /// The texts in these columns, each given as a view's name and a column's.
+    /// The distinct values of these text columns. Each pair is a view's name and a column's name.
     Columns(&'static [(&'static str, &'static str)]),
     /// The other values of a boolean or of a choice.
     OtherOptions,
@@ -81,7 +84,7 @@ pub struct Flag {
     pub alias: Option<&'static str>,
     /// What the help calls the value.
     pub value_name: &'static str,
-    /// The help, where it is not the filter's description.
+    /// The text in `--help`. If this is `None`, the filter's description is used.
     pub help: Option<&'static str>,
 }
 
@@ -94,7 +97,7 @@ pub struct FormField {
 }
 
 impl Filter {
-    /// The name in a URL and on the command line. There `tags` is spelled `tag`, since each holds only one.
+    /// The name in a URL and on the command line. There `tags` is `tag`, which is repeated for each tag.
     pub fn parameter_name(&self) -> &'static str {
         if self.kind == ValueKind::Tag { "tag" } else { self.name }
     }

@@ -10,7 +10,7 @@ pub static FILTERS: &[Filter] = &[
         description: Some(r#"Traces that started at or after this: RFC 3339, epoch ms, or an age such as "24h"."#),
         kind: ValueKind::Time,
         condition: Condition::Trace("start_time >= ?"),
-        // Conversations are held against the search's whole time window instead.
+        // `logs_only_conversations` in `empty.rs` applies the start and the end time itself.
         logs_only_condition: None,
         suggestions: Suggestions::TimeRange,
         flag: Flag {
@@ -58,7 +58,7 @@ pub static FILTERS: &[Filter] = &[
         logs_only_condition: None,
         suggestions: Suggestions::LongestDuration,
         flag: Flag { alias: None, value_name: "MS", help: None },
-        form_field: FormField { label: "Slower than, in ms", placeholder: "" },
+        form_field: FormField { label: "At least, in ms", placeholder: "" },
     },
     Filter {
         name: "tags",
@@ -117,6 +117,7 @@ pub static FILTERS: &[Filter] = &[
             Table::LlmCalls,
             "model = ? OR regexp_replace(model, '[-@]([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{8}|latest)$', '') = ?",
         ),
+        // This is looser than the condition above: it matches any prefix, so `gpt-4o` finds `gpt-4o-mini`.
         logs_only_condition: Some(
             "conversation_id IN (SELECT conversation_id FROM llm_calls WHERE position(? IN model) = 1)",
         ),
