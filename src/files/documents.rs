@@ -129,7 +129,11 @@ impl<R: BufRead> Iterator for Documents<R> {
 /// Returns `None` if the document may reach to the end of `text`, or past it.
 fn first_document_length(text: &[u8], is_end_of_file: bool) -> Option<usize> {
     if !text.starts_with(b"{") {
-        return memchr::memchr(b'\n', text);
+        // A stray token must not take the requests on its line with it. Only a comment hides those.
+        let is_comment = text.starts_with(b"#") || text.starts_with(b"//");
+        let ends_here =
+            |index: &usize| text[*index] == b'\n' || (!is_comment && starts_request(&text[*index..]));
+        return memchr::memchr2_iter(b'{', b'\n', text).find(ends_here);
     }
     let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
     let Err(error) = values.next()? else { return Some(values.byte_offset()) };
@@ -223,6 +227,14 @@ mod tests {
         assert_eq!(split(&format!("{damaged}{REQUEST}")), [(1, damaged.into()), (5, REQUEST.into())]);
         let found = split(&format!("[{{\"a\":tru}},{REQUEST}]"));
         assert_eq!(found, [(1, "{\"a\":tru},".into()), (1, REQUEST.into())]);
+    }
+
+    #[test]
+    fn a_stray_token_does_not_hide_the_requests_on_its_line() {
+        for stray in ["null,", "}"] {
+            let found = split(&format!("[{REQUEST},{stray}{REQUEST},{REQUEST}]"));
+            assert_eq!(found, [REQUEST, stray, REQUEST, REQUEST].map(|text| (1, text.to_owned())));
+        }
     }
 
     #[test]
