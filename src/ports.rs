@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use spanbook_api::{Api, Gate, Tokens};
+use spanbook_api::{Api, ErrorPage, Gate, Tokens};
 use spanbook_collector::{Listener, Reach, Tls};
 use spanbook_schema::Error;
 use tokio_util::sync::CancellationToken;
@@ -96,11 +96,13 @@ impl Ports {
         self,
         api: &Arc<Api>,
         others: Router,
+        error_page: ErrorPage,
         config: &Config,
         stop: &CancellationToken,
     ) {
         let serve = |port: Listener, routes| port.serve(routes, &config.limits, stop.clone());
-        let (http_gate, grpc_gate) = Gate::pair(&config.server, self.credentials.tokens, self.http.address());
+        let (http_gate, grpc_gate) =
+            Gate::pair(&config.server, self.credentials.tokens, self.http.address(), error_page);
         let local = async {
             if let Some((port, key)) = self.local {
                 serve(port, api.http_routes(Router::new(), Gate::local(&key), stop.clone())).await;

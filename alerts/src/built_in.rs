@@ -42,7 +42,7 @@ impl BuiltIn {
                 "SELECT name AS key, pending, last_error, last_success FROM deliveries \
                  WHERE is_configured AND pending > 0 AND contains(last_error, '{RECORDS_WAIT}')"
             ),
-            Self::UnauditedRelease => "SELECT revision AS key, actor, unaudited_reasons, reason, decision_id, recorded_at, seq \
+            Self::UnauditedRelease => "SELECT revision AS key, actor, unaudited_reasons, reason, decision_id, revision, recorded_at, seq \
                 FROM releases QUALIFY seq = max(seq) OVER (PARTITION BY revision) AND NOT audited ORDER BY seq DESC"
                 .to_owned(),
         }
@@ -51,9 +51,10 @@ impl BuiltIn {
     /// The page for a row that names nothing with a page of its own.
     pub(crate) fn page(self) -> &'static str {
         match self {
-            Self::NewProblem | Self::StalledRun => "/traces",
+            Self::NewProblem => "/problems",
+            Self::StalledRun => "/traces?outcome=stalled",
             Self::UpstreamFailing => "/status",
-            Self::UnauditedRelease => "/audit/releases",
+            Self::UnauditedRelease => "/audit/releases?only=unaudited",
         }
     }
 

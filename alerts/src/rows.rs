@@ -9,6 +9,15 @@ const KEY_COLUMN: &str = "key";
 const LONGEST_KEY_CHARS: usize = 200;
 const LONGEST_VALUE_CHARS: usize = 1000;
 const MOST_COLUMNS: usize = 30;
+/// Each search filter that a link may have, with the column that gives its value.
+const FILTER_COLUMNS: [(&str, &str); 6] = [
+    ("user_id", "user_id"),
+    ("tool", "tool_name"),
+    ("model", "model"),
+    ("service_name", "service_name"),
+    ("version", "version"),
+    ("environment", "environment"),
+];
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Row {
@@ -51,18 +60,25 @@ impl Row {
             self.value(column).as_str().filter(|text| !text.is_empty() && text.len() <= LONGEST_KEY_CHARS)
         };
         let trace = |column: &str| text(column)?.parse::<TraceId>().ok();
-        let search = |filter: &str, column: &str| text(column).map(|value| links::traces(filter, value));
+        let filters: Vec<(&str, &str)> =
+            FILTER_COLUMNS.iter().filter_map(|(filter, column)| Some((*filter, text(column)?))).collect();
+        let has = |filter: &str| filters.iter().any(|(name, _)| *name == filter);
+        let is_about_cost = self.values.keys().any(|name| name.contains("usd") || name.contains("cost"));
+        let lists = [
+            (has("tool"), links::TOOL_CALLS),
+            (is_about_cost, "/cost"),
+            (has("model"), links::MODEL_CALLS),
+            (!filters.is_empty(), "/traces"),
+        ];
+        let list = lists.into_iter().find_map(|(fits, path)| fits.then_some(path));
         let span_id = text("span_id").and_then(|id| id.parse::<SpanId>().ok());
         (trace("trace_id").map(|id| links::span(id, span_id)))
-            .or_else(|| search("problem_id", "problem_id"))
+            .or_else(|| text("problem_id").map(links::problem))
             .or_else(|| trace("example_trace_id").map(links::trace))
             .or_else(|| text("conversation_id").map(links::conversation))
-            .or_else(|| text("decision_id").map(links::decision))
+            .or_else(|| text("decision_id").map(|id| links::decision_at(id, text("revision"))))
             .or_else(|| text("run_id").map(links::run))
-            .or_else(|| search("user_id", "user_id"))
-            .or_else(|| search("tool", "tool_name"))
-            .or_else(|| search("model", "model"))
-            .or_else(|| search("service_name", "service_name"))
+            .or_else(|| list.map(|path| links::with(path, filters)))
     }
 }
 

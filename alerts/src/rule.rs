@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use spanbook_schema::{
     Error, ErrorCode,
-    alerts::AlertState,
+    alerts::{AlertState, RuleCondition, RuleStatus},
     links,
     query::{Query, Sql},
 };
@@ -23,7 +23,6 @@ use crate::{
 };
 
 const MOST_ROWS_READ: usize = 20_000;
-const LONGEST_LINK_BYTES: usize = 1500;
 
 pub struct Rule {
     pub(crate) name: String,
@@ -72,6 +71,11 @@ impl Rule {
         })
     }
 
+    pub(crate) fn first_status(&self) -> RuleStatus {
+        let condition = RuleCondition { built_in: self.built_in.map(BuiltIn::name), sql: self.sql.clone() };
+        RuleStatus { name: self.name.clone(), every: self.every, condition, ..RuleStatus::default() }
+    }
+
     /// Fails if the query is wrong whatever the data. It is not run, and a store that is busy or away is no fault.
     pub(crate) async fn check(&self, query: &dyn Query) -> Result<(), Error> {
         match query.sql(Sql::new(format!("EXPLAIN {}", self.sql))).await {
@@ -108,9 +112,7 @@ impl Rule {
     pub(crate) fn alert(&self, row: &Row) -> StoredAlert {
         let of_rule = || match self.built_in {
             Some(built_in) => built_in.page().to_owned(),
-            None => Some(links::sql(&self.sql))
-                .filter(|link| link.len() <= LONGEST_LINK_BYTES)
-                .unwrap_or_else(|| links::sql("FROM alerts")),
+            None => links::alerts(&self.name),
         };
         StoredAlert {
             name: self.name.clone(),

@@ -42,8 +42,7 @@ impl Alerts {
         {
             tracing::warn!("the alerts of removed rules cannot be ended: {error}");
         }
-        let status =
-            |rule: &Rule| Mutex::new(RuleStatus { name: rule.name.clone(), ..RuleStatus::default() });
+        let status = |rule: &Rule| Mutex::new(rule.first_status());
         let (statuses, queries) = (rules.iter().map(status).collect(), Semaphore::new(QUERIES_AT_ONCE));
         Ok(Arc::new(Self { rules, statuses, query, store, queries, pauses: RwLock::default() }))
     }

@@ -67,6 +67,10 @@ impl Webhook {
             // Loading the system's certificates fails in an image that has none.
             builder = builder.tls_certs_only([]);
         }
+        // A proxy cannot reach this machine's own ports.
+        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            builder = builder.no_proxy();
+        }
         let client = builder
             .build()
             .map_err(|error| failure(&format!("cannot set up TLS: {}", root_cause(&error))))?;

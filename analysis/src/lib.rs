@@ -36,6 +36,7 @@ mod general;
 mod groups;
 mod id_hash;
 mod index;
+mod loose;
 mod merge;
 pub mod metrics;
 mod models;
@@ -86,6 +87,7 @@ pub use self::{
     custom_dialect::{CustomDialect, CustomDialects},
     forget::{ForgetChoice, ForgetSearch, Mention, choose_to_forget},
     index::{RecordIndex, conversations_of_trace, load_groups, load_related},
+    loose::loose_records,
     observation::{Observation, TraceKey},
     observer::Observer,
     open::{Arrival, Changes, Footprint, KeyRecords, OpenGroups, RowSet},
@@ -103,7 +105,7 @@ use self::{
 };
 
 /// Raise this whenever the same records would give other rows. Stores then rebuild theirs.
-pub const VERSION: u32 = 8;
+pub const VERSION: u32 = 9;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Analysis {

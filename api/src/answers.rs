@@ -10,7 +10,10 @@ use serde_json::json;
 use spanbook_schema::{
     Reply,
     access::Action,
-    query::{Answer, ConversationId, CurrentStatus, Query, Request, Status, TraceAsOtlp},
+    query::{
+        Answer, ConversationId, CurrentStatus, Query, Request, Status, TraceAsOtlp,
+        for_pages::{LooseRecordsOf, PageRequest},
+    },
 };
 
 use crate::{Api, Caller, access::Restriction};
@@ -59,6 +62,12 @@ impl CallerQuery {
             Request::Problems(it) if !it.filters.is_empty() => format!("problems {}", json!(it)),
             Request::Compare(it) if !it.filters.is_empty() => format!("compare {}", json!(it)),
             Request::Cost(it) if !it.filters.is_empty() => format!("cost {}", json!(it)),
+            Request::Page(PageRequest::ListCalls(it)) => format!("{} calls {}", it.kind, json!(it.filters)),
+            Request::Page(PageRequest::BreakDownCost(it)) => format!("cost {}", json!(it.0)),
+            Request::Page(PageRequest::LooseRecordsOf(it)) => match it {
+                LooseRecordsOf::Trace(id) => format!("log records of trace {id}"),
+                LooseRecordsOf::Finding { rule, .. } => format!("example of the finding {rule}"),
+            },
             _ => return None,
         };
         Some((Action::Read, what))
@@ -80,6 +89,10 @@ impl Query for CallerQuery {
                 None => answer.await,
             }
         })
+    }
+
+    fn hides_content(&self) -> bool {
+        self.caller.restriction().is_some_and(|restriction| restriction.drops_content)
     }
 
     fn restriction(&self) -> Option<String> {

@@ -3,6 +3,7 @@
 //! The same access control stands before OTLP, MCP and the web UI, whose routes come from other crates.
 
 mod access;
+mod annotations;
 mod answers;
 mod config;
 mod error;
@@ -14,7 +15,7 @@ mod routes;
 
 use std::sync::{Arc, OnceLock};
 
-use axum::{Extension, Router};
+use axum::{Extension, Router, handler::Handler};
 use parking_lot::Mutex;
 use spanbook_alerts::{Alerts, Rule};
 use spanbook_audit::{AuditLog, Thresholds};
@@ -27,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{access::Guard, fleet::QueryRouter, restricted::Extracts, routes::PendingCount};
 pub use crate::{
-    access::{AccessLog, Caller, Gate, Scope, TokenConfig, Tokens},
+    access::{AccessLog, Caller, ErrorPage, Gate, Scope, TokenConfig, Tokens},
     config::ServerConfig,
     error::ErrorBody,
     fleet::Role,
@@ -138,7 +139,8 @@ impl Api {
     /// `stop` ends the live tails, which would otherwise hold up a shutdown.
     pub fn http_routes(self: &Arc<Self>, others: Router, gate: Gate, stop: CancellationToken) -> Router {
         let own = self.collector.http_routes().merge(routes::router(Arc::clone(self), stop));
-        self.guard(gate).protect(own.merge(others).fallback(routes::no_such_route))
+        let fallback = routes::no_such_route.with_state(gate.clone());
+        self.guard(gate).protect(own.merge(others).fallback_service(fallback))
     }
 
     /// All that the gRPC port serves.

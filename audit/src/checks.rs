@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::{
-    CheckRow, Command, Disposition, EventType, Question, RecordedEvent, command::StatedCommand, detail,
-    history::History,
+    CheckRow, Command, Disposition, EventType, Obstacle, Question, RecordedEvent, command::StatedCommand,
+    detail, history::History,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -27,6 +27,8 @@ pub(super) struct Check<'a> {
     /// The check's runs, in the order in which they began.
     runs: Vec<CheckRun<'a>>,
     last_finish: Option<&'a RecordedEvent>,
+    /// What the rules hold against it.
+    pub(super) obstacles: Vec<Obstacle>,
 }
 
 /// Returns the plan's checks in the plan's order, then those that ran unplanned, then those that are only
@@ -152,6 +154,7 @@ impl<'a> Check<'a> {
             source_revision: finish.or(self.start()).and_then(|event| event.source_revision.clone()),
             evidence_ref: text("evidence_ref"),
             evidence_sha256: text("evidence_sha256"),
+            obstacles: self.obstacles.clone(),
         }
     }
 }

@@ -143,6 +143,9 @@ pub struct DecisionFilter {
     pub limit: Option<usize>,
     /// The `next_cursor` of the page before.
     pub cursor: Option<u64>,
+    /// How many to skip. Only the web UI pages this way.
+    #[serde(skip)]
+    pub offset: usize,
 }
 
 impl DecisionFilter {
@@ -160,10 +163,13 @@ impl DecisionFilter {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DecisionPage {
     pub decisions: Vec<DecisionRow>,
     pub next_cursor: Option<u64>,
+    /// How many pass the filter, from the cursor on.
+    #[serde(skip)]
+    pub total: usize,
 }
 
 /// Whether every event has a sender's number of its own. Repeated numbers give no order: a restarted executor

@@ -122,6 +122,9 @@ pub struct CheckRow {
     pub source_revision: Option<String>,
     pub evidence_ref: Option<String>,
     pub evidence_sha256: Option<String>,
+    /// The codes of the refusals that are about this check.
+    #[serde(default)]
+    pub obstacles: Vec<Obstacle>,
 }
 
 impl DecisionReport {

@@ -14,15 +14,17 @@ pub(super) struct Judgement<'a> {
 }
 
 pub(super) fn judge<'a>(history: History<'a>, question: &'a Question) -> Judgement<'a> {
-    let checks = checks::of(history, question);
+    let mut checks = checks::of(history, question);
     let mut judgement = Judgement { checks: Vec::new(), rules: Rules::default(), refusals: Vec::new() };
     judgement.judge_completeness(history, &checks);
-    for check in &checks {
+    for check in &mut checks {
+        let earlier = judgement.refusals.len();
         judgement.judge_check(history, check);
         judgement.judge_command(check);
+        check.obstacles.extend(judgement.refusals[earlier..].iter().map(|refusal| refusal.code));
     }
-    judgement.judge_conflicts(history);
-    judgement.judge_staleness(history, &checks, question);
+    judgement.judge_conflicts(history, &mut checks);
+    judgement.judge_staleness(history, &mut checks, question);
     judgement.judge_verdicts(history);
     judgement.refusals.sort_by_key(|refusal| refusal.code);
     Judgement { checks, ..judgement }
@@ -149,7 +151,7 @@ impl Judgement<'_> {
         }
     }
 
-    fn judge_conflicts(&mut self, history: History) {
+    fn judge_conflicts(&mut self, history: History, checks: &mut [Check]) {
         for conflict in history.open_conflicts() {
             let (code, next_step) = match conflict.check_id() {
                 _ if history.was_run_again(conflict) => {
@@ -160,6 +162,9 @@ impl Judgement<'_> {
                 }
                 None => (Obstacle::Conflicts, "have a reviewer give a new verdict"),
             };
+            if let Some(check) = checks.iter_mut().find(|check| conflict.check_id() == Some(check.id)) {
+                check.obstacles.extend(Some(code).filter(|code| !check.obstacles.contains(code)));
+            }
             let said = conflict.result().map(CheckResult::name).or(conflict.verdict().map(Verdict::name));
             let explanation = format!(
                 "{:?} from {:?}{} contradicted the log and was refused; {next_step}",
@@ -176,7 +181,7 @@ impl Judgement<'_> {
         }
     }
 
-    fn judge_staleness(&mut self, history: History, checks: &[Check], question: &Question) {
+    fn judge_staleness(&mut self, history: History, checks: &mut [Check], question: &Question) {
         if question.revision().is_none() {
             self.refuse(Obstacle::NoRevision, "no revision was asked about, and a release is always of one");
         }
@@ -187,6 +192,7 @@ impl Judgement<'_> {
             if let Some(difference) =
                 check.finishes().chain(check.start()).find_map(|run| difference(run, question))
             {
+                check.obstacles.push(Obstacle::Stale);
                 self.refuse_as_stale(
                     Obstacle::Stale,
                     format!("the latest run of {:?} {difference}", check.id),

@@ -46,7 +46,8 @@ CREATE VIEW problem_rows AS SELECT {arrays of problem} FROM units FINAL ARRAY JO
 
 CREATE VIEW problems AS {problems};
 
-CREATE VIEW finding_rows AS SELECT version, {arrays of finding} FROM units FINAL ARRAY JOIN finding;
+CREATE VIEW finding_rows AS
+SELECT key, version AS row_version, {arrays of finding} FROM units FINAL ARRAY JOIN finding;
 
 -- A group stores each distinct message once, with the places where its calls have it.
 CREATE VIEW message_rows AS SELECT {arrays of message} FROM units FINAL ARRAY JOIN message;

@@ -2,8 +2,9 @@
 
 import "./charts.js";
 import "./console.js";
+import "./forms.js";
 import "./live.js";
-import "./waterfall.js";
+import "./trace.js";
 import { all, isPlain, on } from "./dom.js";
 import { localizeTimes } from "./times.js";
 
@@ -13,8 +14,14 @@ localizeTimes(document);
 for (const address of all("[data-origin]")) address.textContent = location.origin;
 
 // On a phone the sections scroll sideways.
-for (const section of all(".top [aria-current]"))
+for (const section of all(".top [aria-current], .tabs [aria-current]"))
   section.parentElement?.scrollTo(section.offsetLeft - 120, 0);
+
+// This page is the answer to a form. Coming back to it must neither send the form again nor repeat the answer.
+for (const notice of all("[data-revisit-at]")) {
+  history.replaceState(null, "", notice.dataset.revisitAt);
+  addEventListener("pagehide", () => notice.remove());
+}
 
 on("click", "#theme", () => {
   const root = document.documentElement;
@@ -41,26 +48,9 @@ on("click", "[data-copy]", async (button) => {
 });
 
 on("click", "tr:has(.row-link)", (row, event) => {
-  const isOnControl = event.target instanceof Element && event.target.closest("a, .lead");
+  const isOnControl = event.target instanceof Element && event.target.closest("a, button, .lead");
   if (!isOnControl && isPlain(event) && getSelection()?.isCollapsed) all(".row-link", row)[0].click();
 });
-
-on(
-  "change",
-  "form[data-submit-on-change] .controls > select, form.controls[data-submit-on-change] > select",
-  (select) => {
-    select.closest("form")?.requestSubmit();
-  },
-);
-
-// Empty fields would only clutter the URL.
-for (const form of document.forms) {
-  form.addEventListener("formdata", ({ formData }) => {
-    const filled = [...formData].filter(([, value]) => value !== "");
-    for (const name of new Set(formData.keys())) formData.delete(name);
-    for (const [name, value] of filled) formData.append(name, value);
-  });
-}
 
 document.addEventListener("keydown", (event) => {
   const isTyping =

@@ -2,22 +2,21 @@
 
 import { all, on } from "./dom.js";
 
-for (const plot of all(".plot")) {
-  for (const column of all("a.column", plot).slice(0, -1)) column.tabIndex = -1;
+export function prepareCharts() {
+  for (const plot of all(".plot")) {
+    for (const link of [...all("a.bar", plot).slice(0, -1), ...all(".many-marks a.mark")]) link.tabIndex = -1;
+  }
 }
 
-on("keydown", "a.column", (column, event) => {
-  const columns = all("a.column", column.parentElement ?? undefined);
-  const place = columns.indexOf(column);
-  const next = {
-    ArrowLeft: columns[place - 1],
-    ArrowRight: columns[place + 1],
-    Home: columns[0],
-    End: columns.at(-1),
-  }[event.key];
+prepareCharts();
+
+on("keydown", "a.bar", (bar, event) => {
+  const bars = all("a.bar", bar.closest(".plot") ?? undefined);
+  const place = bars.indexOf(bar);
+  const next = { ArrowLeft: bars[place - 1], ArrowRight: bars[place + 1], Home: bars[0], End: bars.at(-1) }[event.key];
   if (!next) return;
   event.preventDefault();
-  column.tabIndex = -1;
+  bar.tabIndex = -1;
   next.tabIndex = 0;
   next.focus();
 });

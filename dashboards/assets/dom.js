@@ -33,15 +33,46 @@ export function isPlain(event) {
   return !(event.ctrlKey || event.metaKey || event.altKey || event.shiftKey);
 }
 
+/** @param {number} ms */
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
 /**
- * Fetches markup that the server has rendered, and so escaped. No script builds any from telemetry.
+ * Fetches from this server. Once the viewer has signed out, as in another tab, it leads to the page for signing in.
+ * @param {string} url
+ * @param {AbortSignal} [signal]
+ */
+export async function ask(url, signal) {
+  const response = await fetch(url, { signal });
+  if (response.status === 401) location.reload();
+  return response;
+}
+
+/**
+ * Reads markup that the server has rendered, and so escaped. No script builds any from telemetry.
+ * @param {Response} response
+ */
+export async function markupOf(response) {
+  const { body } = new DOMParser().parseFromString(await response.text(), "text/html");
+  localizeTimes(body);
+  return body;
+}
+
+/**
  * @param {string} url
  * @param {AbortSignal} [signal]
  */
 export async function load(url, signal) {
-  const response = await fetch(url, { signal });
+  const response = await ask(url, signal);
   if (!response.ok) throw new Error(`the server answered ${response.status}`);
-  const { body } = new DOMParser().parseFromString(await response.text(), "text/html");
-  localizeTimes(body);
-  return body;
+  return markupOf(response);
+}
+
+/**
+ * Replaces an element by its counterpart in a page that was loaded anew, unless the two are the same.
+ * @param {string} selector
+ * @param {ParentNode} page
+ */
+export function refresh(selector, page) {
+  const [[old], [fresh]] = [all(selector), all(selector, page)];
+  if (old && fresh && !old.isEqualNode(fresh)) old.replaceWith(fresh);
 }

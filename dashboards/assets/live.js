@@ -1,11 +1,8 @@
 // Pages that follow the store: the list of traces, and the first page while it waits for data.
 
-import { all, load, on } from "./dom.js";
+import { all, ask, load, on, refresh, sleep } from "./dom.js";
 
 const PAUSE_MS = 1000;
-
-/** @param {number} ms */
-const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 const tickedBoxes = () => all("#results input:checked");
 
@@ -38,6 +35,8 @@ class LiveTail {
     history.replaceState(null, "", url);
     all(".filters [name=live]")[0]?.toggleAttribute("disabled", !isOn);
     this.#connect();
+    // The links of the list must turn the tail off too.
+    if (!isOn) this.#refresh();
   }
 
   /** @param {string} state */
@@ -57,6 +56,8 @@ class LiveTail {
       this.#say("Reconnecting");
       // After an answer that is no stream, such as a proxy's 502, the browser does not try again.
       if (source.readyState !== EventSource.CLOSED) return;
+      // This finds out whether the viewer has signed out.
+      await ask("/api/v1/arrivals").catch(() => {});
       await sleep(5 * PAUSE_MS);
       if (this.#source === source) this.#connect();
     });
@@ -67,16 +68,18 @@ class LiveTail {
     this.#isStale = true;
     if (this.#isRefreshing) return;
     this.#isRefreshing = true;
-    while (this.#isStale && this.#isOn) {
+    while (this.#isStale) {
       this.#isStale = false;
+      const started = performance.now();
       try {
         replaceResults(await load(location.href));
         this.#say("Live");
       } catch {
-        this.#isStale = true;
+        this.#isStale = this.#isOn;
         this.#say("Reconnecting");
       }
-      await sleep(PAUSE_MS);
+      // A slow search rests longer, so that one open tab cannot keep the store busy.
+      await sleep(Math.max(PAUSE_MS, 3 * (performance.now() - started)));
     }
     this.#isRefreshing = false;
   }
@@ -105,26 +108,17 @@ function allowComparing() {
   document.getElementById("compare")?.toggleAttribute("disabled", tickedBoxes().length !== 2);
 }
 
-/** @typedef {{signals: {stored: number}[], server?: {ingest: {last_problem: string | null}[]}}} Status */
-
-/** Asks for the status, since log records bring no event, and a refused request should show too. */
-async function reloadOnFirstRecord() {
+/** Loads the page again, since log records bring no event, and a refused request should show too. */
+async function reloadOnFirstSpan() {
   for (;;) {
     await sleep(PAUSE_MS);
-    /** @type {Partial<Status>} */
-    const status = await fetch("/api/v1/status")
-      .then((reply) => reply.json())
-      .catch(() => ({}));
-    if (status.signals?.some((signal) => signal.stored > 0)) return location.reload();
-    const problem = status.server?.ingest.find((counts) => counts.last_problem)?.last_problem;
-    Object.assign(all("#refused")[0], {
-      hidden: !problem,
-      textContent: `Something came, but spanbook ${problem}`,
-    });
+    const page = await load(location.href).catch(() => undefined);
+    if (page && !page.querySelector("#waiting")) return location.reload();
+    if (page) refresh("#waiting", page);
   }
 }
 
 for (const button of all("#live")) new LiveTail(button);
 on("change", "#results input", allowComparing);
 addEventListener("pageshow", allowComparing);
-if (document.getElementById("waiting")) reloadOnFirstRecord();
+if (document.getElementById("waiting")) reloadOnFirstSpan();

@@ -36,3 +36,35 @@ export function localizeTimes(root) {
     element.title = EXACT.format(time);
   }
 }
+
+/** @param {number} number */
+const twoDigits = (number) => String(number).padStart(2, "0");
+
+/**
+ * Writes a time that names its zone as the viewer would type it. Any other text stays as it is.
+ * @param {string} text
+ */
+export function toLocalText(text) {
+  const time = new Date(text);
+  if (!/^\d{4}-.*T.*(Z|[+-]\d\d:\d\d)$/.test(text) || Number.isNaN(time.getTime())) return text;
+  const date = [time.getFullYear(), ...[time.getMonth() + 1, time.getDate()].map(twoDigits)].join("-");
+  return `${date} ${[time.getHours(), time.getMinutes(), time.getSeconds()].map(twoDigits).join(":")}`;
+}
+
+/**
+ * The server reads a time without a zone as UTC, so one that the viewer typed is given its zone here.
+ * @param {string} text
+ */
+export function fromLocalText(text) {
+  const daysAgo = ["today", "yesterday"].indexOf(text.trim().toLowerCase());
+  if (daysAgo >= 0) {
+    const now = new Date();
+    return new Date(now.getFullYear(), now.getMonth(), now.getDate() - daysAgo).toISOString();
+  }
+  const typed = text.trim().match(/^(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[ T](\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?)?$/i);
+  if (!typed) return text;
+  const [year, month, day, hours, minutes, seconds] = typed.slice(1).map((part) => Number(part ?? 0));
+  const time = new Date(year, month - 1, day, hours, minutes, 0, Math.round(seconds * 1000));
+  // A date that does not exist is left for the server to refuse.
+  return time.getMonth() === month - 1 && time.getDate() === day ? time.toISOString() : text;
+}

@@ -11,7 +11,7 @@ const level = (row) => Number(row.ariaLevel);
 /** @param {HTMLElement} row */
 const spanId = (row) => row.getAttribute("href")?.replace("?span=", "") ?? "";
 
-class Waterfall {
+export class Waterfall {
   #loading = new AbortController();
   /** Sections of the pane that were opened or closed by hand stay so for the next span. @type {Map<string, boolean>} */
   #sections = new Map();
@@ -34,8 +34,8 @@ class Waterfall {
       else this.#choose(row, 0).then(() => this.#bringPaneIntoView());
     });
     on("keydown", "[role=treeitem]", (row, event) => this.#press(row, event));
-    on("click", "[data-span]", (link, event) => {
-      const row = this.rows.find((row) => spanId(row) === link.dataset.span);
+    on("click", '#summary a[href^="?span="]', (link, event) => {
+      const row = this.rows.find((row) => spanId(row) === spanId(link));
       if (!row || !isPlain(event)) return;
       event.preventDefault();
       this.#fold(this.#ancestors(row), false);
@@ -48,13 +48,57 @@ class Waterfall {
       this.#fold(isFolding && hasOneRoot ? this.rows.slice(1) : this.rows, isFolding);
     });
     on("click", "#critical", (button) => {
-      button.ariaPressed = String(element.classList.toggle("shows-critical"));
+      button.ariaPressed = String(this.element.classList.toggle("shows-critical"));
     });
     on("click", "[data-section] > summary", (summary) => {
       const section = /** @type {HTMLDetailsElement} */ (summary.parentElement);
       this.#sections.set(section.dataset.section ?? "", !section.open);
     });
     this.#centreChosen();
+  }
+
+  /** The query string that chooses the same span again. */
+  get chosenQuery() {
+    const query = new URLSearchParams(location.search);
+    query.set("span", spanId(this.chosen));
+    return `?${query}`;
+  }
+
+  /**
+   * Takes the rows and the pane of the trace as it is now. What was chosen, folded and scrolled to stays so.
+   * @param {HTMLElement} element
+   * @param {HTMLElement} pane
+   */
+  update(element, pane) {
+    const folded = new Set(this.rows.filter((row) => row.ariaExpanded === "false").map(spanId));
+    const [chosenId, hadFocus] = [spanId(this.chosen), this.rows.some((row) => row === document.activeElement)];
+    const { scrollTop } = all(".rows", this.element)[0];
+    element.classList.toggle("shows-critical", this.element.classList.contains("shows-critical"));
+    all(".toolbar", element)[0].replaceWith(all(".toolbar", this.element)[0]);
+    this.element.replaceWith(element);
+    this.element = element;
+    this.rows = all("[role=treeitem]", element);
+    const served = this.rows.find((row) => row.ariaSelected === "true") ?? this.rows[0];
+    Object.assign(served, { ariaSelected: "false", tabIndex: -1 });
+    this.chosen = this.rows.find((row) => spanId(row) === chosenId) ?? served;
+    Object.assign(this.chosen, { ariaSelected: "true", tabIndex: 0 });
+    this.#fold(
+      this.rows.filter((row) => folded.has(spanId(row))),
+      true,
+    );
+    all(".rows", element)[0].scrollTop = scrollTop;
+    if (hadFocus) this.chosen.focus({ preventScroll: true });
+    // The viewer may have chosen another span while this one was loading.
+    if (served === this.chosen && pane.textContent !== this.pane.textContent) this.#showPane(pane);
+  }
+
+  /** @param {HTMLElement} fresh */
+  #showPane(fresh) {
+    for (const section of all("[data-section]", fresh)) {
+      const isOpen = this.#sections.get(section.dataset.section ?? "");
+      if (isOpen !== undefined) section.toggleAttribute("open", isOpen);
+    }
+    this.pane.replaceChildren(...fresh.childNodes);
   }
 
   /** Scrolls the rows only: the page stays at its top, where the diagnosis is. */
@@ -140,12 +184,7 @@ class Waterfall {
     if (signal.aborted) return;
     history.replaceState(null, "", `?span=${spanId(row)}`);
     try {
-      const fragment = await load(`/traces/${this.element.dataset.trace}/spans/${spanId(row)}`, signal);
-      for (const section of all("[data-section]", fragment)) {
-        const isOpen = this.#sections.get(section.dataset.section ?? "");
-        if (isOpen !== undefined) section.toggleAttribute("open", isOpen);
-      }
-      this.pane.replaceChildren(...fragment.childNodes);
+      this.#showPane(await load(`/traces/${this.element.dataset.trace}/spans/${spanId(row)}`, signal));
     } catch (error) {
       if (signal.aborted) return;
       const textContent = `This span cannot be shown: ${error instanceof Error ? error.message : error}.`;
@@ -157,6 +196,3 @@ class Waterfall {
     this.pane.scrollTop = 0;
   }
 }
-
-const [[element], [pane]] = [all("#waterfall"), all("#span")];
-if (element && pane) new Waterfall(element, pane);

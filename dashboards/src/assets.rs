@@ -19,15 +19,18 @@ const FILES: &[(&str, &str)] = files![
     "base.css",
     "charts.css",
     "pages.css",
+    "across-runs.css",
     "trace.css",
     "icon.svg",
     "app.js",
     "charts.js",
     "console.js",
     "dom.js",
+    "forms.js",
     "live.js",
     "theme.js",
     "times.js",
+    "trace.js",
     "waterfall.js",
 ];
 

@@ -52,6 +52,14 @@ pub(crate) fn duration(ms: Option<f64>) -> Markup {
     known(ms.map(format_duration))
 }
 
+/// The length of a period, in its largest unit that still gives a fair number: 90 seconds, 12 hours, 7 days.
+pub(crate) fn length(seconds: f64) -> String {
+    let units = [(86_400.0, "day"), (3600.0, "hour"), (60.0, "minute")];
+    let fits = |(size, _): &(f64, &str)| seconds >= 3.0 * size || (seconds >= *size && seconds % size == 0.0);
+    let (size, unit) = units.into_iter().find(fits).unwrap_or((1.0, "second"));
+    counted((seconds / size).round().max(1.0), unit)
+}
+
 /// Writes a percentage. A small share is never rounded to 0%, nor a large one to 100%.
 pub(crate) fn percent(part: f64, all: f64) -> Option<String> {
     (all > 0.0).then(|| match 100.0 * part / all {
@@ -61,6 +69,11 @@ pub(crate) fn percent(part: f64, all: f64) -> Option<String> {
         99.5..100.0 => ">99%".to_owned(),
         share => format!("{share:.0}%"),
     })
+}
+
+/// A change, with its sign.
+pub(crate) fn signed(change: f64, format: impl Fn(f64) -> String) -> String {
+    format!("{}{}", if change < 0.0 { '−' } else { '+' }, format(change.abs()))
 }
 
 /// A cost that lacks some calls is shown as the lower bound that it is.

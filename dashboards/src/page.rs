@@ -4,28 +4,17 @@ use std::sync::Arc;
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderMap, HeaderValue, StatusCode, header},
+    http::{HeaderValue, StatusCode, header},
     middleware::Next,
     response::{Html, IntoResponse, Response},
 };
 use maud::{DOCTYPE, Markup, html};
-use spanbook_schema::{Error, ErrorCode, access::TOKEN_COOKIE, display::excerpt, query::Query};
+use spanbook_schema::{Error, ErrorCode, access::SignedIn, display::excerpt, query::Query};
 
-use crate::{Dashboards, assets, parts};
+use crate::{Dashboards, assets, navigation::Navigation, parts};
 
 const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
-
-const SECTIONS: [(&str, &str); 8] = [
-    ("/", "Overview"),
-    ("/traces", "Traces"),
-    ("/conversations", "Conversations"),
-    ("/runs", "Runs"),
-    ("/conventions", "Conventions"),
-    ("/audit", "Audit"),
-    ("/sql", "SQL"),
-    ("/status", "Status"),
-];
 
 pub(crate) type Outcome = Result<Page, Failure>;
 
@@ -49,6 +38,21 @@ impl Page {
     }
 }
 
+impl From<&Error> for Page {
+    fn from(error: &Error) -> Self {
+        let title = match error.code {
+            ErrorCode::NotFound => "Not found",
+            ErrorCode::Forbidden => "Not allowed",
+            ErrorCode::RateLimited => "Too many requests",
+            _ => "This cannot be shown",
+        };
+        let shown =
+            if error.code == ErrorCode::BadRequest { &parts::filters::in_form_words(error) } else { error };
+        Self::new(title, html! { .narrow { h1 { (title) } (parts::error(shown)) } })
+            .with_status_of(Some(error))
+    }
+}
+
 impl IntoResponse for Page {
     fn into_response(self) -> Response {
         (self.status, axum::Extension(Unframed(Arc::new(self)))).into_response()
@@ -69,29 +73,29 @@ impl From<Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let title = if self.0.code == ErrorCode::NotFound { "Not found" } else { "This cannot be shown" };
-        let content = html! { .narrow { h1 { (title) } (parts::error(&self.0)) } };
-        Page::new(title, content).with_status_of(Some(&self.0)).into_response()
+        Page::from(&self.0).into_response()
     }
-}
-
-pub(crate) fn has_token_cookie(headers: &HeaderMap) -> bool {
-    let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
-    lines.flat_map(|line| line.split(';')).any(|pair| pair.trim().split('=').next() == Some(TOKEN_COOKIE))
 }
 
 pub(crate) async fn frame(State(ui): State<Dashboards>, request: Request, next: Next) -> Response {
-    let section = match request.uri().path().split('/').nth(1).unwrap_or_default() {
-        "compare" => "/traces".to_owned(),
-        first => format!("/{first}"),
-    };
-    let is_signed_in = has_token_cookie(request.headers());
     let restriction = request.extensions().get::<Arc<dyn Query>>().and_then(|query| query.restriction());
+    let navigation = Navigation {
+        path: request.uri().path().to_owned(),
+        is_signed_in: request.extensions().get::<SignedIn>().is_some(),
+        is_restricted: restriction.is_some(),
+    };
     let mut response = next.run(request).await;
     if let Some(Unframed(page)) = response.extensions_mut().remove() {
-        let header = (section != "/login").then(|| top_bar(&section, is_signed_in, restriction.is_some()));
-        response = (page.status, Html(document(&page, header, ui.is_demo, restriction).0)).into_response();
+        response = document(&page, &navigation, ui.is_demo, restriction);
     }
+    with_headers(response)
+}
+
+pub(crate) fn outside_routes(ui: Dashboards, error: &Error) -> Response {
+    with_headers(document(&Page::from(error), &Navigation::default(), ui.is_demo, None))
+}
+
+fn with_headers(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(SECURITY_POLICY));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -101,8 +105,8 @@ pub(crate) async fn frame(State(ui): State<Dashboards>, request: Request, next: 
     response
 }
 
-fn document(page: &Page, header: Option<Markup>, is_demo: bool, restriction: Option<String>) -> Markup {
-    html! {
+fn document(page: &Page, navigation: &Navigation, is_demo: bool, restriction: Option<String>) -> Response {
+    let markup = html! {
         (DOCTYPE)
         html lang="en" {
             head {
@@ -116,40 +120,16 @@ fn document(page: &Page, header: Option<Markup>, is_demo: bool, restriction: Opt
             }
             body {
                 a.skip href="#main" { "Skip to the content" }
-                @if let Some(header) = header { (header) }
+                @if navigation.path != "/login" { (navigation.top_bar()) }
                 @if is_demo {
                     p.banner.demo {
                         b { "Demo." } " These agents and their data are made up, and are removed when the server stops."
                     }
                 }
                 @if let Some(restriction) = restriction { p.banner { (restriction) } }
-                main #main { (page.content) }
+                main #main { (navigation.pages_of_section()) (page.content) }
             }
         }
-    }
-}
-
-fn top_bar(section: &str, is_signed_in: bool, is_restricted: bool) -> Markup {
-    html! {
-        header.top {
-            a.brand href="/" { img src=(assets::path("icon.svg")) alt="" width="20" height="20"; "spanbook" }
-            nav aria-label="Sections" {
-                @for (path, name) in SECTIONS.into_iter().filter(|(path, _)| !(is_restricted && matches!(*path, "/audit" | "/sql"))) {
-                    a href=(path) aria-current=[(path == section).then_some("page")] { (name) }
-                }
-            }
-            form.find action="/find" role="search" {
-                input #find type="search" name="q" required autocomplete="off" placeholder="Find an id or text"
-                    aria-label="Find a trace, run, conversation or decision by its id, or traces by text";
-                kbd aria-hidden="true" { "/" }
-            }
-            button #theme.icon type="button" aria-label="Switch between light and dark" title="Light or dark" {
-                svg viewBox="0 0 16 16" width="16" height="16" aria-hidden="true" {
-                    circle cx="8" cy="8" r="6.25" fill="none" stroke="currentColor" stroke-width="1.5" {}
-                    path d="M8 2a6 6 0 0 1 0 12z" fill="currentColor" {}
-                }
-            }
-            @if is_signed_in { form method="post" action="/logout" { button { "Sign out" } } }
-        }
-    }
+    };
+    (page.status, Html(markup.0)).into_response()
 }

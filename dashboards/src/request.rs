@@ -6,12 +6,12 @@ use axum::{
     extract::{FromRequestParts, Path, Query},
     http::request::Parts,
 };
-use spanbook_schema::Error;
+use spanbook_schema::{Error, query::filters::GivenFilters, time::Timestamp};
 
-use crate::{links, page::Failure};
+use crate::{format, links, page::Failure};
 
 /// The query string. An empty parameter, as forms send, is unset.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Parameters(pub(crate) Vec<(String, String)>);
 
 impl<S: Sync> FromRequestParts<S> for Parameters {
@@ -55,13 +55,48 @@ impl Parameters {
         changed
     }
 
+    #[must_use]
+    pub(crate) fn only(&self, names: &[&str]) -> Self {
+        Self(self.0.iter().filter(|(key, _)| names.contains(&key.as_str())).cloned().collect())
+    }
+
+    /// Adds one more value of a parameter that can be repeated.
+    #[must_use]
+    pub(crate) fn and(&self, name: &str, value: impl ToString) -> Self {
+        Self(self.0.iter().cloned().chain([(name.to_owned(), value.to_string())]).collect())
+    }
+
+    /// Both ends are included.
+    #[must_use]
+    pub(crate) fn between(&self, start: Timestamp, end: Timestamp) -> Self {
+        self.with("start_time", format::instant(start)).with("end_time", format::instant(end))
+    }
+
+    /// The same without spaces around the values, or `None` if no value has any.
+    pub(crate) fn trimmed(&self) -> Option<Self> {
+        let pairs = self.0.iter().map(|(name, value)| (name.clone(), value.trim().to_owned()));
+        Some(Self(pairs.filter(|(_, value)| !value.is_empty()).collect())).filter(|trimmed| trimmed != self)
+    }
+
+    /// How many rows of a list come before its page.
+    pub(crate) fn offset(&self) -> Result<usize, Error> {
+        Ok(self.parsed::<u32>("offset")?.unwrap_or(0) as usize)
+    }
+
+    /// Reads every parameter as a search filter.
+    pub(crate) fn to_filters(&self) -> Result<GivenFilters, Error> {
+        let mut filters = GivenFilters::default();
+        self.0.iter().try_for_each(|(name, value)| filters.add(name, value))?;
+        Ok(filters)
+    }
+
     /// A link to `path` with these parameters.
     pub(crate) fn at(&self, path: &str) -> String {
         links::with(path, self.0.iter().map(|(name, value)| (name.as_str(), value.as_str())))
     }
 }
 
-/// The id of a conversation, a run or a decision, as [`links`] writes it.
+/// The id of a conversation, a run, a problem or a decision, as [`links`] writes it.
 pub(crate) struct Id(pub(crate) String);
 
 impl<S: Send + Sync> FromRequestParts<S> for Id {
@@ -72,5 +107,27 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
         let Path(in_path) = in_path.map_err(|rejection| Error::bad_request(rejection.body_text()))?;
         let Ok(parameters) = Parameters::from_request_parts(parts, state).await;
         Ok(Self(parameters.owned("id").unwrap_or(in_path)))
+    }
+}
+
+/// `next` if it is a path of this server, and else the first page. Browsers read `//host` and `/\host` as another
+/// site, and skip tabs and newlines while they do.
+pub(crate) fn own_path(next: &str) -> &str {
+    let is_own = next.starts_with('/') && !next[1..].starts_with(['/', '\\']);
+    if is_own && next.bytes().all(|byte| byte.is_ascii_graphic()) { next } else { "/" }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_form_never_leads_to_another_site() {
+        assert_eq!(own_path("/traces?status=error"), "/traces?status=error");
+        for next in
+            ["", "//example.com", "/\\example.com", "/\t/example.com", "https://example.com", "/a\r\nb: c"]
+        {
+            assert_eq!(own_path(next), "/", "{next:?}");
+        }
     }
 }

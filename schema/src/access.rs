@@ -7,8 +7,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, named_enum};
 
-/// The cookie in which a browser keeps its token: the web UI sets it, and the gate reads it.
+/// How the names of the cookies start in which browsers keep their tokens. The gate also reads this very name.
 pub const TOKEN_COOKIE: &str = "spanbook_token";
+
+/// The gate gives this to the web UI's pages for signing in and out.
+#[derive(Clone)]
+pub struct SignIn {
+    /// It names the port, since a browser sends its cookies to every port of a host.
+    pub cookie_name: String,
+    /// Whether a secret is that of a token with the scope `read`.
+    pub may_read: Arc<dyn Fn(&str) -> bool + Send + Sync>,
+}
+
+/// The gate marks a request with this if a token came with it.
+#[derive(Clone, Copy)]
+pub struct SignedIn;
 
 named_enum! {
     Action {

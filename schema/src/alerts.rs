@@ -1,5 +1,7 @@
 //! What users see of alerts.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -23,16 +25,44 @@ pub struct FiringAlert {
     pub url: String,
 }
 
+/// One time that an alert began, with what became of its two messages.
+#[derive(Debug, Clone, Deserialize)]
+pub struct AlertRecord {
+    pub name: String,
+    pub key: Option<String>,
+    /// JSON. It is `None` once something in it has been forgotten.
+    pub row: Option<String>,
+    /// The page that shows its cause.
+    pub path: String,
+    pub started_at: Timestamp,
+    pub resolved_at: Option<Timestamp>,
+    pub firing_delivered_at: Option<Timestamp>,
+    pub resolved_delivered_at: Option<Timestamp>,
+    pub last_error: Option<String>,
+}
+
 /// How an `[[alert]]` of the running server fares.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RuleStatus {
     pub name: String,
+    /// The web UI shows these two.
+    #[serde(skip)]
+    pub every: Duration,
+    #[serde(skip)]
+    pub condition: RuleCondition,
     /// When its query last gave an answer.
     pub last_success: Option<Timestamp>,
     /// Why its query fails. Meanwhile none of its alerts begins or ends.
     pub error: Option<String>,
     /// Why its messages wait.
     pub webhook_error: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct RuleCondition {
+    /// The value of `on`, for a built-in rule.
+    pub built_in: Option<&'static str>,
+    pub sql: String,
 }
 
 impl RuleStatus {

@@ -5,6 +5,7 @@
 
 pub mod access;
 pub mod alerts;
+pub mod annotations;
 pub mod conventions;
 pub mod display;
 mod error;

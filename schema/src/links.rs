@@ -7,6 +7,9 @@ use spanbook_otlp::{SpanId, TraceId};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
 
+pub const MODEL_CALLS: &str = "/model-calls";
+pub const TOOL_CALLS: &str = "/tool-calls";
+
 pub fn encode(text: &str) -> impl Display {
     utf8_percent_encode(text, RESERVED)
 }
@@ -39,6 +42,22 @@ pub fn run(id: &str) -> String {
 
 pub fn decision(id: &str) -> String {
     by_id("/audit/decisions", id)
+}
+
+/// The decision, judged for a revision that need not be its plan's.
+pub fn decision_at(id: &str, revision: Option<&str>) -> String {
+    let page = decision(id);
+    let separator = if page.contains('?') { '&' } else { '?' };
+    revision.map(|revision| format!("{page}{separator}revision={}", encode(revision))).unwrap_or(page)
+}
+
+pub fn problem(id: &str) -> String {
+    by_id("/problems", id)
+}
+
+/// The alerts of one rule.
+pub fn alerts(rule: &str) -> String {
+    with("/alerts", [("rule", rule)])
 }
 
 pub fn sql(query: &str) -> String {

@@ -3,7 +3,7 @@
 use axum::{body::Bytes, http::Method};
 use serde::{Serialize, de::DeserializeOwned};
 use spanbook_schema::{
-    Reply,
+    Error, Reply,
     query::{
         Answer, CurrentStatus, Query, Request, Search, Status,
         route::{HttpRequest, Place},
@@ -30,7 +30,8 @@ impl Query for Client {
     fn ask(&self, request: Request) -> Reply<'_, Answer> {
         Box::pin(async move {
             let session = self.connect().await?;
-            let (method, target, body) = encode(&request);
+            let http = request.to_http().ok_or_else(|| Error::bad_request("only the web UI can ask this"))?;
+            let (method, target, body) = encode(http);
             let answer = Answer::from_json(whole(session.send(method, &target, JSON, body).await?).await?);
             if matches!(request, Request::Status(_)) && !session.has_server() {
                 // This process answered its own request, and its counters are not a server's.
@@ -42,8 +43,7 @@ impl Query for Client {
 }
 
 /// Returns the method, the path with its query string, and the body.
-fn encode(request: &Request) -> (Method, String, Bytes) {
-    let HttpRequest { path, place, arguments } = request.to_http();
+fn encode(HttpRequest { path, place, arguments }: HttpRequest) -> (Method, String, Bytes) {
     match place {
         Place::Nowhere => (Method::GET, path.to_owned(), Bytes::new()),
         Place::Path => (Method::GET, path.replace("{id}", &path_segment(&arguments)), Bytes::new()),
@@ -53,6 +53,6 @@ fn encode(request: &Request) -> (Method, String, Bytes) {
 }
 
 pub(crate) fn search_path(search: &Search) -> String {
-    let (_, target, _) = encode(&Request::Search(search.clone()));
+    let (_, target, _) = encode(HttpRequest::of(search));
     target
 }

@@ -55,8 +55,12 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         Some(Change::Ignore { id }) => (id, ProblemState::Ignored),
         Some(Change::Reopen { id }) => (id, ProblemState::Open),
         None => {
-            let options =
-                ProblemOptions { state: args.state, limit: args.limit.map(usize::from), offset: args.offset };
+            let options = ProblemOptions {
+                state: args.state,
+                limit: args.limit.map(usize::from),
+                offset: args.offset,
+                only_news: false,
+            };
             let request = args.filters.with_options(options)?;
             let has_period = request.filters.value_of("start_time").is_some();
             let page = client.problems(request).await?;

@@ -70,7 +70,8 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let api = data_folder::api(store, &config, role)?;
     let store = Arc::clone(api.store());
     let public_url = config.server.public_url.clone().unwrap_or_else(|| fleet::url_for_others(&ports.note()));
-    let rules = Rule::all(&config.alerts, &public_url)?;
+    let demo_alerts = demo.is_some().then(|| Demo::alerts(reachable(ports.note().http)));
+    let rules = Rule::all(demo_alerts.as_deref().unwrap_or(&config.alerts), &public_url)?;
     store.release_lanes().await?;
     let make_exporter = spanbook_clickhouse::exporter;
     let mut forwarder = Forwarder::start(
@@ -83,7 +84,6 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     api.note_tokens(&config.tokens);
     api.set_upstreams(&config.upstreams, make_exporter);
     let mut analysis: JoinSet<()> = reader.map(|reader| reader.keep_analysing()).into_iter().collect();
-    let mut alerts = JoinSet::from_iter([api.set_alerts(rules).await?.run()]);
     let call_log = Arc::new(ServerLog(Arc::clone(api.access_log())));
     let mcp = spanbook_mcp_server::Server::new(call_log, &config.mcp);
     let is_demo = demo.is_some();
@@ -91,6 +91,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     if is_demo {
         Demo::fill(&api).await?;
     }
+    let mut alerts = JoinSet::from_iter([api.set_alerts(rules).await?.run()]);
 
     let note = ServerNote { demo: is_demo, ..ports.note() };
     let announcement = demo.as_ref().map_or_else(|| folder.announce(&note), |demo| demo.announce(&note))?;
@@ -101,7 +102,8 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     };
     let retention = stop.run_until_cancelled(api.enforce_retention(&config.retention));
     let reloads = stop.run_until_cancelled(reload::on_each(hangups, &folder, ports.credentials(), &api));
-    let others = mcp.router().merge(ui.router());
+    let others =
+        mcp.router().merge(ui.router()).merge(demo.as_ref().map(|_| Demo::webhook()).unwrap_or_default());
     // A server that went on without one of these would look healthy and do half its job.
     let crash = stop.run_until_cancelled(async {
         let work = tokio::select! {
@@ -114,7 +116,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     });
     let (crashed, ..) = tokio::join!(
         crash,
-        ports.serve(&api, others, &config, &stop),
+        ports.serve(&api, others, Arc::new(move |error| ui.error_page(&error)), &config, &stop),
         retention,
         reloads,
         api.keep_extracts(&stop),

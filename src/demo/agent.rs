@@ -38,6 +38,8 @@ pub(super) struct Exchange<'a> {
     pub(super) output: &'a Json,
     pub(super) input_tokens: usize,
     pub(super) cached_tokens: usize,
+    /// Only Anthropic charges for writing to the cache.
+    pub(super) written_tokens: Option<usize>,
     pub(super) output_tokens: usize,
     pub(super) finish_reason: &'a str,
 }

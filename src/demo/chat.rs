@@ -44,6 +44,7 @@ impl Chat {
             output: &output,
             input_tokens,
             cached_tokens,
+            written_tokens: (agent.provider == "anthropic").then(|| input_tokens / 128 * 128 - cached_tokens),
             output_tokens,
             finish_reason,
         };

@@ -55,6 +55,7 @@ impl Dialect {
             output,
             input_tokens,
             cached_tokens,
+            written_tokens,
             output_tokens,
             finish_reason,
         } = exchange;
@@ -68,6 +69,7 @@ impl Dialect {
                 "gen_ai.response.finish_reasons": [finish_reason],
                 "gen_ai.usage.input_tokens": input_tokens,
                 "gen_ai.usage.cache_read.input_tokens": cached_tokens,
+                "gen_ai.usage.cache_write.input_tokens": written_tokens,
                 "gen_ai.usage.output_tokens": output_tokens,
             }),
             Self::OpenInference => {

@@ -11,13 +11,17 @@ mod recorder;
 mod releases;
 mod stories;
 
-use std::{num::NonZeroU64, sync::Arc};
+use std::{net::SocketAddr, num::NonZeroU64, sync::Arc};
 
 use axum::{
+    Router,
     body::Body,
     http::{Request, header},
+    routing::post,
 };
 use chrono::Utc;
+use serde_json::json;
+use spanbook_alerts::AlertConfig;
 use spanbook_api::Api;
 use spanbook_audit::Writer;
 use spanbook_otlp::Encoding;
@@ -31,6 +35,8 @@ use crate::{
     config::Config,
     data_folder::{Announcement, DataFolder, ServerNote},
 };
+
+const WEBHOOK_PATH: &str = "/demo/webhook";
 
 pub(crate) struct Demo {
     temporary: TempDir,
@@ -69,6 +75,22 @@ impl Demo {
         let mut config = Config::default();
         config.audit.min_sample = NonZeroU64::new(12);
         config
+    }
+
+    /// Rules whose messages go to the demo's own [`Self::webhook`], so that nothing leaves the machine.
+    pub(crate) fn alerts(address: SocketAddr) -> Vec<AlertConfig> {
+        let spend = "SELECT service_name AS key, service_name, round(sum(cost_usd), 2) AS usd FROM llm_calls\n\
+            WHERE start_time > now() - INTERVAL 12 HOUR GROUP BY ALL HAVING usd > 5";
+        let webhook = format!("http://{address}{WEBHOOK_PATH}");
+        let rules = json!([
+            { "name": "spend", "sql": spend, "webhook": webhook },
+            { "name": "upstream", "on": "upstream_failing", "webhook": webhook },
+        ]);
+        serde_json::from_value(rules).expect("the rules are well formed")
+    }
+
+    pub(crate) fn webhook() -> Router {
+        Router::new().route(WEBHOOK_PATH, post(async || ()))
     }
 
     pub(crate) async fn fill(api: &Arc<Api>) -> Result<(), Error> {

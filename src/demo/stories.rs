@@ -57,6 +57,9 @@ static RESEARCHER: Agent = Agent {
     ..LEAD
 };
 
+/// A drawing of a cracked bowl, as a PNG in Base64.
+const PHOTO: &str = include_str!("cracked_bowl.base64");
+
 /// The research story with this index loses a sub-agent's span.
 pub(super) const LOSES_A_SPAN: usize = 101;
 
@@ -115,7 +118,8 @@ pub(super) fn support(recorder: &mut Recorder, trouble: Trouble, tells_the_time:
     }
 
     recorder.wait(70_000.0);
-    let photo = json!({ "type": "uri", "modality": "image", "mime_type": "image/jpeg", "uri": format!("s3://demo-uploads/{order}.jpg") });
+    let photo =
+        json!({ "type": "blob", "modality": "image", "mime_type": "image/png", "content": PHOTO.trim() });
     chat.ask(
         recorder,
         vec![text(&format!("Got it, but the {item} is cracked. Can I have my money back?")), photo],
@@ -257,7 +261,7 @@ pub(super) fn stalled_research(recorder: &mut Recorder) {
 }
 
 /// A coding agent that sends log records and no spans.
-pub(super) fn coding(recorder: &mut Recorder, _: usize) {
+pub(super) fn coding(recorder: &mut Recorder, index: usize) {
     let turns = [
         (
             "Why does the checkout test fail?",
@@ -276,6 +280,7 @@ pub(super) fn coding(recorder: &mut Recorder, _: usize) {
     let (session, mut context_tokens) = (recorder.id("session-"), 18_000);
     let event = |recorder: &mut Recorder, name: &str, mut attributes: Json| {
         (attributes["session.id"], attributes["event.name"]) = (json!(session), json!(name));
+        attributes["user.id"] = json!(format!("developer-{}", 1 + index % 3));
         recorder.log("INFO", "", &format!("claude_code.{name}"), attributes);
         recorder.wait(20.0);
     };
@@ -299,7 +304,14 @@ pub(super) fn coding(recorder: &mut Recorder, _: usize) {
         event(
             recorder,
             "tool_result",
-            json!({ "tool_name": tool, "tool_input": input.to_string(), "success": "true", "duration_ms": 1200 }),
+            json!({
+                "tool_name": tool,
+                "tool_input": input.to_string(),
+                "success": "true",
+                "duration_ms": 1200,
+                "decision_type": "accept",
+                "decision_source": if tool == "Edit" { "user_temporary" } else { "config" },
+            }),
         );
         request(recorder);
         event(recorder, "assistant_response", json!({ "response": response }));

@@ -44,7 +44,7 @@ pub use self::{
     remarks::{Remark, Severity, Topic},
     repeats::{Loop, Retry},
     timing::{CriticalPath, CriticalSpan, NameTime},
-    transcript::{Transcript, transcript},
+    transcript::{Transcript, execution_part, transcript},
     tree::{Link, Node, SpanTree},
     usage::{CallRef, Context, LeftOut, ModelUsage, Usage},
 };

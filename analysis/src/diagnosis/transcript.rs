@@ -18,6 +18,7 @@ use spanbook_schema::{
     time::Timestamp,
 };
 
+pub use self::turns::execution_part;
 use self::{history::History, prompts::Prompts, turns::Turns};
 use crate::{CueKind, TurnCue};
 

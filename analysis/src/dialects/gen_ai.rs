@@ -108,6 +108,7 @@ pub(super) fn read(reader: &mut Reader) {
             label: attributes.label(&["gen_ai.evaluation.score.label"]).map(Into::into),
             explanation: attributes.text("gen_ai.evaluation.explanation").map(Into::into),
             author: attributes.label(&[Evaluation::AUTHOR_KEY]).map(Into::into),
+            turn: attributes.number(Evaluation::TURN_KEY).map(|turn| turn as i64),
             ..Evaluation::default()
         };
         let mut evaluation = StatedEvaluation { row, response_id: None, judged: Judged::Span };

@@ -2,6 +2,7 @@
 //!
 //! It decides on a request's head alone, so nothing of a refused body is kept or decoded.
 
+mod browser;
 mod caller;
 mod log;
 mod refusal;
@@ -22,25 +23,27 @@ use spanbook_collector::{OverCapacity, Sender, discard_body};
 use spanbook_otlp::Signal;
 use spanbook_schema::{
     Error, ErrorCode,
-    access::{Access, Action, TOKEN_COOKIE},
+    access::{Access, Action, SignedIn},
+    annotations::Annotations,
     query::Query,
 };
 
+pub use self::{
+    browser::ErrorPage,
+    caller::{Caller, Scope},
+    log::AccessLog,
+    token::{TokenConfig, Tokens},
+};
 pub(crate) use self::{
     caller::Restriction,
     requirement::{Requirement, RouteRule},
     token::TokensReplaced,
 };
-pub use self::{
-    caller::{Caller, Scope},
-    log::AccessLog,
-    token::{TokenConfig, Tokens},
-};
 use self::{
     site::Sites,
     token::{Token, TokenSet},
 };
-use crate::{Api, answers::CallerQuery, config::ServerConfig, restricted};
+use crate::{Api, annotations::CallerAnnotations, answers::CallerQuery, config::ServerConfig, restricted};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Port {
@@ -56,21 +59,33 @@ pub struct Gate {
     port: Port,
     sites: Arc<Sites>,
     tokens: Tokens,
+    error_page: Option<ErrorPage>,
 }
 
 impl Gate {
     /// The gates of the HTTP port, which is bound to `http`, and of the gRPC port.
-    pub fn pair(config: &ServerConfig, tokens: Tokens, http: SocketAddr) -> (Self, Self) {
+    pub fn pair(
+        config: &ServerConfig,
+        tokens: Tokens,
+        http: SocketAddr,
+        error_page: ErrorPage,
+    ) -> (Self, Self) {
         let is_public = !http.ip().to_canonical().is_loopback();
         let sites = Arc::new(Sites::new(config, is_public, !tokens.admits_everyone()));
-        let http = Self { port: Port::Http, sites, tokens };
-        (http.clone(), Self { port: Port::Grpc, ..http })
+        let http = Self { port: Port::Http, sites, tokens, error_page: Some(error_page) };
+        (http.clone(), Self { port: Port::Grpc, error_page: None, ..http })
     }
 
     /// Admits only those who could read `key` in the data folder.
     pub fn local(key: &str) -> Self {
         let sites = Arc::new(Sites::new(&ServerConfig::default(), false, true));
-        Self { port: Port::Local, sites, tokens: Tokens::of(Some(vec![Token::new(key, Caller::Local)])) }
+        let tokens = Tokens::of(Some(vec![Token::new(key, Caller::Local)]));
+        Self { port: Port::Local, sites, tokens, error_page: None }
+    }
+
+    /// How to show an error, if a browser asks for a page.
+    pub(crate) fn error_page_for(&self, request: &Parts) -> Option<&ErrorPage> {
+        self.error_page.as_ref().filter(|_| browser::asks_for_a_page(request))
     }
 
     /// Checks Host and Origin. If the request comes from another site that may send OTLP, returns its origin.
@@ -109,28 +124,17 @@ impl Gate {
         Err(forbidden(message, "those in server.allowed_origins may send OTLP, and nothing else"))
     }
 
-    fn identify<'a>(
-        tokens: &'a [Token],
-        headers: &HeaderMap,
-        requirement: Requirement,
-    ) -> Result<&'a Token, Error> {
+    fn identify<'a>(tokens: &'a [Token], request: &Parts, takes_cookie: bool) -> Result<&'a Token, Error> {
         let unauthenticated = |message| {
             Error::new(ErrorCode::Unauthenticated, message)
                 .with_hint("send it as `Authorization: Bearer SECRET`; commands read it from SPANBOOK_TOKEN")
         };
-        if let Some(secret) = bearer(headers) {
+        if let Some(secret) = bearer(&request.headers) {
             return Token::find(tokens, secret)
                 .ok_or_else(|| unauthenticated("the token is not one of this server's"));
         }
-        // A browser sends cookies unasked, so they never authorise a write.
-        let from_cookie = cookies(headers).filter(|_| requirement == Requirement::READ).find_map(|secret| {
-            let decoded: Cow<[u8]> = percent_encoding::percent_decode_str(secret).into();
-            Token::find(tokens, &decoded).or_else(|| Token::find(tokens, secret.as_bytes()))
-        });
-        // A token that may not read counts as no token, which leads the browser back to the login page.
-        from_cookie
-            .filter(|token| requirement.is_met_by(&token.caller))
-            .ok_or_else(|| unauthenticated("this server needs a token"))
+        let from_cookie = browser::token_in_cookie(tokens, request).filter(|_| takes_cookie);
+        from_cookie.ok_or_else(|| unauthenticated("this server needs a token"))
     }
 }
 
@@ -157,25 +161,34 @@ impl Guard {
             };
         }
         // The other routes are the web UI's and MCP's, which can read only through what the guard hands them.
-        let unlisted = || RouteRule {
-            requirement: Requirement::of_unlisted(&request.method, request.uri.path()),
-            allows_restricted_tokens: true,
+        let unlisted = || {
+            let requirement = Requirement::of_unlisted(&request.method, request.uri.path());
+            RouteRule { requirement, allows_restricted_tokens: requirement != Requirement::OwnForm }
         };
         route.and_then(|route| (self.listed_rule)(&request.method, route)).unwrap_or_else(unlisted)
     }
 
     /// Puts into the request's extensions all that its route may know of the caller, and may read for them.
     fn hand_over(&self, caller: Caller, tokens: &TokenSet, request: &mut Parts) {
+        let extensions = &mut request.extensions;
+        extensions.insert(Sender { audit_identity: Some(caller.writer()), services: caller.services() });
+        if self.gate.port == Port::Grpc || otlp_signal(request.uri.path()).is_some() {
+            return;
+        }
         let query = CallerQuery::new(Arc::clone(&self.api), caller.clone());
         // An MCP call is logged as a whole.
         let query = if request.uri.path() == "/mcp" { query.unlogged() } else { query };
-        request.extensions.insert::<Arc<dyn Query>>(Arc::new(query));
-        request.extensions.insert(self.api.audit_for(&caller));
-        request
-            .extensions
-            .insert(Sender { audit_identity: Some(caller.writer()), services: caller.services() });
-        request.extensions.insert(TokensReplaced(tokens.replaced.clone()));
-        request.extensions.insert(caller);
+        extensions.insert::<Arc<dyn Query>>(Arc::new(query));
+        extensions.insert(self.api.audit_for(&caller));
+        if caller.has(Scope::Annotate) && caller.restriction().is_none() {
+            let annotations = CallerAnnotations { api: Arc::clone(&self.api), caller: caller.clone() };
+            extensions.insert::<Arc<dyn Annotations>>(Arc::new(annotations));
+        }
+        if caller.token_name().is_some() {
+            extensions.insert(SignedIn);
+        }
+        extensions.insert(TokensReplaced(tokens.replaced.clone()));
+        extensions.insert(caller);
     }
 
     /// Returns no caller for a route that is open to all.
@@ -184,12 +197,15 @@ impl Guard {
             return Err(Error::unavailable(format!("the port has its {limit} connections already"))
                 .with_hint("try again shortly, or raise limits.connections"));
         }
-        let Some(tokens) = &tokens.tokens else { return Ok(Some(Caller::Anonymous)) };
         let RouteRule { requirement, allows_restricted_tokens } = self.rule(request);
+        // A browser sends cookies unasked, so they authorise no write but that of the web UI's own forms.
+        let takes_cookie = requirement == Requirement::READ
+            || (requirement == Requirement::OwnForm && browser::is_from_own_page(request)?);
+        let Some(tokens) = &tokens.tokens else { return Ok(Some(Caller::Anonymous)) };
         if requirement == Requirement::NoToken {
             return Ok(None);
         }
-        let Token { caller, rate, .. } = Gate::identify(tokens, &request.headers, requirement)?;
+        let Token { caller, rate, .. } = Gate::identify(tokens, request, takes_cookie)?;
         let refusal = if requirement.is_met_by(caller) {
             (caller.restriction().is_some() && !allows_restricted_tokens)
                 .then(|| restricted::refusal("this route"))
@@ -229,6 +245,10 @@ async fn check_request(State(guard): State<Arc<Guard>>, request: Request, next: 
         Ok(origin) => (origin, guard.admit(&tokens, &head)),
         Err(error) => (None, Err(error)),
     };
+    if matches!(head.uri.path(), "/login" | "/logout") {
+        let sign_in = browser::sign_in(Arc::clone(&tokens), &head);
+        head.extensions.insert(sign_in);
+    }
     let response = match admitted {
         Ok(None) => next.run(Request::from_parts(head, body)).await,
         Ok(Some(caller)) => {
@@ -239,7 +259,7 @@ async fn check_request(State(guard): State<Arc<Guard>>, request: Request, next: 
             if !head.headers.contains_key(header::EXPECT) {
                 tokio::spawn(discard_body(body));
             }
-            refusal::refuse(&guard.api.collector, guard.gate.port, &head, error)
+            refusal::refuse(&guard.api.collector, &guard.gate, &head, error)
         }
     };
     match foreign_origin {
@@ -278,12 +298,6 @@ fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
     let (scheme, secret) =
         headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked("bearer ".len())?;
     scheme.eq_ignore_ascii_case(b"bearer ").then(|| secret.trim_ascii())
-}
-
-fn cookies(headers: &HeaderMap) -> impl Iterator<Item = &str> {
-    let pairs =
-        headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-    pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(TOKEN_COOKIE)?.strip_prefix('='))
 }
 
 fn text(value: &HeaderValue) -> Cow<'_, str> {

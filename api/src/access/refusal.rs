@@ -11,13 +11,18 @@ use spanbook_otlp::Signal;
 use spanbook_schema::{Error, ErrorCode};
 use tonic::Code;
 
-use super::{Port, otlp_signal};
+use super::{
+    Gate, Port,
+    browser::{asks_for_a_page, header_contains},
+    otlp_signal,
+};
 use crate::error::{ErrorBody, status_of};
 
 /// JSON-RPC leaves this code to servers.
 const SERVER_ERROR: i32 = -32000;
 
-pub(super) fn refuse(collector: &Collector, port: Port, request: &Parts, error: Error) -> Response {
+pub(super) fn refuse(collector: &Collector, gate: &Gate, request: &Parts, error: Error) -> Response {
+    let port = gate.port;
     let code = match error.code {
         ErrorCode::Unauthenticated => Code::Unauthenticated,
         ErrorCode::RateLimited => Code::ResourceExhausted,
@@ -39,12 +44,15 @@ pub(super) fn refuse(collector: &Collector, port: Port, request: &Parts, error: 
         return grpc_error_status(code, message, is_retryable).into_http();
     }
     if status == StatusCode::UNAUTHORIZED && port == Port::Http && asks_for_a_page(request) {
-        let next = request.uri.path_and_query().map_or("/", |target| target.as_str());
+        let target = request.uri.path_and_query().filter(|_| request.method == Method::GET);
+        let next = target.map_or("/", |target| target.as_str());
         let next: String = url::form_urlencoded::byte_serialize(next.as_bytes()).collect();
         return Redirect::to(&format!("/login?next={next}")).into_response();
     }
     let mut response = if signal.is_some() {
         otlp_http_error_reply(&request.headers, status, code, message)
+    } else if let Some(error_page) = gate.error_page_for(request) {
+        error_page(error)
     } else if path == "/mcp" {
         let error = json!({ "code": SERVER_ERROR, "message": message, "data": error });
         (status, Json(json!({ "jsonrpc": "2.0", "id": null, "error": error }))).into_response()
@@ -58,15 +66,4 @@ pub(super) fn refuse(collector: &Collector, port: Port, request: &Parts, error: 
         response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
     }
     response
-}
-
-fn asks_for_a_page(request: &Parts) -> bool {
-    let first_segment = request.uri.path().split('/').nth(1).unwrap_or_default();
-    request.method == Method::GET
-        && header_contains(request, header::ACCEPT, "text/html")
-        && !matches!(first_segment, "api" | "v1" | "mcp" | "metrics")
-}
-
-fn header_contains(request: &Parts, name: header::HeaderName, words: &str) -> bool {
-    request.headers.get(name).and_then(|value| value.to_str().ok()).is_some_and(|value| value.contains(words))
 }

@@ -18,6 +18,8 @@ pub(crate) enum Requirement {
     Scope(Scope),
     /// Any role in the audit gets past the gate. The audit log then checks the role that each event needs.
     AnyAuditRole,
+    /// A form of the web UI. It needs the scope `annotate`, and must come from one of the server's own pages.
+    OwnForm,
 }
 
 impl Requirement {
@@ -40,8 +42,11 @@ impl Requirement {
             _ if path.starts_with("/v1/") => Self::INGEST,
             "/login" | "/logout" => Self::NoToken,
             "/mcp" => Self::READ,
+            _ if method == Method::POST && (path == "/feedback" || path.starts_with("/problems/")) => {
+                Self::OwnForm
+            }
             _ if !only_reads || path.starts_with("/api/") => Self::ADMIN,
-            // The rest belongs to the web UI, which cannot change anything.
+            // The rest belongs to the web UI, and only reads.
             _ if path.starts_with("/assets/") => Self::NoToken,
             _ => Self::READ,
         }
@@ -51,6 +56,7 @@ impl Requirement {
         match self {
             Self::NoToken => true,
             Self::Scope(scope) => caller.has(scope),
+            Self::OwnForm => caller.has(Scope::Annotate),
             Self::AnyAuditRole => Role::ALL.into_iter().any(|role| caller.has(Scope::Audit(role))),
         }
     }
@@ -60,6 +66,7 @@ impl Requirement {
         match self {
             Self::NoToken => Vec::new(),
             Self::Scope(scope) => vec![scope.name()],
+            Self::OwnForm => vec![Scope::Annotate.name()],
             Self::AnyAuditRole => Role::ALL.map(Role::scope).to_vec(),
         }
     }

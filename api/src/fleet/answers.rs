@@ -3,7 +3,7 @@
 use spanbook_audit::DecisionFilter;
 use spanbook_schema::{
     Error, Reply,
-    query::{Answer, CurrentStatus, Query, Request, Status, Trace, TraceRef},
+    query::{Answer, CurrentStatus, Query, Request, Status, Trace, TraceRef, for_pages::PageRequest},
 };
 
 use super::{QueryRouter, Role};
@@ -20,6 +20,7 @@ impl Query for QueryRouter {
                 (Role::ReadingNode(_), Request::Trace(id)) => {
                     self.joined_trace(id).await.map(Answer::to::<TraceRef>)
                 }
+                (_, alerts @ Request::Page(PageRequest::AlertHistory(_))) => self.store.ask(alerts).await,
                 (_, request) => self.telemetry_store().await?.ask(request).await,
             }
         })

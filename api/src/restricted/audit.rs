@@ -26,7 +26,7 @@ impl AuditLog for HiddenAuditLog {
         if filter.run_id.is_none() && filter.trace_id.is_none() {
             return refuse(ErrorCode::Forbidden);
         }
-        Box::pin(async { Ok(DecisionPage { decisions: Vec::new(), next_cursor: None }) })
+        Box::pin(async { Ok(DecisionPage::default()) })
     }
 
     fn gates(&self, _: Thresholds) -> Reply<'_, Vec<GateReport>> {

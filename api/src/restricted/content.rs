@@ -19,12 +19,12 @@ use spanbook_schema::{
         SqlResult, Trace, VersionComparison,
         filters::{Condition, FilterValue, GivenFilters},
     },
-    rows::{Attributes, Finding, LlmCall, LogRow, SpanRow, SpanStatus, Synopsis, TraceRow},
+    rows::{Attributes, Evaluation, Finding, LlmCall, LogRow, SpanRow, SpanStatus, Synopsis, TraceRow},
 };
 
 /// The columns of spanbook's own SQL whose texts are names or times. Any other text is left out.
 const NAME_COLUMNS: &str = "agent_name conversation_id earliest environment first_time last_received last_time latest model \
-    operation outcome problem_id prompt_hash run_id service_name tool_name user_id version";
+    operation outcome problem_id prompt_hash run_id service_name tool_name trace_id user_id version";
 
 /// Whether a search finds anything would tell what the content says.
 pub(super) fn check_filters(filters: &GivenFilters) -> Result<(), Error> {
@@ -91,11 +91,15 @@ impl WithoutContent for Trace {
             call.tool_name.take_if(|name| is_hidden(name));
             call.agent_name.take_if(|name| is_hidden(name));
         }
-        for evaluation in evaluations {
-            evaluation.explanation = None;
-            evaluation.label.take_if(|label| !is_name(label));
-        }
+        evaluations.drop_content();
         cache_misses.iter_mut().for_each(|miss| miss.first_difference = None);
+    }
+}
+
+impl WithoutContent for Evaluation {
+    fn drop_content(&mut self) {
+        self.explanation = None;
+        self.label.take_if(|label| !is_name(label));
     }
 }
 
@@ -233,7 +237,7 @@ impl WithoutContent for CostReport {
     }
 }
 
-fn hide_sentence(name: Option<&mut String>) {
+pub(super) fn hide_sentence(name: Option<&mut String>) {
     if let Some(name) = name.filter(|name| !is_name(name)) {
         "(hidden)".clone_into(name);
     }

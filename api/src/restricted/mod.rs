@@ -6,6 +6,7 @@
 mod audit;
 mod content;
 mod extracts;
+mod pages;
 
 use std::sync::Arc;
 
@@ -52,6 +53,10 @@ impl Restriction {
             Request::Problems(request) => &request.filters,
             Request::Compare(request) => &request.filters,
             Request::Cost(request) => &request.filters,
+            Request::Page(request) => match pages::filters_of(request)? {
+                Some(filters) => filters,
+                None => return Ok(()),
+            },
             Request::Sql(_)
             | Request::Trace(_)
             | Request::TraceOtlp(_)
@@ -113,6 +118,10 @@ impl Api {
             Request::Status(_) => Ok(Answer::to::<CurrentStatus>(self.only_counts(store.status().await?))),
             Request::Overview(period) => restriction.shown::<Period>(store.overview(period)).await,
             Request::Cost(request) => restriction.shown::<ExplainCost>(store.cost(request)).await,
+            Request::Page(request) if restriction.drops_content => {
+                pages::without_content(&*store, request).await
+            }
+            Request::Page(_) => store.ask(request).await,
             // A thread has only ids and numbers.
             Request::Threads(_) => store.ask(request).await,
             // The check has refused these wherever they would show too much.

@@ -17,8 +17,12 @@ mod table;
 
 use std::sync::Arc;
 
-use axum::{Extension, Json, Router, extract::State};
-use http::{Method, Uri};
+use axum::{
+    Extension, Json, Router,
+    extract::State,
+    response::{IntoResponse, Response},
+};
+use http::{Method, request::Parts};
 use spanbook_schema::Error;
 use tokio_util::sync::CancellationToken;
 
@@ -36,7 +40,7 @@ pub use self::{
     scores::{Score, ScoreReceipt},
 };
 use crate::{
-    Api,
+    Api, Gate,
     access::RouteRule,
     error::{ApiError, JsonReply, wrong_method},
 };
@@ -69,7 +73,12 @@ async fn openapi() -> Json<serde_json::Value> {
     Json(route::openapi(&ROUTES))
 }
 
-pub(crate) async fn no_such_route(method: Method, uri: Uri) -> ApiError {
+pub(crate) async fn no_such_route(State(gate): State<Gate>, request: Parts) -> Response {
+    let Parts { method, uri, .. } = &request;
+    if let Some(error_page) = gate.error_page_for(&request) {
+        let error = Error::not_found(format!("there is no page {}", uri.path()));
+        return error_page(error.with_hint("check the address, or go on from the bar above"));
+    }
     let hint = match uri.path() {
         path if path.starts_with("/opentelemetry.") => {
             "this is the HTTP port: send gRPC to the other, 4317 by default"
@@ -79,5 +88,6 @@ pub(crate) async fn no_such_route(method: Method, uri: Uri) -> ApiError {
         }
         _ => "OTLP goes to /v1/traces, /v1/logs and /v1/metrics; the API is under /api/v1",
     };
-    Error::not_found(format!("there is no route {method} {}", uri.path())).with_hint(hint).into()
+    ApiError::from(Error::not_found(format!("there is no route {method} {}", uri.path())).with_hint(hint))
+        .into_response()
 }

@@ -30,6 +30,9 @@ pub struct Score {
     /// The `gen_ai.response.id` of a call.
     pub response_id: Option<String>,
     pub span_id: Option<SpanId>,
+    /// The number of a turn of the conversation, for one that has no span to name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u32>,
     pub name: String,
     pub score: Option<f64>,
     pub label: Option<String>,
@@ -65,22 +68,38 @@ pub(super) async fn record(
     api: Shared,
     Extension(caller): Extension<Caller>,
     Parameters(ScoreParameters { if_stored }): Parameters<ScoreParameters>,
-    JsonBody(mut score): JsonBody<Score>,
+    JsonBody(score): JsonBody<Score>,
 ) -> JsonReply<ScoreReceipt> {
-    score.validate()?;
-    let target = Target::find(&api, &score).await?;
-    if let Some(error) = target.not_found.clone().filter(|_| if_stored) {
-        return Err(error.into());
+    Ok(Json(api.record_score(&caller, score, if_stored).await?))
+}
+
+impl Api {
+    pub(crate) async fn record_score(
+        &self,
+        caller: &Caller,
+        mut score: Score,
+        if_stored: bool,
+    ) -> Result<ScoreReceipt, Error> {
+        score.validate()?;
+        let target = Target::find(self, &score).await?;
+        if let Some(error) = target.not_found.clone().filter(|_| if_stored) {
+            return Err(error);
+        }
+        score.author = score.author.or_else(|| caller.token_name().map(str::to_owned));
+        let body = Batch::Logs(vec![score.into_log_record(&target)]).encode(Encoding::Protobuf);
+        let media_type = HeaderValue::from_static(Encoding::Protobuf.media_type());
+        self.collector
+            .import(
+                Signal::Logs,
+                &HeaderMap::from_iter([(header::CONTENT_TYPE, media_type)]),
+                body.into(),
+                None,
+            )
+            .await?;
+        let warning =
+            target.not_found.map(|error| format!("{}; the score is stored all the same", error.message));
+        Ok(ScoreReceipt { trace_id: target.trace_id, warning })
     }
-    score.author = score.author.or_else(|| caller.token_name().map(str::to_owned));
-    let body = Batch::Logs(vec![score.into_log_record(&target)]).encode(Encoding::Protobuf);
-    let media_type = HeaderValue::from_static(Encoding::Protobuf.media_type());
-    api.collector
-        .import(Signal::Logs, &HeaderMap::from_iter([(header::CONTENT_TYPE, media_type)]), body.into(), None)
-        .await?;
-    let warning =
-        target.not_found.map(|error| format!("{}; the score is stored all the same", error.message));
-    Ok(Json(ScoreReceipt { trace_id: target.trace_id, warning }))
 }
 
 impl Score {
@@ -91,6 +110,8 @@ impl Score {
                 ("the score names nothing to judge", "give a trace_id, a conversation_id or a response_id")
             } else if self.span_id.is_some() && self.trace_id.is_none() {
                 ("a span_id is unique only within its trace", "give the trace_id too")
+            } else if self.turn.is_some() && self.conversation_id.is_none() {
+                ("a turn is numbered only within its conversation", "give the conversation_id too")
             } else if !(1..=LONGEST_NAME_CHARS).contains(&self.name.trim().chars().count()) {
                 (
                     "the score's name is empty or longer than 200 characters",
@@ -119,6 +140,7 @@ impl Score {
             // Within a trace, this would move the trace into that conversation.
             "gen_ai.conversation.id": self.conversation_id.filter(|_| target.trace_id.is_none()),
             Evaluation::AUTHOR_KEY: self.author,
+            Evaluation::TURN_KEY: self.turn,
         }));
         let now = Utc::now().timestamp_nanos_opt().unwrap_or_default().cast_unsigned();
         let item = LogRecord {

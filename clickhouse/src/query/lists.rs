@@ -18,7 +18,7 @@ pub(super) fn select_threads() -> String {
 
 pub(super) async fn findings(connection: &Connection) -> Result<Listed<FindingGroup>> {
     // The columns are picked as one tuple, so that they all come from the same finding.
-    let latest = "argMax((it.trace_id, it.span_id, it.message, it.fix), version)";
+    let latest = "argMax((it.trace_id, it.span_id, it.message, it.fix), row_version)";
     let example_columns =
         format!("{latest}.1 AS trace_id, {latest}.2 AS span_id, {latest}.3 AS message, {latest}.4 AS fix");
     let sql = select_finding_groups::<ClickHouseDialect>(&example_columns);

@@ -3,6 +3,7 @@
 mod changes;
 mod export;
 mod lists;
+mod pages;
 mod sql_dialect;
 mod statement;
 mod status;
@@ -70,6 +71,7 @@ async fn answer(reader: &Reader, request: Request) -> Result<Answer, Error> {
         Request::Cost(request) => {
             Answer::to::<ExplainCost>(statements::cost::read(connection.await?, &request).await?)
         }
+        Request::Page(request) => pages::answer(connection.await?, reader.settings.clone(), request).await?,
         Request::Status(_) => Answer::to::<CurrentStatus>(status::read(reader).await?),
     })
 }

@@ -34,6 +34,8 @@ impl SqlDialect for ClickHouseDialect {
     const TRACE_JOIN_COLUMNS: &str = "trace_id";
     const VERSION_COLUMN: &str = "row_version";
     const VERSION_TABLE: &str = "(SELECT version AS row_version FROM units)";
+    const SPAN_ID: &str = "span_id";
+    const EACH_SERVICE: &str = "arrayJoin(services)";
 
     fn table(table: Table) -> &'static str {
         match table {

@@ -12,7 +12,7 @@ use crate::{
     format::{self, counted, known, whole},
     links,
     page::{Outcome, Page},
-    parts::{self, tables},
+    parts::{self, Pager, tables},
     request::Parameters,
 };
 
@@ -69,13 +69,7 @@ impl<'a> ListPage<'a> {
         let link = |offset: usize| {
             format!("{}#{list}", parameters.with(&format!("{list}_offset"), offset).at("/compare"))
         };
-        let Range { start, end } = self.range();
-        html! {
-            @if end - start < total {
-                p.footnote { (whole(start + 1)) " to " (whole(end)) " of " (whole(total)) "." }
-                (parts::pager((start > 0).then(|| link(0)), (end < total).then(|| link(end))))
-            }
-        }
+        Pager { offset: self.offset, size: Comparison::PAGE_ITEMS, total }.render(link)
     }
 }
 
@@ -104,14 +98,14 @@ async fn choose(ui: &Sources, one: &TraceRow) -> Outcome {
         }
         @if others.is_empty() {
             (parts::empty("This service has no other trace", "Give the id of any trace, or tick two in the list of traces."))
-        } @else { (tables::traces(&others, Some(&button))) }
+        } @else { (tables::traces(&others, &[], Some(&button))) }
     };
     Ok(Page::new("Compare traces", content))
 }
 
 fn totals(rows: [&TraceRow; 2]) -> Markup {
     let line = |name: &str, show: &dyn Fn(&TraceRow) -> Markup, value: &dyn Fn(&TraceRow) -> Option<f64>| {
-        html! { tr { th scope="row" { (name) } @for row in rows { td { (show(row)) } } td.number { (change(rows.map(value))) } } }
+        html! { tr { th scope="row" { (name) } @for row in rows { td { (show(row)) } } td.number.wide { (change(rows.map(value))) } } }
     };
     let count = |name: &str, get: fn(&TraceRow) -> Option<i64>| {
         line(name, &|row| known(get(row).map(whole)), &|row| get(row).map(|count| count as f64))
@@ -134,12 +128,12 @@ fn totals(rows: [&TraceRow; 2]) -> Markup {
                 td {}
                 @for (letter, row) in ["A", "B"].into_iter().zip(rows) {
                     th { span.tag { (letter) } " " a href=(links::trace(row.trace_id)) { (tables::trace_name(row)) } " "
-                        (parts::health(row.error_count, row.history_complete)) }
+                        (parts::outcome(row.synopsis.outcome, row.history_complete)) }
                 }
-                th.number { "Change" }
+                th.number.wide { "Change" }
             } }
             tbody {
-                tr { th scope="row" { "Started" } @for row in rows { td { (format::time(row.start_time)) } } td {} }
+                tr { th scope="row" { "Started" } @for row in rows { td { (format::time(row.start_time)) } } td.wide {} }
                 (line("Duration", &|row| format::duration(row.duration_ms), &|row| row.duration_ms))
                 (count("Spans", |row| Some(row.span_count)))
                 (usage("Model calls", |row| Some(row.totals.llm_calls)))
@@ -182,7 +176,7 @@ fn differences(comparison: &Comparison, ids: [TraceId; 2], page: &ListPage<'_>) 
                 @if first_difference.as_ref() == Some(difference) { (parts::badge(parts::Tone::Warning, "first")) }
                 br; small { "after " (counted(difference.after_steps, "step")) }
             }
-            (side(&difference.trace, ids[0])) (side(&difference.other_trace, ids[1])) td.number {}
+            (side(&difference.trace, ids[0])) (side(&difference.other_trace, ids[1])) td.number.wide {}
         } }
     };
     // Many outcomes can push the first difference off the first page.

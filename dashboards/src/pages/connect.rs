@@ -1,12 +1,11 @@
 //! How to point an agent at this server. It is the first page while the store is empty.
 
-use axum::http::{HeaderMap, Uri, header};
+use axum::http::{header, request::Parts};
 use maud::{Markup, html};
+use spanbook_otlp::Signal;
+use spanbook_schema::{access::SignedIn, query::Status};
 
-use crate::{
-    page::{Page, has_token_cookie},
-    parts,
-};
+use crate::{format::counted, page::Page, parts};
 
 /// Each recipe has a name, a remark and the commands to run. `{url}` stands for this server.
 const RECIPES: [(&str, &str, &str); 6] = [
@@ -50,19 +49,42 @@ exporter = { otlp-http = { endpoint = \"{url}/v1/logs\", protocol = \"binary\" }
     ),
 ];
 
-pub(crate) async fn page(uri: Uri, headers: HeaderMap) -> Page {
-    Page::new("Connect an agent", html! { .narrow { h1 { "Connect an agent" } (recipes(&uri, &headers)) } })
+pub(crate) async fn page(request: Parts) -> Page {
+    Page::new("Connect an agent", html! { .narrow { h1 { "Connect an agent" } (recipes(&request)) } })
 }
 
-pub(super) fn waiting(uri: &Uri, headers: &HeaderMap) -> Page {
+fn stored(status: &Status, signal: Signal) -> u64 {
+    status.signals.iter().filter(|it| it.signal == signal).map(|it| it.stored).sum()
+}
+
+pub(super) fn lacks_spans(status: &Status) -> bool {
+    stored(status, Signal::Traces) == 0
+}
+
+/// The first page until a span or a model call has arrived. Metrics often come first, and show nothing there.
+pub(super) fn waiting(request: &Parts, status: &Status) -> Page {
+    let others = [(Signal::Metrics, "data point"), (Signal::Logs, "log record")]
+        .map(|(signal, noun)| (stored(status, signal), noun));
+    let others: Vec<String> =
+        others.iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
+    let problem = status
+        .server
+        .iter()
+        .flat_map(|server| &server.ingest)
+        .find_map(|counts| counts.last_problem.as_ref());
     let content = html! {
         .narrow {
             h1 { "Connect an agent" }
-            p #waiting.notice role="status" {
-                span.pulse {} "Nothing has arrived yet. This page changes by itself when the first record does."
+            #waiting role="status" {
+                p.notice {
+                    span.pulse {}
+                    @if others.is_empty() { "Nothing has arrived yet." }
+                    @else { "spanbook has " a href="/status" { (others.join(" and ")) } ", but no span and no model call yet." }
+                    " This page changes by itself when the first one comes."
+                }
+                @if let Some(problem) = problem { p.notice.bad { "Something came, but spanbook " (problem) } }
             }
-            p #refused.notice.bad role="alert" hidden {}
-            (recipes(uri, headers))
+            (recipes(request))
             p.muted {
                 "No agent at hand? " code { "spanbook serve --demo" } " shows a made-up day, and "
                 code { "spanbook import FILE" } " reads OTLP files."
@@ -72,12 +94,12 @@ pub(super) fn waiting(uri: &Uri, headers: &HeaderMap) -> Page {
     Page::new("Connect an agent", content)
 }
 
-fn recipes(uri: &Uri, headers: &HeaderMap) -> Markup {
+fn recipes(Parts { uri, headers, extensions, .. }: &Parts) -> Markup {
     let host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
     let host = host.or(uri.authority().map(|authority| authority.as_str())).unwrap_or("127.0.0.1:4318");
     let url = format!("{}://{host}", uri.scheme_str().unwrap_or("http"));
     html! {
-        @if has_token_cookie(headers) {
+        @if extensions.get::<SignedIn>().is_some() {
             p.notice {
                 "Senders need a token with the scope ingest: "
                 code { "OTEL_EXPORTER_OTLP_HEADERS=\"Authorization=Bearer SECRET\"" }

@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 use spanbook_schema::{query::FindingGroup, rows::Level};
 
+use super::records;
 use crate::{
     Sources,
     format::{counted, whole, words},
@@ -60,7 +61,7 @@ fn service(groups: &[&FindingGroup], is_open: bool) -> Markup {
                     }
                     p.number {
                         (counted(count, "time"))
-                        @if let Some(id) = example.trace_id { br; a href=(links::span(id, example.span_id)) { "Example" } }
+                        br; a href=(records::example_link(example)) { "Example" }
                     }
                 }
             }

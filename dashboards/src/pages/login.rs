@@ -1,18 +1,18 @@
-//! Asks for a token and keeps it in a cookie. The server checks the token, and redirects here if it is wrong.
+//! Asks for a token and keeps it in a cookie. A wrong token leaves the cookie as it was.
 
 use axum::{
-    Form,
+    Extension, Form,
     http::{HeaderMap, header},
-    response::{IntoResponse, Redirect},
+    response::{AppendHeaders, IntoResponse, Redirect, Response},
 };
 use maud::html;
 use serde::Deserialize;
-use spanbook_schema::access::TOKEN_COOKIE;
+use spanbook_schema::access::{SignIn, TOKEN_COOKIE};
 
 use crate::{
     assets, links,
-    page::{Page, has_token_cookie},
-    request::Parameters,
+    page::Page,
+    request::{Parameters, own_path},
 };
 
 const COOKIE_ATTRIBUTES: &str = "Path=/; HttpOnly; SameSite=Strict";
@@ -24,16 +24,21 @@ pub(crate) struct Credentials {
     next: String,
 }
 
-pub(crate) async fn page(parameters: Parameters, headers: HeaderMap) -> Page {
-    let next = parameters.get("next");
+pub(crate) async fn page(parameters: Parameters) -> Page {
+    form(parameters.get("next").unwrap_or_default(), false)
+}
+
+fn form(next: &str, was_refused: bool) -> Page {
     let content = html! {
         form.card.login method="post" action="/login" {
             h1 { img src=(assets::path("icon.svg")) alt="" width="24" height="24"; "Sign in to spanbook" }
-            @if next.is_some() && has_token_cookie(&headers) {
-                p.notice.bad role="alert" { "That token is unknown here, or lacks the scope read." }
+            @if was_refused {
+                p.notice.bad role="alert" data-revisit-at=(Parameters::default().with("next", next).at("/login")) {
+                    "That token is unknown here, or lacks the scope read."
+                }
             }
             label { "Token" input type="password" name="token" required autofocus autocomplete="current-password"; }
-            input type="hidden" name="next" value=[next];
+            input type="hidden" name="next" value=(next);
             button.primary { "Sign in" }
             p.muted { "The secret of a " code { "[[token]]" } " with the scope " code { "read" } " in the server's configuration." }
         }
@@ -41,40 +46,25 @@ pub(crate) async fn page(parameters: Parameters, headers: HeaderMap) -> Page {
     Page::new("Sign in", content)
 }
 
-pub(crate) async fn sign_in(headers: HeaderMap, Form(credentials): Form<Credentials>) -> impl IntoResponse {
+pub(crate) async fn sign_in(
+    Extension(SignIn { cookie_name, may_read }): Extension<SignIn>,
+    headers: HeaderMap,
+    Form(Credentials { token, next }): Form<Credentials>,
+) -> Response {
+    if !may_read(token.trim()) {
+        return form(&next, true).into_response();
+    }
     // The origin tells the scheme that the browser used, also behind a proxy that adds TLS.
     let is_secure =
         headers.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https://"));
-    let token = links::encode(credentials.token.trim());
+    let token = links::encode(token.trim());
     let cookie =
-        format!("{TOKEN_COOKIE}={token}; {COOKIE_ATTRIBUTES}{}", if is_secure { "; Secure" } else { "" });
-    ([(header::SET_COOKIE, cookie)], Redirect::to(own_path(&credentials.next)))
+        format!("{cookie_name}={token}; {COOKIE_ATTRIBUTES}{}", if is_secure { "; Secure" } else { "" });
+    ([(header::SET_COOKIE, cookie)], Redirect::to(own_path(&next))).into_response()
 }
 
-pub(crate) async fn sign_out() -> impl IntoResponse {
-    (
-        [(header::SET_COOKIE, format!("{TOKEN_COOKIE}=; {COOKIE_ATTRIBUTES}; Max-Age=0"))],
-        Redirect::to("/login"),
-    )
-}
-
-/// Browsers read `//host` and `/\host` as another site, and skip tabs and newlines while they do.
-fn own_path(next: &str) -> &str {
-    let is_own = next.starts_with('/') && !next[1..].starts_with(['/', '\\']);
-    if is_own && next.bytes().all(|byte| byte.is_ascii_graphic()) { next } else { "/" }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn signing_in_never_leads_to_another_site() {
-        assert_eq!(own_path("/traces?status=error"), "/traces?status=error");
-        for next in
-            ["", "//example.com", "/\\example.com", "/\t/example.com", "https://example.com", "/a\r\nb: c"]
-        {
-            assert_eq!(own_path(next), "/", "{next:?}");
-        }
-    }
+pub(crate) async fn sign_out(Extension(SignIn { cookie_name, .. }): Extension<SignIn>) -> impl IntoResponse {
+    let cleared = [&cookie_name, TOKEN_COOKIE]
+        .map(|name| (header::SET_COOKIE, format!("{name}=; {COOKIE_ATTRIBUTES}; Max-Age=0")));
+    (AppendHeaders(cleared), Redirect::to("/login"))
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use axum::{
     http::{HeaderMap, header},
-    response::IntoResponse,
+    response::{IntoResponse, Response},
 };
 use maud::{Markup, html};
 use serde_json::Value as Json;
@@ -22,7 +22,7 @@ use crate::{
     Sources,
     format::{counted, whole},
     links,
-    page::{Failure, Page},
+    page::Page,
     parts,
     request::Parameters,
 };
@@ -38,6 +38,15 @@ pub(crate) async fn page(ui: Sources, parameters: Parameters, headers: HeaderMap
         None => None,
     };
     let took = format_duration(started.elapsed().as_secs_f64() * 1000.0);
+    console(&ui, query, answer, &took).await
+}
+
+async fn console(
+    ui: &Sources,
+    query: Option<&str>,
+    answer: Option<Result<SqlResult, Error>>,
+    took: &str,
+) -> Page {
     let dialect = ui.query.status().await.map(|status| status.dialect()).unwrap_or_default();
     let text = query.unwrap_or("SELECT * FROM traces ORDER BY start_time DESC LIMIT 20");
     let content = html! {
@@ -49,15 +58,17 @@ pub(crate) async fn page(ui: Sources, parameters: Parameters, headers: HeaderMap
                         autocapitalize="off" aria-label="One read-only statement" { (text) }
                     .controls {
                         button.primary { "Run" }
+                        button #cancel type="button" hidden { "Cancel" }
+                        span #progress.muted role="status" {}
                         span.muted.grow { span.wide { kbd { "Ctrl" } " " kbd { "Enter" } " · one read-only " (dialect) " statement · times are UTC" } }
                         button formaction="/sql.csv" { "Download CSV" }
                     }
                 }
-                @match &answer {
-                    Some(Ok(result)) => (table(result, &took)),
+                #answer { @match &answer {
+                    Some(Ok(result)) => (table(result, took)),
                     Some(Err(error)) => .mono { (parts::error(error)) },
                     None => {},
-                }
+                } }
                 details.card.examples open[answer.is_none()] {
                     summary { h2 { "Examples" } }
                     ul.items { @for recipe in COOKBOOK { li { a href=(links::sql(&recipe.sql(dialect))) { (recipe.question) } } } }
@@ -69,18 +80,26 @@ pub(crate) async fn page(ui: Sources, parameters: Parameters, headers: HeaderMap
     Page::new("SQL", content).with_status_of(answer.as_ref().and_then(|answer| answer.as_ref().err()))
 }
 
-/// Refuses a result that was cut short, since a reader would take the file for the whole result.
-pub(crate) async fn csv(
-    ui: Sources,
-    parameters: Parameters,
-    headers: HeaderMap,
-) -> Result<impl IntoResponse, Failure> {
-    if is_from_another_site(&headers) {
-        return Err(Error::bad_request("another site asked for this download")
-            .with_hint("start it from the SQL page")
-            .into());
-    }
+/// A download that fails shows the console again, with the query and the error.
+pub(crate) async fn csv(ui: Sources, parameters: Parameters, headers: HeaderMap) -> Response {
     let query = parameters.get("query").unwrap_or_default();
+    let file = [
+        (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
+        (header::CONTENT_DISPOSITION, "attachment; filename=\"spanbook.csv\""),
+    ];
+    match whole_result(&ui, query, &headers).await {
+        // Excel reads a file as UTF-8 only if it starts with a byte order mark.
+        Ok(result) => (file, format!("\u{feff}{}", result.to_csv())).into_response(),
+        Err(error) => console(&ui, Some(query), Some(Err(error)), "").await.into_response(),
+    }
+}
+
+/// Refuses a result that was cut short, since a reader would take the file for the whole result.
+async fn whole_result(ui: &Sources, query: &str, headers: &HeaderMap) -> Result<SqlResult, Error> {
+    if is_from_another_site(headers) {
+        return Err(Error::bad_request("another site asked for this download")
+            .with_hint("start it from the SQL page"));
+    }
     let result = ui.query.sql(Sql { limit: Some(Sql::MAX_LIMIT), ..Sql::new(query) }).await?;
     if result.truncated {
         let message = format!(
@@ -88,13 +107,9 @@ pub(crate) async fn csv(
             counted(result.rows.len(), "row")
         );
         let hint = "narrow the query, or run `spanbook sql QUERY --format parquet -o FILE`";
-        return Err(Error::new(ErrorCode::TooLarge, message).with_hint(hint).into());
+        return Err(Error::new(ErrorCode::TooLarge, message).with_hint(hint));
     }
-    let headers = [
-        (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
-        (header::CONTENT_DISPOSITION, "attachment; filename=\"spanbook.csv\""),
-    ];
-    Ok((headers, result.to_csv()))
+    Ok(result)
 }
 
 /// A link from elsewhere only fills in the query, so that no other site can keep the store busy.
@@ -137,6 +152,7 @@ fn cell(column: &str, value: &Json) -> Markup {
         "conversation_id" => Some(links::conversation(&text)),
         "run_id" => Some(links::run(&text)),
         "decision_id" => Some(links::decision(&text)),
+        "problem_id" => Some(links::problem(&text)),
         _ => None,
     };
     html! { @if let Some(link) = link { a href=(link) { (text) } } @else { div { (excerpt(&text, CELL_CHARS)) } } }

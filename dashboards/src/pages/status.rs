@@ -26,7 +26,7 @@ pub(crate) async fn page(ui: Sources) -> Outcome {
     let (status, services) = tokio::join!(ui.query.status(), services);
     let status = status?;
     let content = html! {
-        header.heading { h1 { "Status" } a.button href="/connect" { "Connect an agent" } }
+        header.heading { h1 { "Status" } }
         dl.facts {
             (fact("Version", &status.version))
             @if let Some(server) = &status.server { (fact("Running since", format::time(Some(server.started)))) }
@@ -39,7 +39,7 @@ pub(crate) async fn page(ui: Sources) -> Outcome {
             p.notice.warning {
                 "The alert " b { (alert.name) } @if let Some(key) = &alert.key { " for " b { (key) } }
                 " has been firing since " (format::time(Some(alert.started_at))) ". "
-                a href=(links::sql("FROM alerts WHERE state = 'firing'")) { "All firing alerts" }
+                a href=(links::alerts(&alert.name)) { "See its deliveries" }
             }
         }
         h2.title { "Signals " small { "all but the stored are counted since the server started" } }
@@ -94,8 +94,10 @@ fn upstreams(upstreams: &[Delivery]) -> Markup {
         Delivery { is_configured: false, .. } => badge(Tone::Warning, "removed"),
         Delivery { last_error: Some(_), .. } => badge(Tone::Bad, "failing"),
         Delivery { lost: 1.., .. } => badge(Tone::Bad, "lost some"),
+        Delivery { pending: 1.., last_success: None, .. } => badge(Tone::Warning, "has never answered"),
         Delivery { pending: 1.., .. } => badge(Tone::Plain, "sending"),
         Delivery { rejected: 1.., .. } => badge(Tone::Warning, "refused some"),
+        Delivery { last_success: None, .. } => badge(Tone::Plain, "has never answered"),
         _ => badge(Tone::Good, "up to date"),
     };
     html! {

@@ -3,23 +3,27 @@
 use std::{collections::HashSet, sync::Arc};
 
 use futures_util::future::try_join_all;
-use maud::{Markup, html};
+use maud::html;
 use spanbook_analysis::diagnosis::{Transcript, transcript};
 use spanbook_audit::DecisionFilter;
 use spanbook_otlp::TraceId;
 use spanbook_schema::{
     Error,
-    query::{Search, ThreadFilter, ThreadKind, filters::GivenFilters},
+    query::{
+        Search, ThreadFilter, ThreadKind, ThreadPage,
+        filters::GivenFilters,
+        for_pages::{ScoresOf, TraceTotals},
+    },
     rows::{Message, TraceRow},
 };
 
-use super::{audit, turns};
+use super::{audit, find::if_found, turns::Turns};
 use crate::{
     Sources,
     format::{self, counted, whole},
     links,
     page::{Outcome, Page},
-    parts::{self, fact, related, tables},
+    parts::{self, Pager, fact, related, tables},
     request::{Id, Parameters},
 };
 
@@ -29,9 +33,25 @@ const PAGE_TRACES: usize = 20;
 const TRACES_AT_ONCE: usize = 4;
 
 pub(crate) async fn conversation(ui: Sources, Id(id): Id, parameters: Parameters) -> Outcome {
-    let conversation = ui.query.conversation(id.clone()).await?;
-    let (row, skipped) = (&conversation.row, parameters.parsed("offset")?.unwrap_or(0));
-    let (turns, has_spans) = (&conversation.turns, row.span_count > 0);
+    let conversation = if_found(ui.query.conversation(id.clone()).await)?.ok_or_else(|| {
+        Error::not_found(format!("conversation {id:?} was not found"))
+            .with_hint("give its whole id, or look for it under Conversations")
+    })?;
+    let (row, turns, offset) = (&conversation.row, &conversation.turns, parameters.offset()?);
+    let (scores, traces) = tokio::try_join!(
+        ui.query.for_page(ScoresOf { trace_ids: Vec::new(), conversation_id: Some(id.clone()) }),
+        ui.query.for_page(TraceTotals(GivenFilters::only("conversation_id", &id)?)),
+    )?;
+    let (has_spans, path) = (row.span_count > 0, links::conversation(&id));
+    let turns = Turns {
+        ui: &ui,
+        turns: page_of(turns, offset, PAGE_TURNS),
+        messages: &conversation.messages,
+        scores: &scores,
+        conversation_id: Some(&id),
+        has_spans,
+        here: here(&path, &parameters),
+    };
     let content = html! {
         header.heading {
             div {
@@ -42,22 +62,23 @@ pub(crate) async fn conversation(ui: Sources, Id(id): Id, parameters: Parameters
                     @if !has_spans { span { "from log records only" } }
                 }
             }
-            @if has_spans { a.button href=(links::traces("conversation_id", &id)) { (counted(row.trace_count, "trace")) } }
+            @if traces.count > 0 { a.button href=(links::traces("conversation_id", &id)) { (counted(traces.count, "trace")) } }
         }
         dl.facts {
             (fact("Started", format::time(row.first_time)))
-            (fact("Turns", whole(turns.len())))
+            (fact("Turns", whole(conversation.turns.len())))
             (parts::total_facts(&row.totals))
         }
-        (turns::render(page_of(turns, skipped, PAGE_TURNS), &conversation.messages, has_spans))
-        (pager(&parameters, skipped, PAGE_TURNS, turns.len()))
+        @for score in scores.iter().filter(|score| score.trace_id.is_none() && score.turn.is_none()) { p.score { (parts::scores::in_full(score)) } }
+        (turns.render())
+        (Pager { offset, size: PAGE_TURNS, total: conversation.turns.len() }.at(page_path(&path), &parameters))
     };
     Ok(Page::new(&id, content))
 }
 
 pub(crate) async fn run(ui: Sources, Id(id): Id, parameters: Parameters) -> Outcome {
     let runs = ThreadFilter { kind: ThreadKind::Run, ..ThreadFilter::default() };
-    let skipped = parameters.parsed("offset")?.unwrap_or(0);
+    let skipped = parameters.offset()?;
     let (found, children, traces, decisions) = tokio::try_join!(
         ui.query.threads(ThreadFilter { id: Some(id.clone()), ..runs.clone() }),
         ui.query.threads(ThreadFilter { parent_run_id: Some(id.clone()), ..runs }),
@@ -67,12 +88,24 @@ pub(crate) async fn run(ui: Sources, Id(id): Id, parameters: Parameters) -> Outc
     let run = found.threads.first();
     if run.is_none() && children.threads.is_empty() && decisions.decisions.is_empty() {
         return Err(Error::not_found(format!("run {id:?} was not found"))
-            .with_hint("give its run.id whole")
+            .with_hint("give its whole id, or look for it under Runs")
             .into());
     }
     let shown = page_of(&traces, skipped, PAGE_TRACES);
     let earlier = if shown.is_empty() { &[] } else { &traces[..skipped] };
     let Transcript { messages, turns } = transcript_of_run(&ui, &id, earlier, shown).await?;
+    let trace_ids = shown.iter().map(|trace| trace.trace_id).collect();
+    let (scores, path) =
+        (ui.query.for_page(ScoresOf { trace_ids, conversation_id: None }).await?, links::run(&id));
+    let turns = Turns {
+        ui: &ui,
+        turns: &turns,
+        messages: &messages,
+        scores: &scores,
+        conversation_id: None,
+        has_spans: true,
+        here: here(&path, &parameters),
+    };
     let content = html! {
         header.heading { div {
             h1 { span.muted { "Run " } (id) " " @if let Some(run) = run { (tables::thread_health(run)) } }
@@ -93,15 +126,15 @@ pub(crate) async fn run(ui: Sources, Id(id): Id, parameters: Parameters) -> Outc
         @if !children.threads.is_empty() {
             h2.title { "Runs that it started " small { "not in its totals" } }
             (tables::threads(ThreadKind::Run, &children.threads))
-            (parts::pager(None, children.has_more.then(|| links::with("/runs", [("parent_run_id", &*id), ("offset", &*children.threads.len().to_string())]))))
+            (Pager { offset: 0, size: ThreadPage::SIZE, total: children.total }.at("/runs", &Parameters::default().with("parent_run_id", &id)))
         }
         @if !decisions.decisions.is_empty() { h2.title { "Decisions" } (audit::table(&decisions.decisions)) }
         @if !traces.is_empty() {
             h2.title { "Traces " small { (shown.len()) " of " (whole(traces.len())) ", oldest first, each with its whole totals" } }
-            (tables::traces(shown, None))
+            (tables::traces(shown, &scores, None))
             h2.title { "Transcript " small { "of these traces" } }
-            (turns::render(&turns, &messages, true))
-            (pager(&parameters, skipped, PAGE_TRACES, traces.len()))
+            (turns.render())
+            (Pager { offset: skipped, size: PAGE_TRACES, total: traces.len() }.at(page_path(&path), &parameters))
         } @else if let Some(id) = run.and_then(|run| run.conversation_id.as_deref()) {
             p.notice { "This run sent only log records. They are in " a href=(links::conversation(id)) { "its conversation" } "." }
         }
@@ -114,9 +147,13 @@ fn page_of<T>(all: &[T], skipped: usize, size: usize) -> &[T] {
     &rest[..rest.len().min(size)]
 }
 
-fn pager(parameters: &Parameters, skipped: usize, size: usize, total: usize) -> Markup {
-    let (at, next) = (|offset: usize| parameters.with("offset", offset).at(""), skipped.saturating_add(size));
-    parts::pager((skipped > 0).then(|| at(0)), (next < total).then(|| at(next)))
+/// A link without its query string. An id that needs one is among the page's parameters anyway.
+fn page_path(link: &str) -> &str {
+    link.split('?').next().unwrap_or(link)
+}
+
+fn here(link: &str, parameters: &Parameters) -> String {
+    parameters.at(page_path(link))
 }
 
 /// Reads all of the run's traces, the oldest first.

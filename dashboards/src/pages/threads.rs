@@ -5,8 +5,9 @@ use spanbook_schema::query::{ThreadFilter, ThreadKind, ThreadPage};
 
 use crate::{
     Sources,
+    format::counted,
     page::{Outcome, Page},
-    parts::{self, tables},
+    parts::{self, Pager, tables},
     request::Parameters,
 };
 
@@ -25,14 +26,14 @@ async fn list(ui: Sources, parameters: &Parameters, kind: ThreadKind, title: &st
     let (path, offset) = (format!("/{kind}s"), parameters.parsed("offset")?.unwrap_or(0));
     let parent_run_id = parameters.owned("parent_run_id");
     let page = ui.query.threads(ThreadFilter { kind, id: None, parent_run_id, offset }).await?;
-    let next = parameters.with("offset", offset.saturating_add(ThreadPage::SIZE as u32));
     let content = html! {
         header.heading {
             h1 { (title) @if let Some(parent) = parameters.get("parent_run_id") { " started by " (parent) } }
+            @if page.total > 0 { span #totals.muted { (counted(page.total, kind.name())) } }
         }
         @if page.threads.is_empty() { (parts::empty(&format!("No {kind}s"), parts::prose(advice))) }
         @else { (tables::threads(kind, &page.threads)) }
-        (parts::pager((offset > 0).then(|| parameters.without("offset").at(&path)), page.has_more.then(|| next.at(&path))))
+        (Pager { offset: offset as usize, size: ThreadPage::SIZE, total: page.total }.at(&path, parameters))
     };
     Ok(Page::new(title, content))
 }

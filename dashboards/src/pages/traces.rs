@@ -1,195 +1,173 @@
-//! The list of traces. Its URL holds the filters, spelled as in the API.
+//! The list of traces, with how many match and how those went.
 
-use chrono::DateTime;
+use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 use spanbook_schema::{
     Error,
     query::{
-        Search, SearchPage, WhyEmpty, explained_search,
-        filters::{FILTERS, Filter, FormField, ValueKind},
+        Measures, Order, Search, SearchPage, WhyEmpty, explained_search,
+        filters::{Filter, ValueKind},
+        for_pages::{CursorAfter, PAGE_ROWS, ScoresOf, TraceTotals},
     },
-    rows::TraceRow,
+    rows::{Evaluation, Outcome, TraceRow},
 };
 
 use crate::{
-    Sources,
-    format::{self, words},
-    links,
+    Sources, links,
+    measure::{self, Measure},
     page::Page,
-    parts::{self, tables},
+    parts::{self, Pager, fact, filters, tables},
     request::Parameters,
 };
 
 const PATH: &str = "/traces";
-const PAGE_SIZE: usize = 50;
-/// The parameter that turns on the live tail. All other parameters belong to the search.
+/// The parameter that turns on the live tail.
 const LIVE: &str = "live";
+const ORDERS: [(&str, &str); 5] = [
+    ("", "Newest first"),
+    ("last_time", "Last active first"),
+    ("duration", "Slowest first"),
+    ("tokens", "Most tokens"),
+    ("cost", "Costliest"),
+];
 
-/// The filters that stand beside the search button. All others are under "More filters".
-const MAIN_FILTERS: [&str; 2] = ["text", "status"];
-/// Under "More filters" these come first, since they are used most.
-const LEADING_FILTERS: [&str; 6] = ["start_time", "end_time", "service_name", "agent", "model", "tool"];
+struct Found {
+    page: SearchPage,
+    scores: Vec<Evaluation>,
+    /// Counting reads every trace, so it can run into a limit that the page does not.
+    totals: Result<Measures, Error>,
+    pager: Pager,
+}
 
-pub(crate) async fn page(ui: Sources, parameters: Parameters) -> Page {
-    let found = search(&ui, &parameters).await;
-    let first_page = parameters.without("cursor");
-    let is_first_page = parameters.get("cursor").is_none();
+pub(crate) async fn page(ui: Sources, parameters: Parameters) -> Response {
+    let first_page = parameters.without("cursor").without("offset");
+    let can_follow = first_page == parameters && parameters.get("end_time").is_none();
+    let is_live = can_follow && parameters.get(LIVE).is_some();
+    let found = search(&ui, &parameters, is_live).await;
+    // A name may really end in a space, so the values are first tried as they are.
+    if let Some(trimmed) =
+        parameters.trimmed().filter(|_| !found.as_ref().is_ok_and(|it| !it.page.traces.is_empty()))
+    {
+        return Redirect::to(&trimmed.at(PATH)).into_response();
+    }
+    let own_controls = html! {
+        (filters::select(&first_page, "order_by", "Order", &ORDERS))
+        input type="hidden" name=(LIVE) value="1" disabled[!is_live];
+        @if let Some(limit) = parameters.get("limit") { input type="hidden" name="limit" value=(limit); }
+    };
     let content = html! {
         header.heading {
             h1 { "Traces" }
             .controls {
                 button #compare.wide form="chosen" title="Tick two traces first" { "Compare" }
-                @if is_first_page {
-                    button #live type="button" aria-pressed=(parameters.get(LIVE).is_some()) {
-                        span.pulse {} span #live-state aria-live="polite" { "Live tail" }
+                @if can_follow {
+                    button #live type="button" aria-pressed=(is_live) { span.pulse {} span #live-state aria-live="polite" { "Live tail" } }
+                } @else {
+                    a.button href=(first_page.without("end_time").with(LIVE, 1).at(PATH)) title="Follow new traces, on the first page and with no end time" {
+                        span.pulse {} "Live tail"
                     }
                 }
             }
         }
-        (filter_form(&first_page))
-        (chips(&first_page))
+        (filters::form(PATH, &first_page, &["text", "outcome"], own_controls))
         form #chosen action="/compare" { #results {
-            @match &found {
-                Err(error) => (parts::error(error)),
-                Ok(page) if page.traces.is_empty() => (empty_result(page.why_empty.as_ref(), &first_page)),
-                Ok(page) => (tables::traces(&page.traces, Some(&checkbox))),
+            (filters::chips(PATH, &first_page, |name| !matches!(name, LIVE | "order_by" | "limit")))
+            @if parameters.get(LIVE).is_some() && parameters.get("end_time").is_some() {
+                p.notice { "The live tail is off, since no new trace can pass a fixed end time." }
             }
-            @let next = found.as_ref().ok().and_then(|page| page.next_cursor.as_ref());
-            (parts::pager(
-                (!is_first_page).then(|| first_page.at(PATH)),
-                next.map(|cursor| parameters.without(LIVE).with("cursor", cursor).at(PATH)),
-            ))
+            @match &found {
+                Err(error) => (parts::error(&filters::in_form_words(error))),
+                Ok(found) => (results(found, &parameters, &first_page)),
+            }
         } }
     };
-    Page::new("Traces", content).with_status_of(found.as_ref().err())
+    Page::new("Traces", content).with_status_of(found.as_ref().err()).into_response()
 }
 
-async fn search(ui: &Sources, parameters: &Parameters) -> Result<SearchPage, Error> {
-    let search = Search::from_parameters(parameters.without(LIVE).0)?;
-    explained_search(&*ui.query, Search { limit: search.limit.or(Some(PAGE_SIZE)), ..search }).await
+async fn search(ui: &Sources, parameters: &Parameters, is_live: bool) -> Result<Found, Error> {
+    let (mut search, offset) =
+        (Search::from_parameters(parameters.without(LIVE).without("offset").0)?, parameters.offset()?);
+    search.limit = search.limit.or(Some(PAGE_ROWS));
+    // A long run is news when it ends, although many have started since.
+    search.order_by = search.order_by.or(is_live.then_some(Order::LastTime));
+    let page = async {
+        if offset == 0 {
+            return explained_search(&*ui.query, search.clone()).await;
+        }
+        match ui.query.for_page(CursorAfter { search: search.clone(), skipped: offset }).await? {
+            None => Ok(SearchPage::default()),
+            cursor => ui.query.search(Search { cursor, ..search.clone() }).await,
+        }
+    };
+    let (page, totals) = tokio::join!(page, ui.query.for_page(TraceTotals(search.filters.clone())));
+    let page = page?;
+    let trace_ids = page.traces.iter().map(|trace| trace.trace_id).collect();
+    let scores = ui.query.for_page(ScoresOf { trace_ids, conversation_id: None }).await?;
+    let total = totals.as_ref().map_or(0, |totals| totals.count as usize);
+    Ok(Found { page, scores, totals, pager: Pager { offset, size: search.page_size(), total } })
+}
+
+fn results(
+    Found { page, scores, totals, pager }: &Found,
+    parameters: &Parameters,
+    first_page: &Parameters,
+) -> Markup {
+    html! {
+        @match totals {
+            Ok(totals) => (summary(totals, first_page)),
+            Err(error) => p.notice.warning { "The traces that match could not be counted: " (error.message) },
+        }
+        @if page.traces.is_empty() { (empty_result(page.why_empty.as_ref(), first_page)) }
+        @else { (tables::traces(&page.traces, scores, Some(&checkbox))) }
+        // Without a count, or from a cursor, the page's place in the list is unknown.
+        @if totals.is_ok() && parameters.get("cursor").is_none() { (pager.at(PATH, &parameters.without(LIVE).with("order_by", order_of(parameters)))) }
+        @else { nav.pager aria-label="Pages" {
+            a.button href=(first_page.at(PATH)) { "First" }
+            @if let Some(cursor) = &page.next_cursor {
+                a.button href=(first_page.without(LIVE).with("order_by", order_of(parameters)).with("cursor", cursor).at(PATH)) rel="next" { "Next" }
+            }
+        } }
+    }
+}
+
+/// The order that further pages must keep, although they do not follow new traces.
+fn order_of(parameters: &Parameters) -> &str {
+    let is_live = parameters.get(LIVE).is_some() && parameters.get("end_time").is_none();
+    parameters.get("order_by").unwrap_or(if is_live { Order::LastTime.name() } else { "" })
+}
+
+fn summary(totals: &Measures, filters: &Parameters) -> Markup {
+    let outcomes =
+        Outcome::ALL.iter().filter(|outcome| Measure::Outcome(**outcome).amount(totals) > Some(0.0));
+    html! {
+        dl.facts #totals {
+            (fact("Traces that match", Measure::Count.show(totals)))
+            @if totals.count > 0 {
+                (fact("Outcomes", html! { @for outcome in outcomes {
+                    a href=(filters.with("outcome", outcome).at(PATH)) { (Measure::Outcome(*outcome).labelled(totals, outcome.name())) } " "
+                } }))
+                (fact("With errors", Measure::Errors.show(totals)))
+                (fact("Duration", measure::percentiles(totals)))
+                (fact("Active time", html! { (Measure::ActiveP50.labelled(totals, "p50")) " " (Measure::ActiveP95.labelled(totals, "p95")) }))
+            }
+        }
+    }
 }
 
 fn checkbox(trace: &TraceRow) -> Markup {
     html! { input type="checkbox" name="trace" value=(trace.trace_id) aria-label={ "Compare " (trace.trace_id) }; }
 }
 
-fn filter_named(name: &str) -> Option<&'static Filter> {
-    FILTERS.iter().find(|filter| filter.name == name)
-}
-
-fn select(parameters: &Parameters, name: &str, label: &str, options: &[(&str, &str)]) -> Markup {
-    html! {
-        select name=(name) aria-label=(label) { @for (value, text) in options {
-            option value=(value) selected[parameters.get(name) == Some(*value)] { (text) }
-        } }
-    }
-}
-
-/// The menu of a filter that has a fixed set of values.
-fn filter_menu(parameters: &Parameters, filter: &Filter) -> Markup {
-    let mut options = filter.kind.labelled_options();
-    options.sort_by_key(|(_, label)| *label);
-    options.insert(0, ("", filter.form_field.placeholder));
-    select(parameters, filter.name, filter.form_field.label, &options)
-}
-
-fn main_field(parameters: &Parameters, filter: &Filter) -> Markup {
-    let FormField { label, placeholder } = filter.form_field;
-    html! {
-        @if filter.kind.options().is_empty() {
-            input.grow type="search" name=(filter.name) value=[parameters.get(filter.name)] aria-label=(label)
-                placeholder=(placeholder);
-        } @else {
-            (filter_menu(parameters, filter))
+/// Says what the API's explanation says, in the words of the form.
+fn explanation(why: &WhyEmpty) -> String {
+    let labels: Vec<String> =
+        why.emptied_by.iter().map(|it| format!("“{}”", filters::label(&it.filter))).collect();
+    match (why.emptied_by.first(), labels.join(" or ")) {
+        (None, _) => why.explanation.clone(),
+        (Some(first), labels) if first.matches_alone => {
+            format!("Each filter matches alone, but not all together: try without {labels}.")
         }
-    }
-}
-
-fn labelled_field(parameters: &Parameters, filter: &Filter) -> Markup {
-    let (name, FormField { label, placeholder }) = (filter.parameter_name(), &filter.form_field);
-    match filter.kind {
-        ValueKind::Text | ValueKind::Number | ValueKind::Time => html! {
-            label { (label) input name=(name) value=[parameters.get(name)] placeholder=(placeholder); }
-        },
-        ValueKind::Tag => html! {
-            @for tag in parameters.all(name).chain([""]) {
-                label { (label) input name=(name) value=(tag) placeholder=(placeholder); }
-            }
-        },
-        ValueKind::Boolean { .. } | ValueKind::Choice { .. } => html! {
-            label { (label) (filter_menu(parameters, filter)) }
-        },
-    }
-}
-
-/// The filters under "More filters": the leading ones, then the other text fields, the tags and the menus.
-fn more_filters() -> Vec<&'static Filter> {
-    let mut filters: Vec<&Filter> =
-        FILTERS.iter().filter(|filter| !MAIN_FILTERS.contains(&filter.name)).collect();
-    filters.sort_by_key(|filter| {
-        let leading_position = LEADING_FILTERS.iter().position(|name| *name == filter.name);
-        let is_menu = !filter.kind.options().is_empty();
-        (leading_position.unwrap_or(usize::MAX), is_menu, filter.kind == ValueKind::Tag)
-    });
-    filters
-}
-
-fn filter_form(parameters: &Parameters) -> Markup {
-    let orders = [
-        ("", "Newest first"),
-        ("duration", "Slowest first"),
-        ("tokens", "Most tokens"),
-        ("cost", "Costliest"),
-    ];
-    html! {
-        form.filters action=(PATH) data-submit-on-change {
-            .controls {
-                @for filter in MAIN_FILTERS.into_iter().filter_map(filter_named) { (main_field(parameters, filter)) }
-                (select(parameters, "order_by", "Order", &orders))
-                button.primary { "Search" }
-            }
-            details {
-                summary { "More filters" }
-                .fields.card { @for filter in more_filters() { (labelled_field(parameters, filter)) } }
-            }
-            @for name in [LIVE, "limit"] {
-                @if let Some(value) = parameters.get(name) { input type="hidden" name=(name) value=(value); }
-            }
-        }
-    }
-}
-
-/// The filters in force, each a link that removes it.
-fn chips(parameters: &Parameters) -> Markup {
-    let is_filter = |name: &str| !matches!(name, LIVE | "order_by" | "limit");
-    let chip = |index: usize, name: &str, value: &str| {
-        let mut others = parameters.clone();
-        others.0.remove(index);
-        let filter = filter_named(name);
-        let label = match filter {
-            Some(Filter {
-                kind: ValueKind::Text | ValueKind::Number | ValueKind::Time, form_field, ..
-            }) => form_field.label.to_lowercase(),
-            _ => words(name),
-        };
-        let is_time = filter.is_some_and(|filter| filter.kind == ValueKind::Time);
-        let time = DateTime::parse_from_rfc3339(value).ok().filter(|_| is_time);
-        html! {
-            a.chip href=(others.at(PATH)) title="Remove this filter" {
-                span.muted { (label) }
-                span { @if let Some(time) = time { (format::time(Some(time.to_utc()))) } @else { (value) } }
-            }
-        }
-    };
-    html! {
-        @if parameters.0.iter().any(|(name, _)| is_filter(name)) {
-            p.chips {
-                @for (index, (name, value)) in parameters.0.iter().enumerate() {
-                    @if is_filter(name) { (chip(index, name, value)) }
-                }
-                a href=(PATH) { "Clear all" }
-            }
-        }
+        (Some(_), labels) => format!("No trace at all passes the filter {labels}."),
     }
 }
 
@@ -198,19 +176,19 @@ fn empty_result(why: Option<&WhyEmpty>, parameters: &Parameters) -> Markup {
         .card.empty {
             h2 { "No traces" }
             @if let Some(why) = why {
-                p { (why.explanation) }
+                p { (explanation(why)) }
                 @for unmatched in why.emptied_by.iter().filter(|unmatched| !unmatched.existing.is_empty()) {
                     p.chips {
-                        "For " (words(&unmatched.filter)) " there is "
+                        "For " (filters::label(&unmatched.filter).to_lowercase()) " there is "
                         @for value in &unmatched.existing {
-                            @if filter_named(&unmatched.filter).is_some_and(|filter| filter.kind == ValueKind::Text) {
+                            @if Filter::named(&unmatched.filter).is_some_and(|filter| filter.kind == ValueKind::Text) {
                                 a.tag href=(parameters.with(&unmatched.filter, value).at(PATH)) { (value) }
                             } @else { span.tag { (value) } }
                         }
                     }
                 }
                 @if !why.logs_only_conversations.is_empty() {
-                    p.chips { "Conversations " @for row in &why.logs_only_conversations {
+                    p.chips { "These sessions sent only logs, and so have no traces: " @for row in &why.logs_only_conversations {
                         a.tag href=(links::conversation(&row.conversation_id)) { (row.conversation_id) }
                     } }
                 }

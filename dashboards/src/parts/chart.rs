@@ -1,10 +1,8 @@
-//! Charts over time. Each bucket is a link with its own tooltip, so they work with no script.
+//! Charts. Each column is a link with its own tooltip, so they work with no script.
 
-use chrono::TimeDelta;
+pub(crate) mod buckets;
+
 use maud::{Markup, html};
-use spanbook_schema::{query::Timeline, time::Timestamp};
-
-use crate::format;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ChartKind {
@@ -17,78 +15,106 @@ pub(crate) struct Chart<'a> {
     pub(crate) title: &'a str,
     pub(crate) kind: ChartKind,
     /// The name of each series, and the CSS class that colours it.
-    pub(crate) series: &'a [(&'a str, &'a str)],
+    pub(crate) series: Vec<(&'a str, &'a str)>,
+    /// Writes the numbers of the scale.
     pub(crate) format: fn(f64) -> String,
-    pub(crate) timeline: Timeline,
     pub(crate) columns: Vec<Column>,
 }
 
+#[derive(Default)]
 pub(crate) struct Column {
-    pub(crate) start: Timestamp,
-    /// One value for each series.
-    pub(crate) values: Vec<Option<f64>>,
-    pub(crate) note: Option<String>,
-    /// The link to the bucket's traces, or `None` when nothing happened in the bucket.
+    /// The first line of its tooltip.
+    pub(crate) heading: Markup,
+    /// What the axis says beneath it.
+    pub(crate) tick: Option<Markup>,
+    /// One for each series, or none when nothing happened in the column.
+    pub(crate) values: Vec<Value>,
+    /// The link to all that the column counts.
+    pub(crate) link: Option<String>,
+    pub(crate) mark: Option<Mark>,
+}
+
+pub(crate) struct Value {
+    pub(crate) amount: Option<f64>,
+    pub(crate) shown: Markup,
+    /// The link of this part of a bar, if it counts other rows than the whole bar.
     pub(crate) link: Option<String>,
 }
 
+/// Something that happened at a column, such as a release.
+pub(crate) struct Mark {
+    pub(crate) label: String,
+    pub(crate) description: String,
+    pub(crate) link: String,
+}
+
+/// With more marks than this, their labels would overlap, so only the tooltips name them.
+const MOST_LABELS: usize = 3;
+
 impl Chart<'_> {
     pub(crate) fn render(&self) -> Markup {
-        let height = |column: &Column| match self.kind {
-            ChartKind::Stacked => column.values.iter().flatten().sum(),
-            ChartKind::Lines => column.values.iter().flatten().copied().fold(0.0, f64::max),
+        let height = |column: &Column| {
+            let amounts = column.values.iter().filter_map(|value| value.amount);
+            if self.kind == ChartKind::Stacked { amounts.sum() } else { amounts.fold(0.0, f64::max) }
         };
         let top = round_up(self.columns.iter().map(height).fold(0.0, f64::max));
-        let has_values = self.columns.iter().any(|column| column.values.iter().any(Option::is_some));
+        let has_values =
+            self.columns.iter().flat_map(|column| &column.values).any(|value| value.amount.is_some());
+        let marks = self.columns.iter().filter(|column| column.mark.is_some()).count();
         html! {
-            figure.card.chart {
+            figure.card.chart aria-label=(self.title) {
                 figcaption {
                     h2 { (self.title) }
-                    @if self.series.len() > 1 { @for (name, class) in self.series { span.key.(class) { (name) } } }
+                    @if self.series.len() > 1 { @for (name, class) in &self.series { span.key.(class) { (name) } } }
                 }
                 @if has_values {
                     .scale aria-hidden="true" {
                         @for value in [top, top / 2.0] { span { (without_trailing_zeros(&(self.format)(value))) } }
                         span { "0" }
                     }
-                    .plot {
+                    .plot.many-marks[marks > MOST_LABELS] {
                         @if self.kind == ChartKind::Lines { (self.lines(top)) }
                         @for (index, column) in self.columns.iter().enumerate() {
-                            (self.column(column, top, 2 * index > self.columns.len()))
+                            // In the right half of the chart, a tooltip opens to the left.
+                            .column.late[2 * index >= self.columns.len()] { (self.column(column, top)) }
                         }
                     }
-                    (self.axis())
+                    .axis aria-hidden="true" { @for column in &self.columns { span { @if let Some(tick) = &column.tick { (tick) } } } }
                 } @else { p.nothing { "Unknown: nothing in this period reported it." } }
             }
         }
     }
 
-    /// In the right half of the chart, which `is_late` marks, a tooltip opens to the left.
-    fn column(&self, column: &Column, top: f64, is_late: bool) -> Markup {
-        let Some(link) = &column.link else { return html! { span.column {} } };
+    fn column(&self, column: &Column, top: f64) -> Markup {
         let mut floor = 100.0;
-        let mut stack = |value: f64| {
+        let mut part = |value: &Value, class: &str| {
+            let amount = value.amount.filter(|amount| *amount > 0.0)?;
             // The smallest value still shows.
-            let height = (100.0 * value / top).max(1.0);
+            let height = (100.0 * amount / top).max(1.0);
             floor -= height;
-            (format!("{floor:.2}%"), format!("{height:.2}%"))
+            Some(
+                html! { rect class=(class) y={ (format!("{floor:.2}")) "%" } width="100%" height={ (format!("{height:.2}")) "%" } {} },
+            )
         };
         html! {
-            a.column.late[is_late] href=(link) {
-                @if self.kind == ChartKind::Stacked {
-                    svg aria-hidden="true" { @for (value, (_, class)) in column.values.iter().zip(self.series) {
-                        @if let Some((y, height)) = value.filter(|value| *value > 0.0).map(&mut stack) {
-                            rect class=(class) y=(y) width="100%" height=(height) {}
-                        }
-                    } }
-                }
-                span.tip {
-                    b { (format::time(Some(column.start))) }
-                    @for (value, (name, class)) in column.values.iter().zip(self.series) {
-                        span.key.(class) { (name) " " b { (format::known(value.map(self.format))) } }
+            @if let Some(link) = &column.link {
+                a.bar href=(link) { span.tip {
+                    b { (column.heading) }
+                    @for (value, (name, class)) in column.values.iter().zip(&self.series) { span.key.(class) { (name) " " b { (value.shown) } } }
+                    @if let Some(mark) = &column.mark { span.muted { (mark.description) } }
+                } }
+            }
+            @if self.kind == ChartKind::Stacked && !column.values.is_empty() {
+                svg aria-hidden="true" { @for (value, (name, class)) in column.values.iter().zip(&self.series) {
+                    @match (part(value, class), &value.link) {
+                        (Some(rectangle), Some(link)) => a href=(link) tabindex="-1" data-part=(name) { (rectangle) },
+                        (Some(rectangle), None) => (rectangle),
+                        (None, _) => {},
                     }
-                    @if let Some(note) = &column.note { span.muted { (note) } }
-                }
+                } }
+            }
+            @if let Some(Mark { label, description, link }) = &column.mark {
+                a.mark href=(link) title=(description) aria-label=(description) { span { (label) } }
             }
         }
     }
@@ -96,7 +122,7 @@ impl Chart<'_> {
     /// A line breaks where a value is unknown. A lone value is a dot.
     fn lines(&self, top: f64) -> Markup {
         let paths = |series: usize| {
-            let value = |index: usize| self.columns.get(index)?.values[series];
+            let value = |index: usize| self.columns.get(index)?.values.get(series)?.amount;
             let (mut line, mut dots) = (String::new(), String::new());
             for (index, height) in (0..self.columns.len()).filter_map(|index| Some((index, value(index)?))) {
                 let point = format!("{index}.5 {:.2}", 100.0 - 100.0 * height / top);
@@ -116,21 +142,6 @@ impl Chart<'_> {
                     path.dots.(class) d=(dots) {}
                 }
             }
-        }
-    }
-
-    fn axis(&self) -> Markup {
-        let style = match self.timeline.end - self.timeline.start {
-            span if span > TimeDelta::days(4) => "day",
-            span if span > TimeDelta::hours(30) => "day-clock",
-            span if span > TimeDelta::minutes(30) => "clock",
-            _ => "clock-second",
-        };
-        let every = self.columns.len().div_ceil(7).next_multiple_of(2);
-        html! {
-            .axis aria-hidden="true" { @for (index, column) in self.columns.iter().enumerate() {
-                span { @if index % every == 0 && index + every / 2 < self.columns.len() { (format::time_as(column.start, style)) } }
-            } }
         }
     }
 }

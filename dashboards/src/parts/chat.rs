@@ -1,23 +1,34 @@
-//! Messages as a chat. An attachment is described, and never loaded.
+//! Messages as a chat. An attachment is described, and only an image that is stored is shown.
 
 use bytesize::ByteSize;
 use maud::{Markup, html};
 use serde_json::Value as Json;
 use spanbook_schema::{
     display::{excerpt, hide_binary},
-    rows::Message,
+    rows::{Approval, Message},
 };
 
 use super::{Tone, badge, payload, text};
+use crate::{format::words, images::Album};
 
-pub(crate) fn stored_message(message: &Message) -> Markup {
+pub(crate) fn stored_message(message: &Message, album: Album) -> Markup {
     let mut parts = serde_json::from_str(&message.parts).unwrap_or_default();
     hide_binary(&mut parts);
-    message_with_parts(message.role.as_deref(), parts.as_array().map_or(&[], Vec::as_slice), None)
+    message_with_parts(
+        message.role.as_deref(),
+        parts.as_array().map_or(&[], Vec::as_slice),
+        None,
+        album.thumbnails(&message.parts),
+    )
 }
 
 /// `source` links to the span that carried the message.
-pub(crate) fn message_with_parts(role: Option<&str>, parts: &[Json], source: Option<String>) -> Markup {
+pub(crate) fn message_with_parts(
+    role: Option<&str>,
+    parts: &[Json],
+    source: Option<String>,
+    thumbnails: Markup,
+) -> Markup {
     let is_result = !parts.is_empty() && parts.iter().all(|part| part["type"] == "tool_call_response");
     let speaker = match role {
         _ if is_result => "tool",
@@ -27,6 +38,7 @@ pub(crate) fn message_with_parts(role: Option<&str>, parts: &[Json], source: Opt
     let opening = parts.first().and_then(|part| part["content"].as_str()).unwrap_or_default();
     let body = html! {
         @for each in parts { (part(each)) }
+        (thumbnails)
         @if parts.is_empty() { p.muted { "No content was recorded." } }
     };
     html! {
@@ -59,9 +71,7 @@ fn part(part: &Json) -> Markup {
                 (block(&part["arguments"]))
             },
             ("tool_call_response", _) => .call { p { "Result" (id) } (block(&part["response"])) },
-            ("tool_execution", _) => {
-                (tool_execution(field("name"), part["is_error"] == true, &part["arguments"], &part["result"]))
-            },
+            ("tool_execution", _) => (tool_execution(part)),
             ("uri" | "blob" | "file", _) => p.attachment {
                 b { "Attachment" }
                 @for fact in ["mime_type", "modality"].into_iter().find_map(field).iter().chain(&field("file_id")) {
@@ -75,12 +85,30 @@ fn part(part: &Json) -> Markup {
     }
 }
 
-pub(crate) fn tool_execution(name: Option<&str>, is_error: bool, arguments: &Json, result: &Json) -> Markup {
+/// Takes a part of the type `tool_execution`.
+pub(crate) fn tool_execution(part: &Json) -> Markup {
+    let (approval, result) = (part["approval"].as_str().and_then(Approval::from_name), &part["result"]);
     html! {
         .call {
-            p { "Ran " b { (name.unwrap_or("a tool")) } @if is_error { " " (badge(Tone::Bad, "failed")) } }
-            (block(arguments))
+            p {
+                (if approval == Some(Approval::Rejected) { "Asked to run " } else { "Ran " })
+                b { (part["name"].as_str().unwrap_or("a tool")) }
+                @if part["is_error"] == true { " " (badge(Tone::Bad, "failed")) }
+                " " (self::approval(approval, part["approved_by"].as_str()))
+            }
+            (block(&part["arguments"]))
             @if !result.is_null() { p { "Result" } (block(result)) }
+            @else if !part["error"].is_null() { p { "Error" } (block(&part["error"])) }
+        }
+    }
+}
+
+/// Whether a tool was allowed to run, and who or what decided.
+pub(crate) fn approval(approval: Option<Approval>, by: Option<&str>) -> Markup {
+    html! {
+        @if let Some(approval) = approval {
+            @let by = by.map(|by| format!(" by {}", words(&excerpt(by, 60)))).unwrap_or_default();
+            (badge(if approval == Approval::Rejected { Tone::Warning } else { Tone::Plain }, format!("{approval}{by}")))
         }
     }
 }

@@ -2,6 +2,10 @@
 
 pub(crate) mod chart;
 pub(crate) mod chat;
+pub(crate) mod diff;
+pub(crate) mod filters;
+pub(crate) mod problems;
+pub(crate) mod scores;
 pub(crate) mod tables;
 
 use maud::{Markup, Render, html};
@@ -9,10 +13,13 @@ use serde_json::Value as Json;
 use spanbook_schema::{
     Error,
     display::hide_binary,
-    rows::{Attributes, Level, RunStatus, Totals},
+    rows::{Attributes, Finding, Level, Outcome, RunStatus, Totals},
 };
 
-use crate::format::{self, counted, whole};
+use crate::{
+    format::{self, counted, whole},
+    request::Parameters,
+};
 
 /// A longer text is cut, so that one huge payload cannot stall the browser.
 const MOST_CHARS: usize = 50_000;
@@ -59,6 +66,20 @@ pub(crate) fn health(error_count: i64, history_complete: bool) -> Markup {
     }
 }
 
+/// A run that has not ended lacks its root, so only one that has is called incomplete.
+pub(crate) fn outcome(outcome: Option<Outcome>, history_complete: bool) -> Markup {
+    let has_ended = outcome.is_none_or(Outcome::has_ended);
+    html! {
+        @match outcome {
+            Some(Outcome::Ok) | None => @if history_complete { span.ok { "ok" } },
+            Some(outcome @ Outcome::Failed) => (badge(Tone::Bad, outcome.name())),
+            Some(outcome @ (Outcome::Recovered | Outcome::Stalled)) => (badge(Tone::Warning, outcome.name())),
+            Some(outcome @ (Outcome::Running | Outcome::Waiting)) => (badge(Tone::Plain, outcome.name())),
+        }
+        @if has_ended && !history_complete { " " (badge(Tone::Warning, "incomplete")) }
+    }
+}
+
 pub(crate) fn run_status(status: RunStatus) -> Markup {
     let tone = match status {
         RunStatus::Succeeded => Tone::Good,
@@ -88,10 +109,10 @@ pub(crate) fn fact(name: &str, value: impl Render) -> Markup {
 }
 
 pub(crate) fn usage_facts(totals: &Totals) -> Markup {
-    let with_part = |all: Option<i64>, part: Option<i64>, name: &str| {
+    let with_parts = |all: Option<i64>, parts: &[(Option<i64>, &str)]| {
         html! {
             (format::at_least(format::known(all.map(whole)), all.is_some(), totals.unread_reports))
-            @if let Some(part) = part.filter(|part| *part > 0) { " " small { (whole(part)) " " (name) } }
+            @for (part, name) in parts { @if let Some(part) = part.filter(|part| *part > 0) { " " small { (whole(part)) " " (name) } } }
         }
     };
     let cost = html! {
@@ -101,8 +122,8 @@ pub(crate) fn usage_facts(totals: &Totals) -> Markup {
         }
     };
     html! {
-        (fact("Input tokens", with_part(totals.input_tokens, totals.cache_read_tokens, "cached")))
-        (fact("Output tokens", with_part(totals.output_tokens, totals.reasoning_tokens, "reasoning")))
+        (fact("Input tokens", with_parts(totals.input_tokens, &[(totals.cache_read_tokens, "cached"), (totals.cache_write_tokens, "written")])))
+        (fact("Output tokens", with_parts(totals.output_tokens, &[(totals.reasoning_tokens, "reasoning")])))
         (fact("Cost", cost))
     }
 }
@@ -114,6 +135,27 @@ pub(crate) fn total_facts(totals: &Totals) -> Markup {
         (usage_facts(totals))
         @if totals.unread_reports > 0 {
             (fact("Unread reports", html! { a href="/conventions" { (whole(totals.unread_reports)) } " " small { "totals are lower bounds" } }))
+        }
+    }
+}
+
+pub(crate) fn finding(finding: &Finding) -> Markup {
+    html! {
+        .entry {
+            p { (badge(Tone::of_level(finding.level), format::words(&finding.rule))) " " (prose(&finding.message)) }
+            (fix(&finding.fix))
+        }
+    }
+}
+
+/// Says that the calls, tokens and costs of a page are too low.
+pub(crate) fn lower_bounds(unread_reports: i64) -> Markup {
+    html! {
+        @if unread_reports > 0 {
+            p.notice {
+                "Model calls, tokens and costs here are lower bounds, because of " (counted(unread_reports, "unread report"))
+                ". " a href="/conventions" { "See what was not understood" }
+            }
         }
     }
 }
@@ -187,12 +229,40 @@ pub(crate) fn prose(sentence: &str) -> Markup {
     }
 }
 
-pub(crate) fn pager(first: Option<String>, next: Option<String>) -> Markup {
-    html! {
-        @if first.is_some() || next.is_some() {
-            nav.pager aria-label="Pages" {
-                @if let Some(first) = first { a.button href=(first) { "First page" } }
-                @if let Some(next) = next { a.button href=(next) rel="next" { "Next page" } }
+/// The place of a page in its list.
+#[derive(Clone, Copy)]
+pub(crate) struct Pager {
+    pub(crate) offset: usize,
+    pub(crate) size: usize,
+    pub(crate) total: usize,
+}
+
+impl Pager {
+    /// For a page at `path` whose place is its parameter `offset`.
+    pub(crate) fn at(self, path: &str, parameters: &Parameters) -> Markup {
+        self.render(|offset| {
+            if offset == 0 { parameters.without("offset") } else { parameters.with("offset", offset) }
+                .at(path)
+        })
+    }
+
+    /// `link` gives the address of the page at an offset.
+    pub(crate) fn render(self, link: impl Fn(usize) -> String) -> Markup {
+        let Self { offset, size, total } = self;
+        let (end, last) = (offset.saturating_add(size), total.saturating_sub(1) / size * size);
+        html! {
+            @if offset > 0 || end < total {
+                nav.pager aria-label="Pages" {
+                    @if offset < total { span.muted { (whole(offset + 1)) " to " (whole(end.min(total))) " of " (whole(total)) } }
+                    @if offset > 0 {
+                        a.button href=(link(0)) { "First" }
+                        a.button href=(link(offset.saturating_sub(size).min(last))) rel="prev" { "Previous" }
+                    }
+                    @if end < total {
+                        a.button href=(link(end)) rel="next" { "Next" }
+                        a.button href=(link(last)) { "Last" }
+                    }
+                }
             }
         }
     }

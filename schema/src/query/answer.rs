@@ -4,7 +4,7 @@ use std::any::{Any, type_name};
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::route::Arguments;
+use super::{for_pages::PageQuery, route::Arguments};
 use crate::Error;
 
 /// Within one process an answer stays a Rust value. It becomes JSON only to cross HTTP.
@@ -13,6 +13,8 @@ pub struct Answer(Content);
 enum Content {
     Value(Box<dyn AnyValue>),
     Json(Vec<u8>),
+    /// It never crosses HTTP.
+    Local(Box<dyn Any + Send>),
 }
 
 trait AnyValue: Any + Send {
@@ -31,6 +33,10 @@ impl Answer {
         Self(Content::Value(Box::new(value)))
     }
 
+    pub fn for_page<T: PageQuery>(value: T::Answer) -> Self {
+        Self(Content::Local(Box::new(value)))
+    }
+
     /// An answer that is JSON already, such as a server's reply.
     pub fn from_json(json: impl Into<Vec<u8>>) -> Self {
         Self(Content::Json(json.into()))
@@ -39,6 +45,7 @@ impl Answer {
     pub fn into_json(self) -> Result<Vec<u8>, Error> {
         match self.0 {
             Content::Json(json) => Ok(json),
+            Content::Local(_) => Err(wrong_type::<Vec<u8>>()),
             Content::Value(value) => value.to_json().map_err(|error| {
                 Error::unavailable(format!("a bug in spanbook kept the answer from being sent: {error}"))
             }),
@@ -48,15 +55,22 @@ impl Answer {
     pub fn into_value<T: DeserializeOwned + 'static>(self) -> Result<T, Error> {
         match self.0 {
             Content::Json(json) => read_json_reply(&json),
-            Content::Value(value) => match (value as Box<dyn Any>).downcast() {
-                Ok(value) => Ok(*value),
-                Err(_) => Err(Error::unavailable(format!(
-                    "a bug in spanbook: the store's answer is not a {}",
-                    type_name::<T>()
-                ))),
-            },
+            _ => self.into_local(),
         }
     }
+
+    pub(super) fn into_local<T: 'static>(self) -> Result<T, Error> {
+        let value: Box<dyn Any> = match self.0 {
+            Content::Json(_) => return Err(wrong_type::<T>()),
+            Content::Value(value) => value,
+            Content::Local(value) => value,
+        };
+        value.downcast().map(|value| *value).map_err(|_| wrong_type::<T>())
+    }
+}
+
+fn wrong_type<T>() -> Error {
+    Error::unavailable(format!("a bug in spanbook: the store's answer is not a {}", type_name::<T>()))
 }
 
 pub fn read_json_reply<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Error> {

@@ -1,5 +1,7 @@
 //! One conversation, whether spans or only log records carried it.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -8,7 +10,7 @@ use spanbook_otlp::{SpanId, TraceId};
 use crate::{
     Error,
     display::excerpt,
-    rows::{IncompleteReason, LlmCall, Synopsis, Totals},
+    rows::{IncompleteReason, LlmCall, Message, Synopsis, Totals},
     time::Timestamp,
 };
 
@@ -58,6 +60,9 @@ pub struct TranscriptMessage {
     /// The number of its turn.
     #[serde(default)]
     pub turn: usize,
+    /// The message as it was sent, if it has binary data. The web UI takes the images from it.
+    #[serde(skip)]
+    pub with_binary: Option<Arc<Message>>,
 }
 
 /// One question, and all that was done to answer it.

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value as Json};
+use spanbook_otlp::{SpanId, TraceId};
 
 use super::{Query, Sql};
 use crate::{Error, time::Timestamp};
@@ -42,6 +43,19 @@ pub async fn models(query: &dyn Query, most: usize) -> Result<Vec<String>, Error
 /// The tools that were called, the most used first.
 pub async fn tools(query: &dyn Query, most: usize) -> Result<Vec<String>, Error> {
     values(query, "tool_calls", "tool_name", most).await
+}
+
+/// The names of spans, the most used first.
+pub async fn span_names(query: &dyn Query, most: usize) -> Result<Vec<String>, Error> {
+    values(query, "spans", "name", most).await
+}
+
+/// The traces that have a span with this id. An id is unique only within its trace.
+pub async fn traces_with_span(query: &dyn Query, id: SpanId, most: usize) -> Result<Vec<TraceId>, Error> {
+    let sql =
+        format!("SELECT DISTINCT trace_id FROM spans WHERE span_id = '{id}' ORDER BY trace_id LIMIT {most}");
+    let result = query.sql(Sql::built_in(sql)).await?;
+    Ok(result.rows.iter().filter_map(|row| row.first()?.as_str()?.parse().ok()).collect())
 }
 
 /// The distinct values of a column, the commonest first.

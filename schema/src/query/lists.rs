@@ -38,6 +38,9 @@ pub struct ThreadPage {
     /// By `last_time`, the newest first, then by id.
     pub threads: Vec<Thread>,
     pub has_more: bool,
+    /// How many pass the filter. It is 0 on a page past the last.
+    #[serde(default)]
+    pub total: usize,
 }
 
 impl ThreadPage {
@@ -63,6 +66,9 @@ pub struct Thread {
     /// Only runs have this, and a status.
     pub parent_run_id: Option<String>,
     pub status: Option<RunStatus>,
+    /// Those of its traces that have a span. `trace_count` also counts those that only log records name.
+    #[serde(default)]
+    pub traces_with_spans: i64,
 }
 
 /// The findings of one service, rule, level and attribute.

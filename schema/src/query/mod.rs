@@ -11,6 +11,7 @@ mod cost;
 mod empty;
 mod export;
 pub mod filters;
+pub mod for_pages;
 pub mod inventory;
 mod lists;
 pub mod manual;
@@ -31,7 +32,7 @@ pub use answer::{Answer, read_json_reply};
 pub use arguments::{AllFindings, ArrivalsAfter, ConversationId, CurrentStatus, TraceAsOtlp};
 pub use compare::{
     CompareBy, CompareOptions, CompareVersions, Conditions, GateVerdict, Metric, Side, Undecided,
-    VersionComparison,
+    VersionComparison, gate::SCORE_PREFIX,
 };
 pub use conversation::{Conversation, ConversationRow, TranscriptMessage, Turn};
 pub use cost::{Cause, CauseChange, CostOptions, CostReport, ExplainCost, Saving, Spender, Spenders};
@@ -67,11 +68,13 @@ pub enum Request {
     Problems(ListProblems),
     Compare(CompareVersions),
     Cost(ExplainCost),
+    Page(for_pages::PageRequest),
 }
 
 impl Request {
-    pub fn to_http(&self) -> HttpRequest {
-        match self {
+    /// Returns `None` for a query that has no route.
+    pub fn to_http(&self) -> Option<HttpRequest> {
+        Some(match self {
             Self::Sql(arguments) => HttpRequest::of(arguments),
             Self::Search(arguments) => HttpRequest::of(arguments),
             Self::Trace(arguments) => HttpRequest::of(arguments),
@@ -86,7 +89,8 @@ impl Request {
             Self::Problems(arguments) => HttpRequest::of(arguments),
             Self::Compare(arguments) => HttpRequest::of(arguments),
             Self::Cost(arguments) => HttpRequest::of(arguments),
-        }
+            Self::Page(_) => return None,
+        })
     }
 
     /// The route of every query. The API serves each to callers with the scope `read`.
@@ -119,6 +123,11 @@ pub trait Query: Send + Sync {
     /// Says what the answers leave out, if the caller's token is restricted.
     fn restriction(&self) -> Option<String> {
         None
+    }
+
+    /// Whether prompts, answers and payloads are taken out of the answers.
+    fn hides_content(&self) -> bool {
+        false
     }
 
     /// Runs one statement that only reads, within limits on time, memory and size.
@@ -303,7 +312,7 @@ mod tests {
             (Request::Export(serde_json::from_str(export).unwrap()), "export", Place::Body, export),
             (Request::Status(CurrentStatus), "status", Place::Nowhere, ""),
         ] {
-            let (path, sent) = (format!("/api/v1/{path}"), request.to_http());
+            let (path, sent) = (format!("/api/v1/{path}"), request.to_http().unwrap());
             assert_eq!((sent.path, sent.place, &*sent.arguments), (&*path, place, arguments));
             let route = routes.iter().find(|route| route.path == path).expect("the route is served");
             assert_eq!((route.read)(arguments.as_bytes()), Ok(request));

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::search::time_window;
+use super::{OutcomeCounts, filters::GivenFilters, search::time_window};
 use crate::{Error, Listed, time::Timestamp};
 
 /// Traces and calls belong to a period by their own start. Those with no start belong to none.
@@ -23,6 +23,15 @@ pub struct Period {
     /// Only this service's calls, and the traces in which it has a span.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_name: Option<String>,
+    /// Only the traces and calls of this deployment environment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    /// Only the traces and calls of this version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// Lists each model without the date in its name. The API keeps to the names as they were sent.
+    #[serde(skip)]
+    pub merges_dated_models: bool,
 }
 
 /// A period with both ends known and included, cut into buckets at multiples of `bucket_ms` since the epoch.
@@ -48,7 +57,7 @@ pub struct Overview {
     pub agents: Listed<AgentSlice>,
     /// The most called first.
     pub tools: Listed<Slice>,
-    /// The services with traces or model calls in the period, whichever was asked for. Sorted.
+    /// The services with spans or calls in the period, whichever was asked for. Sorted.
     pub services: Vec<String>,
 }
 
@@ -99,8 +108,17 @@ pub struct Measures {
     pub cost_usd: Option<f64>,
     /// As in [`crate::rows::Totals`].
     pub unpriced_calls: i64,
-    /// It is counted for traces. Above zero, the calls, tokens and cost of the same period are lower bounds.
+    /// Above zero, the calls, tokens and cost of the same period are lower bounds. It is counted for traces, and
+    /// in the total of `llm_calls` also for sessions that send only logs.
     pub unread_reports: i64,
+    pub cache_write_tokens: Option<f64>,
+    /// Only the series of traces has the outcomes and the active time.
+    #[serde(flatten)]
+    pub outcomes: Option<OutcomeCounts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_p50_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_p95_ms: Option<f64>,
 }
 
 impl AgentSlice {
@@ -125,6 +143,20 @@ impl Overview {
 }
 
 impl Period {
+    /// Its filters apart from those on time.
+    pub(super) fn filters(&self) -> Result<GivenFilters, Error> {
+        let mut filters = GivenFilters::default();
+        let given = [
+            ("service_name", &self.service_name),
+            ("environment", &self.environment),
+            ("version", &self.version),
+        ];
+        for (name, value) in given {
+            value.iter().try_for_each(|value| filters.add(name, value))?;
+        }
+        Ok(filters)
+    }
+
     /// `stored` holds the earliest and the latest start of any trace or call, if there is one.
     pub fn timeline(
         &self,

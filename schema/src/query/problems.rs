@@ -5,7 +5,11 @@ use serde::{Deserialize, Serialize};
 use spanbook_otlp::TraceId;
 
 use super::filters::Filtered;
-use crate::{named_enum, rows::ProblemKind, time::Timestamp};
+use crate::{
+    named_enum,
+    rows::{Outcome, ProblemKind},
+    time::Timestamp,
+};
 
 named_enum! {
     ProblemState {
@@ -27,6 +31,9 @@ pub struct ProblemOptions {
     pub limit: Option<usize>,
     /// How many problems to skip.
     pub offset: Option<u32>,
+    /// Only those that are open and new, or regressed.
+    #[serde(skip)]
+    pub only_news: bool,
 }
 
 impl ProblemOptions {
@@ -79,6 +86,17 @@ pub struct OutcomeCounts {
 }
 
 impl OutcomeCounts {
+    pub fn of(&self, outcome: Outcome) -> i64 {
+        match outcome {
+            Outcome::Ok => self.ok,
+            Outcome::Recovered => self.recovered,
+            Outcome::Failed => self.failed,
+            Outcome::Waiting => self.waiting,
+            Outcome::Running => self.running,
+            Outcome::Stalled => self.stalled,
+        }
+    }
+
     pub fn ended(&self) -> i64 {
         self.ok + self.recovered + self.failed
     }

@@ -45,6 +45,9 @@ pub struct PromptChange {
     pub removed_tools: Listed<String>,
     pub added_tools: Listed<String>,
     pub changed_tools: Listed<String>,
+    /// The whole instructions of the base and of the candidate, from which the web UI makes a diff.
+    #[serde(skip)]
+    pub instructions: [String; 2],
 }
 
 pub(super) struct Prompt<'a> {
@@ -148,6 +151,7 @@ impl PromptChange {
             removed_tools: lacked_by(&old_tools, &new_tools),
             added_tools: lacked_by(&new_tools, &old_tools),
             changed_tools: listed(changed.map(|(name, _)| name)),
+            instructions: [base.instructions, candidate.instructions],
         })
     }
 }

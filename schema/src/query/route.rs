@@ -91,7 +91,7 @@ pub struct HttpRequest {
 }
 
 impl HttpRequest {
-    pub(super) fn of<T: Arguments>(arguments: &T) -> Self {
+    pub fn of<T: Arguments>(arguments: &T) -> Self {
         let Route { path, place, write, .. } = T::ROUTE;
         Self { path, place, arguments: write(arguments) }
     }

@@ -29,6 +29,7 @@ named_enum! {
         Duration = "duration",
         Tokens = "tokens",
         Cost = "cost",
+        LastTime = "last_time",
     }
 }
 
@@ -95,6 +96,7 @@ impl Order {
                 .map(|tokens| tokens as f64)
                 .reduce(|input, output| input + output),
             Self::Cost => totals.cost_usd,
+            Self::LastTime => trace.last_time.map(|time| time.timestamp_micros() as f64),
         };
         key.unwrap_or(-1.0)
     }

@@ -56,6 +56,10 @@ pub trait SqlDialect: Sized {
     const VERSION_COLUMN: &str;
     /// The table in which the highest [`Self::VERSION_COLUMN`] is cheapest to find.
     const VERSION_TABLE: &str;
+    /// The column `span_id` of a derived table, in hex.
+    const SPAN_ID: &str;
+    /// Gives a row for each service that a trace has spans of. The trace's own `service_name` may be left out.
+    const EACH_SERVICE: &str;
 
     /// What follows `FROM` to read the table.
     fn table(table: Table) -> &'static str;

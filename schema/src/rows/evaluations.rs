@@ -22,11 +22,14 @@ pub struct Evaluation {
     pub author: Option<String>,
     pub service_name: Option<String>,
     pub conversation_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<i64>,
 }
 
 impl Evaluation {
     /// The attribute that names who gave a score. The conventions have none.
     pub const AUTHOR_KEY: &str = "spanbook.evaluation.author";
+    pub const TURN_KEY: &str = "spanbook.evaluation.turn";
 }
 
 pub(super) const FIELDS: &[Field<Evaluation>] = &[
@@ -63,5 +66,10 @@ pub(super) const FIELDS: &[Field<Evaluation>] = &[
         "conversation_id",
         OptionalText(Many, |evaluation| evaluation.conversation_id.as_deref()),
         meanings::CONVERSATION_ID,
+    ),
+    field(
+        "turn",
+        OptionalInteger(|evaluation| evaluation.turn),
+        "The number of the turn that was judged, in a conversation that has no span to name.",
     ),
 ];

@@ -22,6 +22,12 @@ named_enum! {
     }
 }
 
+impl Outcome {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Ok | Self::Recovered | Self::Failed)
+    }
+}
+
 /// In declared SQL, this stands for the time before which a run must have fallen quiet to be stalled now.
 pub const STALLED_BEFORE: &str = "{stalled_before}";
 /// In declared SQL, this stands for the condition that the shares are those of a run.

@@ -8,8 +8,9 @@ use duckdb::{Connection, Params};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use spanbook_schema::{
-    Counted, Error,
-    alerts::{AlertState, FiringAlert},
+    Counted, Error, Listed,
+    alerts::{AlertRecord, AlertState, FiringAlert},
+    query::for_pages::{AlertHistory, PAGE_ROWS},
     time::Timestamp,
 };
 use tokio::sync::watch;
@@ -164,6 +165,17 @@ pub(crate) fn firing(connection: &Connection) -> Result<Vec<Counted<FiringAlert>
     let sql = "SELECT name, key, started_at, public_url || path AS url, count(*) OVER () AS total FROM store.alerts \
                WHERE resolved_at IS NULL ORDER BY started_at DESC, name, key LIMIT 10";
     select::rows(connection, sql, [])
+}
+
+pub(crate) fn history(
+    connection: &Connection,
+    AlertHistory { rule, offset }: &AlertHistory,
+) -> Result<Listed<AlertRecord>> {
+    let sql = format!(
+        "SELECT *, count(*) OVER () AS total FROM store.alerts WHERE $1::VARCHAR IS NULL OR name = $1 \
+        ORDER BY resolved_at IS NOT NULL, started_at DESC, name, key LIMIT {PAGE_ROWS} OFFSET {offset}"
+    );
+    Ok(select::rows::<Counted<AlertRecord>>(connection, &sql, [rule])?.into())
 }
 
 fn change<T>(core: &Core, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {

@@ -79,7 +79,7 @@ pub(super) fn page(connection: &Connection, filter: &DecisionFilter) -> Result<D
     // Most traces have no decision, which a much simpler query can tell.
     let mentions = "SELECT seq FROM store.audit_log WHERE contains(body, ?)";
     if trace_id.is_some() && select::column::<u64>(connection, mentions, [&trace_id])?.is_empty() {
-        return Ok(DecisionPage { decisions: Vec::new(), next_cursor: None });
+        return Ok(DecisionPage::default());
     }
     let sql = "
         WITH events AS (
@@ -96,6 +96,8 @@ pub(super) fn page(connection: &Connection, filter: &DecisionFilter) -> Result<D
     let mut ids: Vec<String> =
         select::column(connection, sql, params![trace_id, filter.run_id, filter.cursor])?;
     let limit = filter.limit.unwrap_or(DEFAULT_PAGE_ROWS).max(1);
+    let total = ids.len();
+    ids.drain(..filter.offset.min(total));
     let has_more = ids.len() > limit;
     ids.truncate(limit);
     let mut rows = Vec::with_capacity(ids.len());
@@ -103,7 +105,7 @@ pub(super) fn page(connection: &Connection, filter: &DecisionFilter) -> Result<D
         rows.extend(decisions(connection, ids)?.iter().map(Decision::row));
     }
     let next_cursor = rows.last().filter(|_| has_more).map(|row| row.first_seq);
-    Ok(DecisionPage { decisions: rows, next_cursor })
+    Ok(DecisionPage { decisions: rows, next_cursor, total })
 }
 
 pub(super) fn check(connection: &Connection, pinned_head: Option<&str>) -> Result<Result<ChainCheck, Error>> {

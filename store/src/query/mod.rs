@@ -7,6 +7,7 @@ mod delivery;
 mod export;
 mod lists;
 mod overview;
+mod pages;
 pub(crate) mod passing;
 mod scope;
 mod search;
@@ -17,7 +18,11 @@ mod trace;
 use duckdb::Connection;
 use spanbook_schema::{
     Error, Reply,
-    query::{Answer, CurrentStatus, Query, Request, Sql, TraceAsOtlp, TraceRef, route::Arguments},
+    query::{
+        Answer, CurrentStatus, Query, Request, Sql, TraceAsOtlp, TraceRef,
+        for_pages::{AlertHistory, PageRequest},
+        route::Arguments,
+    },
 };
 
 pub(crate) use self::sql_dialect::DuckDbDialect;
@@ -69,6 +74,14 @@ impl Query for Store {
                 Request::Problems(request) => self.answer_typed(reach, request, across_runs::problems).await,
                 Request::Compare(request) => self.answer_typed(reach, request, across_runs::compare).await,
                 Request::Cost(request) => self.answer_typed(reach, request, across_runs::cost).await,
+                Request::Page(PageRequest::AlertHistory(wanted)) => {
+                    let history = self.read(move |connection| crate::alerts::history(connection, &wanted));
+                    history.await.map(Answer::for_page::<AlertHistory>)
+                }
+                Request::Page(request) => {
+                    self.answer(reach, move |core, connection| pages::answer(core, connection, &request))
+                        .await
+                }
                 Request::Status(_) => self.blocking(status::read).await.map(Answer::to::<CurrentStatus>),
             }
         })

@@ -52,6 +52,8 @@ impl SqlDialect for DuckDbDialect {
     const TRACE_JOIN_COLUMNS: &str = "trace_id";
     const VERSION_COLUMN: &str = "group_no";
     const VERSION_TABLE: &str = "store.traces";
+    const SPAN_ID: &str = "spanbook_hex(span_id)";
+    const EACH_SERVICE: &str = "unnest(other_services)";
 
     fn table(table: Table) -> &'static str {
         static TRACES: LazyLock<String> = LazyLock::new(|| {

@@ -158,6 +158,8 @@ impl<'a> History<'a> {
                     trace_id,
                     span_id,
                     turn: 0,
+                    with_binary: (message.has_attachment || message.parts.contains("base64"))
+                        .then(|| message.clone()),
                 });
             }
         }

@@ -1,11 +1,11 @@
 //! Gives each step to a turn. Where no prompt was logged, the messages and the traces tell where one begins.
 
 use foldhash::{HashMap, HashSet};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 use spanbook_otlp::TraceId;
 use spanbook_schema::{
     display::hide_binary,
-    rows::{ToolCall, Totals},
+    rows::{Approval, ToolCall, Totals},
     time::Timestamp,
 };
 
@@ -184,7 +184,8 @@ impl<'a> Turns<'a> {
     }
 }
 
-fn execution(call: &ToolCall, turn: usize) -> TranscriptMessage {
+/// A tool call as a part of a message, with binary data as type and size.
+pub fn execution_part(call: &ToolCall) -> Json {
     let mut part = json!({
         "type": "tool_execution",
         "name": call.tool_name,
@@ -192,7 +193,30 @@ fn execution(call: &ToolCall, turn: usize) -> TranscriptMessage {
         "arguments": call.arguments,
         "result": call.result,
     });
+    let approval = call.approval.map(Approval::name);
+    for (key, value) in [
+        ("error", call.error.as_deref()),
+        ("approval", approval),
+        ("approved_by", call.approved_by.as_deref()),
+    ] {
+        if let Some(value) = value {
+            part[key] = value.into();
+        }
+    }
     hide_binary(&mut part);
+    part
+}
+
+fn execution(call: &ToolCall, turn: usize) -> TranscriptMessage {
+    let part = execution_part(call);
     let ToolCall { trace_id, span_id, start_time: time, .. } = *call;
-    TranscriptMessage { role: Some("tool".to_owned()), parts: vec![part], time, trace_id, span_id, turn }
+    TranscriptMessage {
+        role: Some("tool".to_owned()),
+        parts: vec![part],
+        time,
+        trace_id,
+        span_id,
+        turn,
+        with_binary: None,
+    }
 }

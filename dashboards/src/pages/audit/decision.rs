@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use spanbook_audit::{
-    CheckResult, CheckRow, DecisionReport, Disposition, EventType, Question, RecordedEvent,
+    CheckResult, CheckRow, DecisionReport, Disposition, EventType, Obstacle, Question, RecordedEvent,
 };
 
 use super::summary;
@@ -16,12 +16,14 @@ use crate::{
 };
 
 pub(crate) async fn page(ui: Sources, Id(id): Id, parameters: Parameters) -> Outcome {
+    let trimmed =
+        |name| parameters.get(name).map(str::trim).filter(|value| !value.is_empty()).map(str::to_owned);
     let question = Question {
         decision_id: id.clone(),
-        revision: parameters.owned("revision"),
+        revision: trimmed("revision"),
         require: parameters.all("require").map(str::to_owned).collect(),
         checks: Vec::new(),
-        policy_version: parameters.owned("policy_version"),
+        policy_version: trimmed("policy_version"),
     };
     let mut report = ui.audit.report(question.clone()).await?;
     if let (None, Some(planned)) = (&question.revision, &report.source_revision) {
@@ -40,7 +42,7 @@ pub(crate) async fn page(ui: Sources, Id(id): Id, parameters: Parameters) -> Out
                     @for id in traces { span { "trace " a href=(links::trace(id)) { code { (id.to_string()[..8]) } } } }
                 }
             }
-            form.controls {
+            form.controls autocomplete="off" {
                 @for (name, value) in &parameters.without("revision").0 { input type="hidden" name=(name) value=(value); }
                 input.mono name="revision" value=[&report.revision] aria-label="Revision" placeholder="Revision";
                 button { "Check this revision" }
@@ -102,13 +104,6 @@ fn evidence(report: &DecisionReport) -> Markup {
     let is_expected = |check: &&CheckRow| {
         check.runs > 0 || check.required || check.disposition != Some(Disposition::Skipped)
     };
-    let result = |check: &CheckRow| match check.result {
-        Some(CheckResult::Passed) if check.evidence_ref.is_none() => {
-            badge(Tone::Bad, "passed without evidence")
-        }
-        Some(result) => badge(Tone::good_if(result == CheckResult::Passed), words(result.name())),
-        None => badge(Tone::Bad, if check.runs > 0 { "never finished" } else { "never ran" }),
-    };
     html! {
         section.card {
             h2 { "2. Evidence " small { "each check's latest run" } }
@@ -127,6 +122,25 @@ fn evidence(report: &DecisionReport) -> Markup {
                 }
             }
         }
+    }
+}
+
+/// A check is green only if it passed, and the rules hold nothing against it.
+fn result(check: &CheckRow) -> Markup {
+    let objection = |obstacle: &Obstacle| match obstacle {
+        Obstacle::NoEvidence => "without evidence".to_owned(),
+        Obstacle::Conflicts | Obstacle::SupersededConflict => "but in conflict".to_owned(),
+        Obstacle::CommandChanged => "with another command".to_owned(),
+        Obstacle::Stale => "but stale".to_owned(),
+        other => format!("but counts as {}", words(other.name())),
+    };
+    let mut objections: Vec<String> = check.obstacles.iter().map(objection).collect();
+    objections.dedup();
+    match check.result {
+        Some(CheckResult::Passed) if objections.is_empty() => badge(Tone::Good, "passed"),
+        Some(CheckResult::Passed) => badge(Tone::Bad, format!("passed {}", objections.join(", "))),
+        Some(result) => badge(Tone::Bad, words(result.name())),
+        None => badge(Tone::Bad, if check.runs > 0 { "never finished" } else { "never ran" }),
     }
 }
 

@@ -1,9 +1,9 @@
 //! Each gate beside the audit: where they agreed, and whether the gate may be retired.
 
 use maud::{Markup, html};
-use spanbook_audit::{ConditionKind, GateReport, Quadrants, Thresholds};
+use spanbook_audit::{ConditionKind, GateReport, Quadrants, RoundReport, Thresholds};
 
-use super::tabbed;
+use super::titled;
 use crate::{
     Sources,
     format::{counted, known, percent, whole},
@@ -18,8 +18,9 @@ const REVIEWS_SHOWN: usize = 10;
 pub(crate) async fn page(ui: Sources) -> Outcome {
     let gates = ui.audit.gates(Thresholds::default()).await?;
     let advice = "Post what your fixed gates decided to `/api/v1/audit/gates`, to see where the audit agrees with them.";
-    tabbed(
+    titled(
         "Gates",
+        html! {},
         html! {
             @if gates.is_empty() { (parts::empty("No gate outcomes", parts::prose(advice))) }
             @for each in &gates { (gate(each)) }
@@ -39,21 +40,24 @@ fn gate(gate: &GateReport) -> Markup {
             (quadrants(&gate.quadrants))
             div {
                 @for condition in &gate.conditions {
+                    @let has_no_sample = condition.condition != ConditionKind::RoundsInARow && gate.rounds.last().is_none_or(|round| audited(round) == 0);
                     .entry {
                         p.spread {
                             b { (title(condition.condition)) }
-                            (badge(Tone::good_if(condition.holds), if condition.holds { "holds" } else { "fails" }))
+                            @if has_no_sample && condition.condition != ConditionKind::ChainIntact { (badge(Tone::Warning, "no audited attempt")) }
+                            @else { (badge(Tone::good_if(condition.holds), if condition.holds { "holds" } else { "fails" })) }
                         }
                         p.muted { (parts::prose(&condition.explanation)) }
                     }
                 }
+                @let rounds = &gate.rounds[gate.rounds.len().saturating_sub(ROUNDS_SHOWN)..];
                 p.chips {
                     "Latest rounds"
-                    @for round in &gate.rounds[gate.rounds.len().saturating_sub(ROUNDS_SHOWN)..] {
-                        @let name = round.round.as_ref().map_or("unnamed".to_owned(), ToString::to_string);
-                        (badge(Tone::good_if(round.holds), format!("{name}: {}", if round.holds { "held" } else { "failed" })))
-                    }
+                    @for round in rounds { (badge(Tone::good_if(round.holds), format!("{}: {}", name(round), if round.holds { "held" } else { "failed" }))) }
                 }
+                ul.why { @for round in rounds.iter().rev().skip(1) { @for condition in round.conditions.iter().filter(|it| !it.holds) {
+                    li { "Round " (name(round)) " failed on " (parts::prose(&condition.explanation)) "." }
+                } } }
                 @if !gate.awaiting_review.is_empty() {
                     p.chips {
                         (whole(gate.awaiting_review.len())) " to review"
@@ -68,11 +72,19 @@ fn gate(gate: &GateReport) -> Markup {
     }
 }
 
+fn name(round: &RoundReport) -> String {
+    round.round.as_ref().map_or("unnamed".to_owned(), ToString::to_string)
+}
+
+fn audited(round: &RoundReport) -> u64 {
+    round.quadrants.attempts - round.quadrants.audit_absent
+}
+
 fn title(condition: ConditionKind) -> &'static str {
     match condition {
-        ConditionKind::NoRealMiss => "The audit missed no real problem",
-        ConditionKind::FalseBlockRate => "It blocks falsely no more than the gate",
-        ConditionKind::DisagreementsAttributed => "Every disagreement has a cause",
+        ConditionKind::NoRealMiss => "In the latest round, the audit missed no real problem",
+        ConditionKind::FalseBlockRate => "In the latest round, it blocked falsely no more than the gate",
+        ConditionKind::DisagreementsAttributed => "In the latest round, every disagreement has a cause",
         ConditionKind::RoundsInARow => "Enough rounds in a row",
         ConditionKind::ChainIntact => "The log is intact",
     }
@@ -97,7 +109,7 @@ fn quadrants(counts: &Quadrants) -> Markup {
                     (cell(counts.both_blocked, "both blocked", Tone::Good))
                 }
             }
-            p.muted.absent { "Besides these, " (counted(counts.audit_absent, "attempt")) " had no complete audit." }
+            p.muted.absent { "These are of all rounds. Besides them, " (counted(counts.audit_absent, "attempt")) " had no complete audit." }
         }
     }
 }

@@ -4,8 +4,11 @@ mod decision;
 mod gates;
 
 use maud::{Markup, html};
-use spanbook_audit::{CheckResult, DecisionFilter, EventType, RecordedEvent};
-use spanbook_schema::rows::{DecisionRow, Verdict};
+use spanbook_audit::{CheckResult, DecisionFilter, EventType, RecordedEvent, RecordedRelease};
+use spanbook_schema::{
+    query::for_pages::PAGE_ROWS,
+    rows::{DecisionRow, Verdict},
+};
 
 pub(crate) use self::{decision::page as decision, gates::page as gates};
 use crate::{
@@ -13,44 +16,30 @@ use crate::{
     format::{self, counted, known, whole, words},
     links,
     page::{Outcome, Page},
-    parts::{self, Tone, badge, fact},
+    parts::{self, Pager, Tone, badge, fact, tables},
     request::Parameters,
 };
 
-const TABS: [(&str, &str); 4] = [
-    ("/audit", "Decisions"),
-    ("/audit/gates", "Gates"),
-    ("/audit/releases", "Releases"),
-    ("/audit/chain", "Hash chain"),
-];
-const PAGE_SIZE: usize = 50;
+const RELEASES: &str = "/audit/releases";
 
-fn tabbed(title: &str, content: Markup) -> Outcome {
-    let content = html! {
-        header.heading {
-            h1 { "Audit" }
-            nav.segments aria-label="Audit" { @for (path, name) in TABS {
-                a href=(path) aria-current=[(name == title).then_some("page")] { (name) }
-            } }
-        }
-        (content)
-    };
-    Ok(Page::new(title, content))
+fn titled(title: &str, controls: Markup, content: Markup) -> Outcome {
+    Ok(Page::new(title, html! { header.heading { h1 { (title) } (controls) } (content) }))
 }
 
 pub(crate) async fn decisions(ui: Sources, parameters: Parameters) -> Outcome {
-    let cursor = parameters.parsed("cursor")?;
+    let (cursor, offset) = (parameters.parsed("cursor")?, parameters.offset()?);
     let page = ui
         .audit
-        .decisions(DecisionFilter { cursor, limit: Some(PAGE_SIZE), ..DecisionFilter::default() })
+        .decisions(DecisionFilter { cursor, offset, limit: Some(PAGE_ROWS), ..DecisionFilter::default() })
         .await?;
     let advice = "A decision records what was planned, which checks really ran, and who judged them. Write its \
         events with `spanbook audit append` and `spanbook audit run`.";
-    tabbed(
+    titled(
         "Decisions",
+        html! { span #totals.muted { (counted(page.total, "decision")) } },
         html! {
             @if page.decisions.is_empty() { (parts::empty("No decisions", parts::prose(advice))) } @else { (table(&page.decisions)) }
-            (parts::pager(cursor.map(|_| "/audit".to_owned()), page.next_cursor.map(|next| format!("/audit?cursor={next}"))))
+            (Pager { offset, size: PAGE_ROWS, total: page.total }.at("/audit", &parameters))
         },
     )
 }
@@ -63,7 +52,7 @@ pub(super) fn table(decisions: &[DecisionRow]) -> Markup {
                 th.wide { "Revision" } th.wide { "Planner" } th.wide { "Last written" } th.number.wide { "Events" }
             } }
             tbody { @for row in decisions { tr {
-                td.name { a.row-link href=(links::decision(&row.decision_id)) { (row.decision_id) } }
+                td.name { a.row-link href=(links::decision(&row.decision_id)) { (row.decision_id) } (tables::time_on_phones(row.last_time)) }
                 td { (release_badge(row.release)) }
                 td.wide { @match row.verdict {
                     Some(Verdict::Support) => "support",
@@ -84,44 +73,70 @@ pub(super) fn table(decisions: &[DecisionRow]) -> Markup {
 }
 
 pub(crate) async fn releases(ui: Sources, parameters: Parameters) -> Outcome {
-    let (releases, skipped) = (ui.audit.releases().await?, parameters.parsed("offset")?.unwrap_or(0));
-    let shown_through = usize::saturating_add(skipped, PAGE_SIZE);
-    let advice = "`spanbook audit release` records one, and whether a decision backed it.";
-    tabbed(
-        "Releases",
-        html! {
-            @if releases.is_empty() { (parts::empty("No releases", parts::prose(advice))) } @else {
-                .card.scroll { table.list {
-                    thead { tr { @for name in ["Revision", "Backing", "Decision", "By", "Recorded", "Reason"] { th { (name) } } } }
-                    tbody { @for release in releases.iter().skip(skipped).take(PAGE_SIZE) { tr {
-                        td.clip { code { (release.revision) } }
-                        td {
-                            (badge(Tone::good_if(release.audited), if release.audited { "audited" } else { "unaudited" }))
-                            " " span.muted { (words(&release.unaudited_reasons.join(", "))) }
-                        }
-                        td.clip { (known(release.decision_id.as_ref().map(|id| html! { a href=(links::decision(id)) { (id) } }))) }
-                        td.clip { (release.actor) }
-                        td.muted { (format::time(Some(release.recorded_at))) }
-                        td.wrap { (release.reason.as_deref().unwrap_or_default()) }
-                    } } }
-                } }
+    let ((mut releases, chain), offset) =
+        (tokio::try_join!(ui.audit.releases(), ui.audit.check(None))?, parameters.offset()?);
+    let (all, only_unaudited) = (releases.len(), parameters.get("only") == Some("unaudited"));
+    let unaudited = releases.iter().filter(|release| !release.audited).count();
+    releases.retain(|release| !(only_unaudited && release.audited));
+    let controls = html! {
+        nav.segments aria-label="Which releases" {
+            a href=(RELEASES) aria-current=[(!only_unaudited).then_some("true")] { "All " (whole(all)) }
+            a href={ (RELEASES) "?only=unaudited" } aria-current=[only_unaudited.then_some("true")] { "Unaudited " (whole(unaudited)) }
+        }
+    };
+    let content = html! {
+        @if !chain.intact {
+            p.notice.bad role="alert" {
+                "The audit's hash chain is broken, so releases may be missing here, and none can be trusted as audited. "
+                a href="/audit/chain" { "See where" }
             }
-            (parts::pager(
-                (skipped > 0).then(|| "/audit/releases".to_owned()),
-                (shown_through < releases.len()).then(|| format!("?offset={shown_through}")),
-            ))
-        },
-    )
+        }
+        @if all == 0 { (parts::empty("No releases", parts::prose("`spanbook audit release` records one, and whether a decision backed it."))) }
+        @else if releases.is_empty() { (parts::empty("No unaudited releases", "A decision backed each one that is recorded.")) }
+        @else { .card.scroll { table.list.stacks {
+            thead { tr { @for name in ["Revision", "Backing", "Decision", "By", "Time", "Reason"] { th { (name) } } } }
+            tbody { @for release in releases.iter().skip(offset).take(PAGE_ROWS) { (release_row(release, chain.intact)) } }
+        } } }
+        (Pager { offset, size: PAGE_ROWS, total: releases.len() }.at(RELEASES, &parameters))
+    };
+    titled("Releases", controls, content)
 }
 
-pub(crate) async fn chain(ui: Sources) -> Outcome {
-    let check = ui.audit.check(None).await?;
-    tabbed(
-        "Hash chain",
-        html! {
+fn release_row(release: &RecordedRelease, is_chain_intact: bool) -> Markup {
+    let (tone, backing) = match (release.audited, is_chain_intact) {
+        (true, true) => (Tone::Good, "audited"),
+        (true, false) => (Tone::Warning, "recorded as audited"),
+        (false, _) => (Tone::Bad, "unaudited"),
+    };
+    html! {
+        tr {
+            td.clip title=(release.revision) { code { (release.revision) } }
+            td { (badge(tone, backing)) " " span.muted { (words(&release.unaudited_reasons.join(", "))) } }
+            td.clip { (known(release.decision_id.as_ref().map(|id| html! { a href=(links::decision_at(id, Some(&release.revision))) { (id) } }))) }
+            td.clip { (release.actor) }
+            td.muted { (format::time(Some(release.occurred_at.unwrap_or(release.recorded_at)))) }
+            td.wrap { (release.reason.as_deref().unwrap_or_default()) }
+        }
+    }
+}
+
+pub(crate) async fn chain(ui: Sources, parameters: Parameters) -> Outcome {
+    let head = parameters.owned("head");
+    let check = ui.audit.check(head.clone()).await;
+    let controls = html! {
+        form.controls autocomplete="off" {
+            input.mono name="head" value=[head] size="40" aria-label="An earlier head" placeholder="A head that you kept";
+            button { "Check against it" }
+        }
+    };
+    let content = match &check {
+        Err(error) => parts::error(error),
+        Ok(check) => html! {
             .notice.verdict.(Tone::good_if(check.intact)) {
-                @if check.intact { h2 { "The chain is intact" } p { "Every entry matches its hash, and follows the one before." } }
-                @else {
+                @if check.intact {
+                    h2 { "The chain is intact" }
+                    p { "Every entry matches its hash, and follows the one before." @if let Some(seq) = check.pinned_seq { " Your head is that of entry " (whole(seq)) "." } }
+                } @else {
                     h2 { "The chain is broken: " (counted(check.fault_count, "fault")) }
                     ul { @for fault in &check.faults { li { (fault.explanation) } } }
                 }
@@ -132,7 +147,8 @@ pub(crate) async fn chain(ui: Sources) -> Outcome {
             }
             p.muted { "Keep the head elsewhere: only against it can a log that was rewritten whole be told from this one." }
         },
-    )
+    };
+    Ok(titled("Hash chain", controls, content)?.with_status_of(check.as_ref().err()))
 }
 
 pub(super) fn release_badge(release: bool) -> Markup {

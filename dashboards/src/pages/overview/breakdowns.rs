@@ -1,20 +1,21 @@
 //! The overview's tables by model, agent and tool. All three have ten columns, so that they line up.
 
-use maud::{Markup, Render, html};
+use maud::{Markup, html};
 use spanbook_schema::{
     Listed,
-    query::{AgentSlice, Measures, Overview, Slice},
+    query::{AgentSlice, Measures, Overview, Slice, for_pages::CallSubset},
 };
 
-use super::{cached, traces};
 use crate::{
-    format::{self, compact, known, percent, whole},
-    links,
+    format::{self, known, percent, whole},
+    links::{self, MODEL_CALLS, TOOL_CALLS},
+    measure::Measure::{self, *},
+    pages::calls,
     parts::tables::meter,
     request::Parameters,
 };
 
-/// `filters` are those that find the traces of the whole overview.
+/// `filters` are those that find the traces and the calls of the whole overview.
 pub(super) fn all(overview: &Overview, filters: &Parameters) -> Markup {
     html! { (models(&overview.models, filters)) (agents(&overview.agents, filters)) (tools(&overview.tools, filters)) }
 }
@@ -24,12 +25,10 @@ fn models(models: &Listed<Slice>, filters: &Parameters) -> Markup {
     let highest_cost = largest(models, |model| model.measures.cost_usd);
     let headings = html! { th { h2 { "Models" } } (call_headings("Model calls")) (usage_headings()) };
     let all = "SELECT model, count(*) AS calls FROM llm_calls GROUP BY ALL ORDER BY calls DESC";
-    table("model", headings, all, models, |Slice { name, measures: calls }| {
-        let row = RowCells::new(filters, "model", name.as_deref());
-        html! {
-            (row.name()) (row.counts(calls, most_calls))
-            (row.latencies(&[calls.p50_ms, calls.p95_ms, calls.p99_ms])) (row.usage(calls, highest_cost))
-        }
+    table("model", headings, all, models, |Slice { name, measures }| {
+        let filters = calls::named(filters, "model", name.as_deref(), CallSubset::Unnamed);
+        let row = Cells { measures, path: MODEL_CALLS, filters: Some(filters) };
+        html! { (row.name(name.as_deref())) (row.counts(most_calls)) (row.latencies(&[P50, P95, P99])) (row.usage(highest_cost)) }
     })
 }
 
@@ -45,15 +44,26 @@ fn agents(agents: &Listed<AgentSlice>, filters: &Parameters) -> Markup {
     };
     let all =
         "SELECT agent_name, service_name, count(*) AS calls FROM llm_calls GROUP BY ALL ORDER BY calls DESC";
-    table("agent", headings, all, agents, |AgentSlice { calls: Slice { name, measures: calls }, traces }| {
-        let row = RowCells::new(filters, "agent", name.as_deref());
+    table("agent", headings, all, agents, |AgentSlice { calls: Slice { name, measures }, traces }| {
+        let name = name.as_deref();
+        let traces = Cells {
+            measures: traces,
+            path: "/traces",
+            filters: name.map(|name| filters.with("agent", name)),
+        };
+        let calls = Cells {
+            measures,
+            path: MODEL_CALLS,
+            filters: Some(calls::named(filters, "agent", name, CallSubset::WithoutAgent)),
+        };
         html! {
-            (row.name()) (row.counts(traces, most_traces)) (row.latencies(&[traces.p50_ms, traces.p95_ms]))
+            @if traces.measures.count > 0 && name.is_some() { (traces.name(name)) } @else { (calls.name(name)) }
+            (traces.counts(most_traces)) (traces.latencies(&[P50, P95]))
             td.number.wide {
-                @if calls.errors > 0 { small { span.bad { (whole(calls.errors)) " failed" } } " " }
-                (row.link("order_by", "start_time", &whole(calls.count)))
+                @if measures.errors > 0 { small { span.bad { (calls.errors()) " failed" } } " " }
+                (calls.link(Count, ""))
             }
-            (row.usage(calls, highest_cost))
+            (calls.usage(highest_cost))
         }
     })
 }
@@ -62,12 +72,10 @@ fn tools(tools: &Listed<Slice>, filters: &Parameters) -> Markup {
     let most_calls = largest(tools, |tool| Some(tool.measures.count as f64));
     let headings = html! { th { h2 { "Tools" } } (call_headings("Calls")) td.wide colspan="4" {} };
     let all = "SELECT tool_name, count(*) AS calls FROM tool_calls GROUP BY ALL ORDER BY calls DESC";
-    table("tool", headings, all, tools, |Slice { name, measures: calls }| {
-        let row = RowCells::new(filters, "tool", name.as_deref());
-        html! {
-            (row.name()) (row.counts(calls, most_calls))
-            (row.latencies(&[calls.p50_ms, calls.p95_ms, calls.p99_ms])) td.wide colspan="4" {}
-        }
+    table("tool", headings, all, tools, |Slice { name, measures }| {
+        let filters = calls::named(filters, "tool", name.as_deref(), CallSubset::Unnamed);
+        let row = Cells { measures, path: TOOL_CALLS, filters: Some(filters) };
+        html! { (row.name(name.as_deref())) (row.counts(most_calls)) (row.latencies(&[P50, P95, P99])) td.wide colspan="4" {} }
     })
 }
 
@@ -114,58 +122,59 @@ fn table<T>(
     }
 }
 
-/// Makes the cells of one model, agent or tool.
-struct RowCells<'a> {
-    /// The name, and the filters that find its traces. No filter finds the calls that reported no name.
-    named: Option<(&'a str, Parameters)>,
+/// Makes the cells that count the calls or the traces of one model, agent or tool.
+struct Cells<'a> {
+    measures: &'a Measures,
+    /// The list that has them, and the filters that find them there. None finds the traces of a nameless agent.
+    path: &'a str,
+    filters: Option<Parameters>,
 }
 
-impl<'a> RowCells<'a> {
-    fn new(filters: &Parameters, filter: &str, name: Option<&'a str>) -> Self {
-        Self { named: name.map(|name| (name, filters.with(filter, name))) }
-    }
-
-    fn link(&self, parameter: &str, value: &str, content: &dyn Render) -> Markup {
+impl Cells<'_> {
+    fn linked(&self, measure: Measure, filters: Option<Parameters>) -> Markup {
         html! {
-            @if let Some((_, filters)) = &self.named { a href=(traces(filters, parameter, value)) tabindex="-1" { (content) } }
-            @else { (content) }
+            @if let Some(filters) = filters { a href=(filters.at(self.path)) tabindex="-1" { (measure.show(self.measures)) } }
+            @else { (known(measure.amount(self.measures).map(measure.format()))) }
         }
     }
 
-    fn name(&self) -> Markup {
-        html! {
-            td.name { @match &self.named {
-                Some((name, filters)) => a.row-link href=(filters.at("/traces")) { (name) },
-                None => span.muted { "(not reported)" },
-            } }
-        }
+    fn link(&self, measure: Measure, order: &str) -> Markup {
+        self.linked(measure, self.filters.as_ref().map(|filters| filters.with("order_by", order)))
     }
 
-    fn counts(&self, of: &Measures, highest_count: f64) -> Markup {
-        let errors = html! {
-            @if of.errors > 0 { small { (known(percent(of.errors as f64, of.count as f64))) } " " span.bad { (whole(of.errors)) } }
-            @else if of.count > 0 { "0" }
-            @else { (format::unknown()) }
+    fn errors(&self) -> Markup {
+        let failed = |filters: &Parameters| match self.path {
+            "/traces" => filters.with("status", "error"),
+            _ => filters.and(calls::SUBSET, CallSubset::Failed),
         };
+        self.linked(Errors, self.filters.as_ref().map(failed))
+    }
+
+    fn name(&self, name: Option<&str>) -> Markup {
+        let link = self.filters.as_ref().map(|filters| filters.at(self.path));
+        html! { td.name { a.row-link.muted[name.is_none()] href=[link] { (name.unwrap_or("(not reported)")) } } }
+    }
+
+    fn counts(&self, highest_count: f64) -> Markup {
+        let Measures { count, errors, .. } = *self.measures;
         html! {
-            td.number { (self.link("order_by", "start_time", &whole(of.count))) (meter(Some(of.count as f64), highest_count)) }
-            td.number { (self.link("status", "error", &errors)) }
+            td.number { (self.link(Count, "")) (meter(Some(count as f64), highest_count)) }
+            td.number {
+                @if errors > 0 { small { (known(percent(errors as f64, count as f64))) } " " span.bad { (self.errors()) } }
+                @else if count > 0 { (self.errors()) }
+                @else { (format::unknown()) }
+            }
         }
     }
 
-    fn latencies(&self, percentiles_ms: &[Option<f64>]) -> Markup {
-        html! { @for ms in percentiles_ms { td.number.wide { (self.link("order_by", "duration", &format::duration(*ms))) } } }
+    fn latencies(&self, percentiles: &[Measure]) -> Markup {
+        html! { @for percentile in percentiles { td.number.wide { (self.link(*percentile, "duration")) } } }
     }
 
-    fn usage(&self, of: &Measures, highest_cost: f64) -> Markup {
+    fn usage(&self, highest_cost: f64) -> Markup {
         html! {
-            @for tokens in [known(of.input_tokens.map(compact)), cached(of), known(of.output_tokens.map(compact))] {
-                td.number.wide { (self.link("order_by", "tokens", &tokens)) }
-            }
-            td.number {
-                (self.link("order_by", "cost", &format::cost(of.cost_usd, of.unpriced_calls)))
-                (meter(of.cost_usd, highest_cost))
-            }
+            @for tokens in [Input, CachedShare, Output] { td.number.wide { (self.link(tokens, "tokens")) } }
+            td.number { (self.link(Cost, "cost")) (meter(self.measures.cost_usd, highest_cost)) }
         }
     }
 }

@@ -1,26 +1,35 @@
 //! The pane of one span: its messages first, then all else that is known about it.
 
 use maud::{Markup, html};
-use serde_json::json;
-use spanbook_analysis::diagnosis::{Node, SpanTree};
+use spanbook_analysis::diagnosis::{Node, SpanTree, execution_part};
 use spanbook_schema::{
+    conventions::Rule,
     display::{excerpt, format_duration},
     query::Trace,
-    rows::{Direction, Finding, LogRow, MessageList, SpanRow, ToolCall},
+    rows::{Direction, MessageList, SpanRow, ToolCall},
 };
 
-use super::waterfall::kind;
+use super::{context, waterfall::kind};
 use crate::{
     format::{self, counted, known, whole},
+    images::Album,
     links,
-    parts::{self, Tone, badge, chat, fact},
+    pages::records,
+    parts::{self, chat, fact},
 };
 
 /// Earlier messages are folded away, since each call resends them.
 const LATEST_MESSAGES: usize = 6;
 const MOST_LOGS: usize = 200;
 
-pub(super) fn render(tree: &SpanTree<'_>, place: usize) -> Markup {
+pub(super) struct Pane<'a> {
+    pub(super) tree: &'a SpanTree<'a>,
+    /// The reader came for a finding.
+    pub(super) shows_findings: bool,
+    pub(super) hides_content: bool,
+}
+
+pub(super) fn render(&Pane { tree, shows_findings, hides_content }: &Pane, place: usize) -> Markup {
     let Some(node) = tree.nodes.get(place) else { return html! {} };
     let (trace, span) = (tree.trace, node.span);
     // A record whose span did not arrive is shown with the first span, so that it is shown somewhere.
@@ -29,6 +38,16 @@ pub(super) fn render(tree: &SpanTree<'_>, place: usize) -> Markup {
     let tools: Vec<_> = trace.counted_tool_calls.iter().filter(|call| is_here(call.span_id)).collect();
     let logs: Vec<_> = trace.logs.iter().filter(|log| is_here(log.span_id)).collect();
     let findings: Vec<_> = trace.findings.iter().filter(|finding| is_here(finding.span_id)).collect();
+    let (album, is_unread) =
+        (Album::Trace(span.trace_id), findings.iter().any(|it| it.rule == Rule::UnreadUsage.name()));
+    let finding_section = section(
+        "Findings",
+        Some(findings.len()),
+        shows_findings || is_unread,
+        html! {
+            #findings { @for each in &findings { (parts::finding(each)) } }
+        },
+    );
     let has_content = !lists.is_empty() || !tools.is_empty();
     html! {
         header {
@@ -45,9 +64,13 @@ pub(super) fn render(tree: &SpanTree<'_>, place: usize) -> Markup {
             }
             (facts(node))
             (uncounted_notes(trace, span))
+            @for miss in trace.cache_misses.iter().filter(|miss| is_here(miss.span_id)).take(3) { (context::explain(miss)) }
         }
+        @if shows_findings || is_unread { (finding_section) }
         @if has_content {
-            (section("Messages", None, true, html! { .chat { (messages(lists)) @for call in tools { (tool(call)) } } }))
+            (section("Messages", None, true, html! { .chat { (messages(lists, album)) @for call in tools { (tool(call, album)) } } }))
+        } @else if node.llm_call.is_some() && hides_content {
+            p.footnote { "Messages are hidden from this token." }
         } @else if node.llm_call.is_some() {
             p.footnote { "No messages came with this call. Most instrumentations send them only when asked to." }
         }
@@ -56,13 +79,13 @@ pub(super) fn render(tree: &SpanTree<'_>, place: usize) -> Markup {
             .entry { p { b { (event.name) } " " span.muted { (format::time(event.time)) } } (parts::attributes(&event.attributes)) }
         } }))
         (section("Logs", Some(logs.len()), !has_content, html! {
-            @for record in logs.iter().take(MOST_LOGS) { (log(record)) }
+            @for record in logs.iter().take(MOST_LOGS) { (records::log(record, false)) }
             @if logs.len() > MOST_LOGS {
                 @let all = format!("FROM logs WHERE trace_id = '{}' ORDER BY time", span.trace_id);
                 p { "The first " (MOST_LOGS) ". " a href=(links::sql(&all)) { "See all in SQL" } }
             }
         }))
-        (section("Findings", Some(findings.len()), false, html! { @for each in &findings { (finding(each)) } }))
+        @if !(shows_findings || is_unread) { (finding_section) }
         (section("Links", Some(span.links.len()), false, html! { @for link in &span.links {
             .entry {
                 p { (known(link.trace_id.map(|id| html! { a href=(links::span(id, link.span_id)) { code { (id) } } }))) }
@@ -105,7 +128,7 @@ fn uncounted_notes(trace: &Trace, span: &SpanRow) -> Markup {
     html! { @if let Some(report) = report { p.muted { "Counted once: " (parts::prose(&report.explanation)) } } }
 }
 
-fn messages(mut lists: Vec<&MessageList>) -> Markup {
+fn messages(mut lists: Vec<&MessageList>, album: Album) -> Markup {
     lists.sort_by_key(|list| (list.time, list.direction));
     html! {
         @for list in lists {
@@ -114,45 +137,18 @@ fn messages(mut lists: Vec<&MessageList>) -> Markup {
             @if !earlier.is_empty() {
                 details.earlier {
                     summary { (counted(earlier.len(), "earlier message")) }
-                    .chat { @for message in earlier { (chat::stored_message(message)) } }
+                    .chat { @for message in earlier { (chat::stored_message(message, album)) } }
                 }
             }
             @if list.direction == Direction::Output { p.divider { "Output" } }
-            @for message in latest { (chat::stored_message(message)) }
+            @for message in latest { (chat::stored_message(message, album)) }
         }
     }
 }
 
-fn tool(call: &ToolCall) -> Markup {
-    chat::tool_execution(
-        call.tool_name.as_deref(),
-        call.is_error,
-        &json!(call.arguments),
-        &json!(call.result),
-    )
-}
-
-fn log(record: &LogRow) -> Markup {
+fn tool(call: &ToolCall, album: Album) -> Markup {
     html! {
-        .entry {
-            p {
-                @if let Some(severity) = &record.severity { span.tag { (severity) } " " }
-                @if let Some(name) = &record.event_name { b { (name) } " " }
-                span.muted { (format::time(record.time)) }
-            }
-            @if !record.body.is_null() { pre { (parts::payload(&record.body)) } }
-            @if !record.attributes.is_empty() {
-                details { summary { (counted(record.attributes.len(), "attribute")) } (parts::attributes(&record.attributes)) }
-            }
-        }
-    }
-}
-
-fn finding(finding: &Finding) -> Markup {
-    html! {
-        .entry {
-            p { (badge(Tone::of_level(finding.level), format::words(&finding.rule))) " " (parts::prose(&finding.message)) }
-            (parts::fix(&finding.fix))
-        }
+        (chat::tool_execution(&execution_part(call)))
+        @for payload in [&call.arguments, &call.result].into_iter().flatten() { (album.thumbnails(payload)) }
     }
 }

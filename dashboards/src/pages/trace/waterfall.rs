@@ -10,6 +10,7 @@ use spanbook_otlp::SpanId;
 use spanbook_schema::{
     conventions::Rule,
     display::{excerpt, format_duration},
+    rows::Approval,
 };
 
 use crate::{
@@ -30,6 +31,7 @@ pub(super) struct Waterfall<'a> {
     decisions: &'a [DecisionReport],
     /// The spans that are unread reports.
     unread: HashSet<SpanId>,
+    missed_cache: HashSet<SpanId>,
 }
 
 /// What a span is, which gives it its colour.
@@ -44,7 +46,14 @@ pub(super) fn kind(node: &Node<'_>) -> &'static str {
 impl<'a> Waterfall<'a> {
     pub(super) fn new(tree: &'a SpanTree<'a>, chosen: usize, decisions: &'a [DecisionReport]) -> Self {
         let unread = tree.trace.findings.iter().filter(|finding| finding.rule == Rule::UnreadUsage.name());
-        Self { tree, chosen, decisions, unread: unread.filter_map(|finding| finding.span_id).collect() }
+        let missed_cache = tree.trace.cache_misses.iter().filter_map(|miss| miss.span_id).collect();
+        Self {
+            tree,
+            chosen,
+            decisions,
+            missed_cache,
+            unread: unread.filter_map(|finding| finding.span_id).collect(),
+        }
     }
 
     pub(super) fn render(&self) -> Markup {
@@ -115,6 +124,10 @@ impl<'a> Waterfall<'a> {
                     span { (excerpt(&node.span.name, 200)) }
                     @if node.is_error { b { "failed" } }
                     @if self.unread.contains(&node.span.span_id) { b { "usage not read" } }
+                    @if self.missed_cache.contains(&node.span.span_id) { b.warning { "cache miss" } }
+                    @if let Some(approval) = node.tool_call.and_then(|call| call.approval) {
+                        b.(if approval == Approval::Rejected { "warning" } else { "plain" }) { (approval) }
+                    }
                 }
                 span.usage { @if tokens.is_some() { (format::tokens(tokens)) } }
                 span.took { (format::duration(node.span.duration_ms)) }

@@ -7,7 +7,8 @@ pub(in crate::query) const FAILURE_RATE: &str = "failure_rate";
 const CACHED_SHARE: &str = "cached_share";
 pub(in crate::query) const METRICS: [&str; 6] =
     [FAILURE_RATE, "cost_per_trace", "tokens_per_trace", CACHED_SHARE, "active_ms_p50", "active_ms_p95"];
-pub(in crate::query) const SCORE_PREFIX: &str = "score:";
+/// What stands before the name of a score, in the name of its metric.
+pub const SCORE_PREFIX: &str = "score:";
 
 /// A metric that leaves out more of a side's traces than this says too little about that side.
 const MOST_LEFT_OUT: f64 = 0.05;

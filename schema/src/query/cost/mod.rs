@@ -69,7 +69,7 @@ pub struct CauseChange {
 }
 
 /// In each list, the five that cost most in the period.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Spenders {
     pub models: Vec<Spender>,
     /// An agent without a name goes by its service.

@@ -102,6 +102,11 @@ pub struct FormField {
 }
 
 impl Filter {
+    /// Finds a filter by its name in JSON or in a URL.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        super::FILTERS.iter().find(|filter| filter.name == name || filter.parameter_name() == name)
+    }
+
     /// The name in a URL and on the command line. There `tags` is `tag`, which is repeated for each tag.
     pub fn parameter_name(&self) -> &'static str {
         if self.kind == ValueKind::Tag { "tag" } else { self.name }

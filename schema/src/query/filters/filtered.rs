@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::{Map, Value as Json, json};
 
-use super::{FILTERS, GivenFilters, given::filter_names};
+use super::{FILTERS, Filter, GivenFilters, given::filter_names};
 use crate::{
     Error,
     query::route::{read_query_string, write_query_string},
@@ -26,7 +26,7 @@ pub struct Filtered<Options> {
 const LIST_OPTIONS: [&str; 1] = ["fail_if"];
 
 fn is_filter(name: &str) -> bool {
-    FILTERS.iter().any(|filter| filter.name == name || filter.parameter_name() == name)
+    Filter::named(name).is_some()
 }
 
 /// The error of a misspelt name lists only the options.

@@ -129,7 +129,7 @@ impl GivenFilters {
 
     /// Adds the filter `name`, with `value` as a URL spells it.
     pub fn add(&mut self, name: &str, value: &str) -> Result<(), Error> {
-        let filter = FILTERS.iter().find(|filter| filter.name == name || filter.parameter_name() == name);
+        let filter = Filter::named(name);
         self.insert(GivenFilter::parse(filter.ok_or_else(|| unknown_filter(name))?, value)?)
     }
 
@@ -177,6 +177,11 @@ impl GivenFilters {
             .iter()
             .map(|given| (given.filter.parameter_name().to_owned(), given.value.to_string()))
             .collect()
+    }
+
+    /// Only the filters that `is_kept` holds for.
+    pub(in crate::query) fn filtered(&self, is_kept: impl Fn(&Filter) -> bool) -> Self {
+        Self(self.0.iter().filter(|given| is_kept(given.filter)).cloned().collect())
     }
 
     /// Only the filter at `index`.

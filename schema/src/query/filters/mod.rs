@@ -15,3 +15,4 @@ pub use filtered::Filtered;
 pub use given::{FilterValue, GivenFilter, GivenFilters};
 pub use score::{ScoreCondition, ScoreTest};
 pub use table::FILTERS;
+pub(super) use table::UNDATED_MODEL;

@@ -3,6 +3,15 @@
 use super::declaration::{Condition, Filter, Flag, FormField, Suggestions, ValueKind};
 use crate::query::sql_dialect::Table;
 
+macro_rules! undated_model {
+    () => {
+        "regexp_replace(model, '[-@]([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{8}|latest)$', '')"
+    };
+}
+
+/// A call's model as the filter `model` names it.
+pub(in crate::query) const UNDATED_MODEL: &str = undated_model!();
+
 /// The help and the API's description list the filters in this order.
 pub static FILTERS: &[Filter] = &[
     Filter {
@@ -19,7 +28,7 @@ pub static FILTERS: &[Filter] = &[
             value_name: "TIME",
             help: Some("Traces that started at or after this: RFC 3339, a date, epoch ms, or an age such as 24h"),
         },
-        form_field: FormField { label: "From", placeholder: "24h, or 2026-03-01 09:00Z" },
+        form_field: FormField { label: "From", placeholder: "24h, or 2026-03-01 09:00" },
     },
     Filter {
         name: "end_time",
@@ -63,7 +72,7 @@ pub static FILTERS: &[Filter] = &[
         row_condition: None,
         suggestions: Suggestions::LongestDuration,
         flag: Flag { alias: None, value_name: "MS", help: None },
-        form_field: FormField { label: "At least, in ms", placeholder: "" },
+        form_field: FormField { label: "Least duration in ms", placeholder: "" },
     },
     Filter {
         name: "tags",
@@ -121,10 +130,7 @@ pub static FILTERS: &[Filter] = &[
         description: Some("A model that was called, with or without the date in its name."),
         kind: ValueKind::Text,
         // Providers answer with a dated name. So `gpt-4o` finds `gpt-4o-2024-08-06`, but not `gpt-4o-mini`.
-        condition: Condition::AnyRow(
-            Table::LlmCalls,
-            "model = ? OR regexp_replace(model, '[-@]([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{8}|latest)$', '') = ?",
-        ),
+        condition: Condition::AnyRow(Table::LlmCalls, concat!("model = ? OR ", undated_model!(), " = ?")),
         // This is looser than the condition above: it matches any prefix, so `gpt-4o` finds `gpt-4o-mini`.
         logs_only_condition: Some(
             "conversation_id IN (SELECT conversation_id FROM llm_calls WHERE position(? IN model) = 1)",
@@ -293,7 +299,7 @@ pub static FILTERS: &[Filter] = &[
         row_condition: None,
         suggestions: Suggestions::None,
         flag: Flag { alias: None, value_name: "USD", help: None },
-        form_field: FormField { label: "At least, in USD", placeholder: "" },
+        form_field: FormField { label: "Least cost in USD", placeholder: "" },
     },
     Filter {
         name: "score",

@@ -7,10 +7,7 @@ use futures_util::future::{try_join, try_join3};
 use serde::{Deserialize, de::DeserializeOwned};
 use spanbook_otlp::TraceId;
 
-use super::{
-    conditions::traces_passing,
-    problems::{self, count_outcomes},
-};
+use super::{conditions::traces_passing, measures::count_outcomes, problems, releases::named_rows};
 use crate::{
     Error, Listed,
     display::excerpt,
@@ -198,14 +195,10 @@ impl<C: SqlConnection> Traces<'_, C> {
 
     /// The values that `by` has, the last to appear first.
     async fn names(&self, by: CompareBy) -> Result<Vec<NameRow>, C::Error> {
-        let (calls, is_in) = (C::Dialect::table(Table::LlmCalls), C::Dialect::IN_SUBQUERY);
         self.rows(|traces| {
-            let rows = match by {
-                CompareBy::Model => format!("(SELECT * FROM {calls} WHERE trace_id {is_in} (SELECT trace_id FROM {traces}))"),
-                _ => traces.to_owned(),
-            };
+            let (name, rows) = named_rows::<C::Dialect>(by, traces);
             format!(
-                "SELECT {by} AS name, argMin(service_name, (start_time, service_name)) AS service FROM {rows}
+                "SELECT {name} AS name, argMin(service_name, (start_time, service_name)) AS service FROM {rows}
                  WHERE {by} IS NOT NULL GROUP BY name ORDER BY min(start_time) DESC NULLS LAST, name LIMIT {MOST_NAMES}"
             )
         })

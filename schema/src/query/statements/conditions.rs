@@ -4,7 +4,7 @@ use crate::{
     Error,
     query::{
         filters::{Condition, FilterValue, GivenFilter, GivenFilters, ScoreCondition, ScoreTest, ValueKind},
-        search::parse_time_argument,
+        search::{TimeWindow, parse_time_argument},
         sql_dialect::{SqlDialect, SqlValue, Table, Values},
     },
     time::Timestamp,
@@ -26,6 +26,30 @@ pub(super) fn traces_passing<D: SqlDialect>(
 ) -> Result<String, Error> {
     let conditions = passes_filters(values, filters.as_slice().iter().collect(), &Default::default(), now)?;
     Ok(format!("(SELECT * FROM {} WHERE {conditions})", D::table(Table::Traces)))
+}
+
+/// The condition that the time in `column` is within the window.
+pub(super) fn is_within<D: SqlDialect>(column: &str, (start, end): TimeWindow) -> String {
+    let mut conditions = "true".to_owned();
+    for (operator, limit) in [(">=", start), ("<=", end)] {
+        conditions.extend(limit.map(|limit| format!(" AND {column} {operator} {}", time::<D>(limit))));
+    }
+    conditions
+}
+
+/// [`row_passes`], and the row's own time passes the filters on time.
+pub(super) fn row_passes_in_time<D: SqlDialect>(
+    values: &mut Values<D>,
+    table: Table,
+    filters: &GivenFilters,
+    now: Timestamp,
+) -> Result<String, Error> {
+    let column = if table == Table::ProblemEvents { "time" } else { "start_time" };
+    Ok(format!(
+        "{} AND {}",
+        is_within::<D>(column, filters.window(now)?),
+        row_passes(values, table, filters, now)?
+    ))
 }
 
 /// The condition that a model call or an occurrence of a problem passes the filters, apart from those on time.

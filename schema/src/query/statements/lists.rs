@@ -4,9 +4,13 @@ use serde::Deserialize;
 
 use crate::query::{
     Arrivals, FindingGroup, ThreadFilter, ThreadKind, ThreadPage,
+    for_pages::ScoresOf,
     sql_dialect::{SqlConnection, SqlDialect, SqlValue, Table, Values},
 };
-use crate::rows::{DERIVED_TABLES, Shape, Source, Summary, ValueKind, ViewColumn};
+use crate::{
+    Listed,
+    rows::{DERIVED_TABLES, Evaluation, Shape, Source, Summary, ValueKind, ViewColumn},
+};
 
 /// The parent that a run's shares name. A run is never its own parent.
 const PARENT_RUN_ID: &str = "min(nullif(it.parent_run_id, it.run_id))";
@@ -15,19 +19,19 @@ pub async fn threads<C: SqlConnection>(
     connection: &C,
     filter: &ThreadFilter,
 ) -> Result<ThreadPage, C::Error> {
-    let mut ids = match filter {
-        ThreadFilter { kind: ThreadKind::Conversation, parent_run_id: Some(_), .. } => Vec::new(),
-        ThreadFilter { kind: _, id: Some(id), parent_run_id: None, offset: 0 } => vec![id.clone()],
-        _ => thread_ids(connection, filter).await?,
+    let (ids, total) = match filter {
+        ThreadFilter { kind: ThreadKind::Conversation, parent_run_id: Some(_), .. } => (Vec::new(), None),
+        ThreadFilter { kind: _, id: Some(id), parent_run_id: None, offset: 0 } => (vec![id.clone()], None),
+        _ => thread_ids(connection, filter).await.map(|ids| (ids.shown, Some(ids.total)))?,
     };
     if ids.is_empty() {
         return Ok(ThreadPage::default());
     }
-    let has_more = ids.len() > ThreadPage::SIZE;
-    ids.truncate(ThreadPage::SIZE);
     let mut values = Values::default();
     let sql = select_threads(&mut values, filter.kind, &ids);
-    Ok(ThreadPage { threads: connection.read_rows(&sql, values).await?, has_more })
+    let threads = connection.read_rows(&sql, values).await?;
+    let total = total.unwrap_or(threads.len());
+    Ok(ThreadPage { threads, has_more: filter.offset as usize + ids.len() < total, total })
 }
 
 fn shares_table<D: SqlDialect>(kind: ThreadKind) -> &'static str {
@@ -37,18 +41,22 @@ fn shares_table<D: SqlDialect>(kind: ThreadKind) -> &'static str {
     })
 }
 
-/// The ids on the page, and one more if another page follows.
+/// The ids on the page.
 async fn thread_ids<C: SqlConnection>(
     connection: &C,
     filter: &ThreadFilter,
-) -> Result<Vec<String>, C::Error> {
+) -> Result<Listed<String>, C::Error> {
     #[derive(Deserialize)]
     struct Row {
         id: String,
+        total: usize,
     }
     let ThreadFilter { kind, id, parent_run_id, offset } = filter;
     let mut values = Values::default();
-    let mut sql = format!("SELECT it.{kind}_id AS id FROM {} AS it", shares_table::<C::Dialect>(*kind));
+    let mut sql = format!(
+        "SELECT it.{kind}_id AS id, count(*) OVER () AS total FROM {} AS it",
+        shares_table::<C::Dialect>(*kind)
+    );
     if let Some(id) = id {
         sql += &format!(" WHERE it.{kind}_id = {}", values.bind_text(id));
     }
@@ -58,10 +66,11 @@ async fn thread_ids<C: SqlConnection>(
     }
     sql += &format!(
         " ORDER BY max(it.last_time) DESC NULLS LAST, id LIMIT {} OFFSET {offset}",
-        ThreadPage::SIZE + 1
+        ThreadPage::SIZE
     );
     let rows: Vec<Row> = connection.read_rows(&sql, values).await?;
-    Ok(rows.into_iter().map(|row| row.id).collect())
+    let total = rows.first().map_or(0, |row| row.total);
+    Ok(Listed { total, shown: rows.into_iter().map(|row| row.id).collect() })
 }
 
 /// Sums the shares of these threads as their view does. The view `runs` would first find the root of every run.
@@ -97,6 +106,7 @@ fn select_threads<D: SqlDialect>(values: &mut Values<D>, kind: ThreadKind, ids: 
                 min(it.first_time) AS first_time, max(it.last_time) AS last_time,
                 ({last_micros} - {first_micros}) / 1000 AS duration_ms,
                 count(DISTINCT it.trace_id) AS trace_count,
+                count(DISTINCT if(it.span_count > 0, it.trace_id, NULL)) AS traces_with_spans,
                 CAST(min(length(it.incomplete_reasons) = 0) AS BOOLEAN) AS history_complete
             FROM {shares} AS it WHERE it.{kind}_id IN ({ids}) GROUP BY id
         ) ORDER BY last_time DESC NULLS LAST, id"
@@ -113,6 +123,42 @@ pub fn select_finding_groups<D: SqlDialect>(example_columns: &str) -> String {
          LIMIT {}",
         D::table(Table::Findings),
         FindingGroup::MOST_LISTED
+    )
+}
+
+pub(super) async fn scores<C: SqlConnection>(
+    connection: &C,
+    of: &ScoresOf,
+) -> Result<Vec<Evaluation>, C::Error> {
+    const MOST_SCORES: usize = 10_000;
+    let mut values = Values::default();
+    let ids: Vec<String> = of.trace_ids.iter().map(ToString::to_string).collect();
+    let mut condition =
+        C::Dialect::is_among(&mut values, "trace_id", &Vec::from_iter(ids.iter().map(String::as_str)));
+    if let Some(id) = &of.conversation_id {
+        condition += &format!(" OR conversation_id = {}", values.bind_text(id));
+    }
+    let sql =
+        format!("SELECT * FROM evaluations WHERE {condition} ORDER BY time, name, score LIMIT {MOST_SCORES}");
+    connection.read_rows(&sql, values).await
+}
+
+/// Selects `column` of one recent finding of a kind, as `found`. `column` says which records gave the finding.
+pub fn select_finding<D: SqlDialect>(
+    values: &mut Values<D>,
+    column: &str,
+    kind: [Option<&str>; 3],
+) -> String {
+    let mut conditions = Vec::new();
+    for (name, value) in ["service_name", "rule", "attribute"].into_iter().zip(kind) {
+        conditions.push(
+            value.map_or(format!("{name} IS NULL"), |value| format!("{name} = {}", values.bind_text(value))),
+        );
+    }
+    let (findings, conditions) = (D::table(Table::Findings), conditions.join(" AND "));
+    format!(
+        "SELECT {column} AS found FROM {findings} WHERE {conditions} ORDER BY {} DESC LIMIT 1",
+        D::VERSION_COLUMN
     )
 }
 

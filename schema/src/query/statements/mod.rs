@@ -7,12 +7,17 @@
 //! otherwise take the `tokens` in `sum(tokens) AS tokens` for the result.
 
 pub mod cache_misses;
+mod calls;
 pub mod compare;
 mod conditions;
 pub mod cost;
 pub mod lists;
+mod measures;
+mod occurrences;
 pub mod overview;
+pub mod pages;
 pub mod passing;
 pub mod problems;
+mod releases;
 pub mod search;
 pub mod trace;

@@ -4,67 +4,81 @@ use chrono::Utc;
 use futures_util::future::{try_join, try_join3};
 use serde::Deserialize;
 
+use super::{
+    conditions::{is_within, passes_filters, row_passes, traces_passing},
+    measures::{self, ACTIVE_COLUMNS, AGENT_NAME, PERCENTILE_COLUMNS},
+};
 use crate::{
-    Counted, Listed,
+    Counted, Error, Listed,
+    extract::STAND_IN,
     query::{
         AgentSlice, Bucket, Measures, Overview, Period, Series, Slice, Timeline,
+        filters::{GivenFilters, UNDATED_MODEL},
+        for_pages::Choices,
         sql_dialect::{SqlConnection, SqlDialect, Table, Values},
     },
     time::Timestamp,
-    unpriced,
 };
-
-/// The same name that the search filter `agent` compares.
-pub(super) const AGENT_NAME: &str = "coalesce(agent_name, service_name)";
-/// Takes apart the list that [`percentiles`] selects.
-const PERCENTILE_COLUMNS: &str =
-    "percentiles[1] AS p50_ms, percentiles[2] AS p95_ms, percentiles[3] AS p99_ms";
 
 pub async fn read<C: SqlConnection>(connection: &C, period: &Period) -> Result<Overview, C::Error> {
     let stored = if period.start_time.is_none() { stored_extent(connection).await? } else { None };
-    let timeline = period.timeline(Utc::now(), stored)?;
-    let scope = Scope { connection, timeline, service: period.service_name.as_deref() };
-
-    let call_measures = counts::<C::Dialect>("is_error");
-    let llm_call_measures = format!("{call_measures}, {}", usage::<C::Dialect>());
-    let unread_reports = "CAST(coalesce(sum(it.unread_reports), 0) AS BIGINT) AS unread_reports";
-    let trace_measures = format!("{}, {unread_reports}", trace_measures::<C::Dialect>());
+    let scope = Scope::new(connection, period, stored)?;
+    let (timeline, of_calls) = (scope.timeline, measures::of_llm_calls::<C::Dialect>());
+    let model = if period.merges_dated_models { UNDATED_MODEL } else { "model" };
     let costliest_first = "cost_usd DESC NULLS LAST, count DESC";
-    let ((traces, llm_calls, models), (agents, tools, services)) = try_join(
+    let ((traces, mut llm_calls, models), (agents, tools, services)) = try_join(
         try_join3(
-            scope.series(Table::Traces, &trace_measures, &format!("*, {PERCENTILE_COLUMNS}")),
-            scope.series(Table::LlmCalls, &llm_call_measures, "*"),
-            scope.slices(Table::LlmCalls, "model", &llm_call_measures, costliest_first),
+            scope.series(
+                Table::Traces,
+                &measures::of_traces::<C::Dialect>(),
+                &format!("*, {PERCENTILE_COLUMNS}, {ACTIVE_COLUMNS}"),
+            ),
+            scope.series(Table::LlmCalls, &of_calls, "*"),
+            scope.slices(Table::LlmCalls, model, &of_calls, costliest_first),
         ),
         try_join3(
-            scope.slices(Table::LlmCalls, AGENT_NAME, &llm_call_measures, costliest_first),
-            scope.slices(Table::ToolCalls, "tool_name", &call_measures, "count DESC"),
+            scope.slices(Table::LlmCalls, AGENT_NAME, &of_calls, costliest_first),
+            scope.slices(
+                Table::ToolCalls,
+                "tool_name",
+                &measures::of_tool_calls::<C::Dialect>(),
+                "count DESC",
+            ),
             scope.services(),
         ),
     )
     .await?;
-    let agents = scope.with_their_traces(agents).await?;
+    let window = (Some(timeline.start), Some(timeline.end));
+    let (agents, unread_reports) = try_join(
+        scope.with_their_traces(agents),
+        measures::unread_reports(connection, &scope.filters, window, scope.now),
+    )
+    .await?;
+    llm_calls.total.unread_reports = unread_reports;
     Ok(Overview { timeline, traces, llm_calls, models, agents, tools, services })
 }
 
-fn counts<D: SqlDialect>(is_error: &str) -> String {
-    format!("count(*) AS count, {} AS errors", D::count_where(is_error))
+pub(super) async fn choices<C: SqlConnection>(connection: &C, period: &Period) -> Result<Choices, C::Error> {
+    let stored = stored_extent(connection).await?;
+    let scope = Scope::new(connection, period, stored)?;
+    let (services, environments, versions) =
+        try_join3(scope.services(), scope.values_of("environment", &[]), scope.values_of("version", &[]))
+            .await?;
+    let stored_since = stored.map(|(oldest, _)| oldest);
+    Ok(Choices { timeline: scope.timeline, stored_since, services, environments, versions })
 }
 
-fn percentiles<D: SqlDialect>() -> String {
-    format!("{} AS percentiles", D::percentiles("duration_ms", &[0.5, 0.95, 0.99]))
-}
-
-fn trace_measures<D: SqlDialect>() -> String {
-    format!("{}, {}", counts::<D>("error_count > 0"), percentiles::<D>())
-}
-
-/// The tokens and the cost of model calls.
-fn usage<D: SqlDialect>() -> String {
-    let tokens = ["input_tokens", "output_tokens", "cache_read_tokens"]
-        .map(|column| format!("{} AS {column}", D::to_double(&D::wide_sum(&format!("it.{column}")))));
-    let unpriced_calls = D::count_where(&unpriced::sql_condition("it"));
-    format!("{}, sum(it.cost_usd) AS cost_usd, {unpriced_calls} AS unpriced_calls", tokens.join(", "))
+pub(super) async fn trace_totals<C: SqlConnection>(
+    connection: &C,
+    filters: &GivenFilters,
+) -> Result<Measures, C::Error> {
+    let mut values = Values::default();
+    let (measures, traces) =
+        (measures::of_traces::<C::Dialect>(), traces_passing(&mut values, filters, Utc::now())?);
+    let sql = format!(
+        "SELECT *, {PERCENTILE_COLUMNS}, {ACTIVE_COLUMNS} FROM (SELECT {measures} FROM {traces} AS it)"
+    );
+    Ok(connection.read_rows(&sql, values).await?.pop().unwrap_or_default())
 }
 
 /// The earliest and the latest start of any trace or call.
@@ -88,31 +102,43 @@ async fn stored_extent<C: SqlConnection>(connection: &C) -> Result<Option<(Times
     Ok(extent.and_then(|extent| extent.oldest.zip(extent.newest)))
 }
 
-/// The period and the service that an overview covers.
+/// The period and the filters that an overview covers.
 struct Scope<'a, C> {
     connection: &'a C,
     timeline: Timeline,
-    service: Option<&'a str>,
+    filters: GivenFilters,
+    now: Timestamp,
 }
 
-impl<C: SqlConnection> Scope<'_, C> {
-    /// What follows `FROM` to read the table's rows in the period.
-    fn rows_in_period(&self, table: Table) -> String {
-        let [start, end] = [self.timeline.start, self.timeline.end]
-            .map(|time| C::Dialect::time_from_micros(&time.timestamp_micros().to_string()));
-        format!("{} AS it WHERE start_time BETWEEN {start} AND {end}", C::Dialect::table(table))
+impl<'a, C: SqlConnection> Scope<'a, C> {
+    fn new(
+        connection: &'a C,
+        period: &Period,
+        stored: Option<(Timestamp, Timestamp)>,
+    ) -> Result<Self, Error> {
+        let now = Utc::now();
+        Ok(Self { connection, timeline: period.timeline(now, stored)?, filters: period.filters()?, now })
     }
 
-    /// What follows `FROM` to read the table's rows in the period that belong to the service, if one is given.
-    fn rows_in_scope(&self, values: &mut Values<C::Dialect>, table: Table) -> String {
-        let in_period = self.rows_in_period(table);
-        match self.service.map(|service| values.bind_text(service)) {
-            None => in_period,
-            Some(service) if table == Table::Traces => {
-                format!("{in_period} AND ({})", C::Dialect::trace_has_service(&service))
-            }
-            Some(service) => format!("{in_period} AND service_name = {service}"),
-        }
+    /// What follows `FROM` to read the table's rows in the period.
+    fn rows_in_period(&self, table: Table) -> String {
+        let in_period =
+            is_within::<C::Dialect>("start_time", (Some(self.timeline.start), Some(self.timeline.end)));
+        format!("{} AS it WHERE {in_period}", C::Dialect::table(table))
+    }
+
+    /// The same, for the rows that pass the filters.
+    fn rows_in_scope(&self, values: &mut Values<C::Dialect>, table: Table) -> Result<String, Error> {
+        let passes = match table {
+            Table::Traces => passes_filters(
+                values,
+                self.filters.as_slice().iter().collect(),
+                &Default::default(),
+                self.now,
+            )?,
+            _ => row_passes(values, table, &self.filters, self.now)?,
+        };
+        Ok(format!("{} AND {passes}", self.rows_in_period(table)))
     }
 
     /// Aggregates `measures` for each bucket and in all, and then selects `columns` from the result.
@@ -125,9 +151,8 @@ impl<C: SqlConnection> Scope<'_, C> {
             measures: Measures,
         }
         let mut values = Values::default();
-        let (bucket_ms, rows) = (self.timeline.bucket_ms, self.rows_in_scope(&mut values, table));
-        let bucket =
-            C::Dialect::integer_division(&C::Dialect::micros_of_time("start_time"), bucket_ms * 1000);
+        let (bucket_ms, rows) = (self.timeline.bucket_ms, self.rows_in_scope(&mut values, table)?);
+        let bucket = measures::bucket::<C::Dialect>("start_time", bucket_ms);
         let sql = format!(
             "SELECT {columns} FROM (SELECT {bucket} AS bucket, {measures} FROM {rows} GROUP BY ROLLUP (bucket))
              ORDER BY bucket"
@@ -151,7 +176,8 @@ impl<C: SqlConnection> Scope<'_, C> {
         order: &str,
     ) -> Result<Listed<Slice>, C::Error> {
         let mut values = Values::default();
-        let (rows, percentiles) = (self.rows_in_scope(&mut values, table), percentiles::<C::Dialect>());
+        let (rows, percentiles) =
+            (self.rows_in_scope(&mut values, table)?, measures::percentiles::<C::Dialect>());
         let sql = format!(
             "SELECT *, {PERCENTILE_COLUMNS}, count(*) OVER () AS total
              FROM (SELECT {name} AS name, {measures}, {percentiles} FROM {rows} GROUP BY name)
@@ -163,11 +189,11 @@ impl<C: SqlConnection> Scope<'_, C> {
 
     async fn with_their_traces(&self, agents: Listed<Slice>) -> Result<Listed<AgentSlice>, C::Error> {
         let mut values = Values::default();
-        let traces = self.rows_in_scope(&mut values, Table::Traces);
+        let traces = self.rows_in_scope(&mut values, Table::Traces)?;
         let names: Vec<&str> = agents.shown.iter().filter_map(|agent| agent.name.as_deref()).collect();
         let is_listed = C::Dialect::is_among(&mut values, "name", &names);
         let (calls, join_columns) = (C::Dialect::table(Table::LlmCalls), C::Dialect::TRACE_JOIN_COLUMNS);
-        let measures = trace_measures::<C::Dialect>();
+        let measures = measures::errors_and_latency_of_traces::<C::Dialect>();
         let sql = format!(
             "SELECT *, {PERCENTILE_COLUMNS} FROM (
                 SELECT name, {measures} FROM (
@@ -183,18 +209,27 @@ impl<C: SqlConnection> Scope<'_, C> {
     }
 
     async fn services(&self) -> Result<Vec<String>, C::Error> {
+        self.values_of("service_name", &[C::Dialect::EACH_SERVICE]).await
+    }
+
+    /// The values that the traces and the calls of the period have in a column, and the traces in some more.
+    async fn values_of(&self, column: &str, of_traces: &[&str]) -> Result<Vec<String>, C::Error> {
         #[derive(Deserialize)]
         struct Row {
-            service_name: String,
+            name: String,
         }
-        let (traces, calls) = (self.rows_in_period(Table::Traces), self.rows_in_period(Table::LlmCalls));
+        let of_all = [Table::Traces, Table::LlmCalls, Table::ToolCalls].map(|table| (table, column));
+        let selects: Vec<String> = (of_all
+            .into_iter()
+            .chain(of_traces.iter().map(|it| (Table::Traces, *it))))
+        .map(|(table, value)| format!("SELECT DISTINCT {value} AS name FROM {}", self.rows_in_period(table)))
+        .collect();
         let sql = format!(
-            "SELECT service_name
-             FROM (SELECT DISTINCT service_name FROM {traces} UNION DISTINCT SELECT DISTINCT service_name FROM {calls})
-             WHERE service_name IS NOT NULL ORDER BY service_name LIMIT {}",
+            "SELECT DISTINCT name FROM ({}) WHERE name <> '{STAND_IN}' ORDER BY name LIMIT {}",
+            selects.join(" UNION ALL "),
             Overview::MOST_SERVICES
         );
         let rows: Vec<Row> = self.connection.read_rows(&sql, Values::default()).await?;
-        Ok(rows.into_iter().map(|row| row.service_name).collect())
+        Ok(rows.into_iter().map(|row| row.name).collect())
     }
 }

@@ -5,14 +5,16 @@
 use chrono::Utc;
 use futures_util::future::try_join;
 
-use super::conditions::{row_passes, time, traces_passing};
+use super::{
+    conditions::{row_passes_in_time, time, traces_passing},
+    measures::count_outcomes,
+};
 use crate::{
     Counted, Listed,
     query::{
         ListProblems, OutcomeCounts, Problem, ProblemOptions, ProblemPage, ProblemState,
         sql_dialect::{SqlConnection, SqlDialect, Table, Values},
     },
-    rows::Outcome,
     time::Timestamp,
 };
 
@@ -85,11 +87,8 @@ fn with_states<D: SqlDialect>(problems: &str) -> String {
 
 pub async fn page<C: SqlConnection>(connection: &C, request: &ListProblems) -> Result<ProblemPage, C::Error> {
     let (now, mut values) = (Utc::now(), Values::default());
-    let (start, end) = request.filters.window(now)?;
-    let mut passes = row_passes(&mut values, Table::ProblemEvents, &request.filters, now)?;
-    for (operator, limit) in [(">=", start), ("<=", end)] {
-        passes.extend(limit.map(|limit| format!(" AND time {operator} {}", time::<C::Dialect>(limit))));
-    }
+    let (start, _) = request.filters.window(now)?;
+    let passes = row_passes_in_time(&mut values, Table::ProblemEvents, &request.filters, now)?;
     let mut trace_values = Values::default();
     let traces = traces_passing(&mut trace_values, &request.filters, now)?;
     let outcomes = format!("SELECT {} FROM {traces}", count_outcomes::<C::Dialect>());
@@ -99,12 +98,6 @@ pub async fn page<C: SqlConnection>(connection: &C, request: &ListProblems) -> R
     )
     .await?;
     Ok(ProblemPage { problems: shown, total, outcomes: outcomes.pop().unwrap_or_default() })
-}
-
-/// The aggregates that fill an [`OutcomeCounts`].
-pub(super) fn count_outcomes<D: SqlDialect>() -> String {
-    let count = |outcome| format!("{} AS {outcome}", D::count_where(&format!("outcome = '{outcome}'")));
-    Outcome::ALL.iter().map(count).collect::<Vec<_>>().join(", ")
 }
 
 /// The problems of the occurrences that meet the condition. One is new if it has no occurrence before `start`.
@@ -121,7 +114,10 @@ pub(super) async fn list<C: SqlConnection>(
     ));
     let is_new =
         start.map_or("true".to_owned(), |start| format!("first_ever >= {}", time::<C::Dialect>(start)));
-    let has_state = options.state.map_or("true".to_owned(), |state| format!("state = '{state}'"));
+    let mut has_state = options.state.map_or("true".to_owned(), |state| format!("state = '{state}'"));
+    if options.only_news {
+        has_state += " AND (state = 'regressed' OR (state = 'open' AND is_new))";
+    }
     let (limit, offset) = (options.page_size(), options.offset.unwrap_or(0));
     let sql = format!(
         "SELECT *, count(*) OVER () AS total FROM ({within_filters}) AS counted

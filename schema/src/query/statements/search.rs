@@ -4,12 +4,13 @@ use chrono::Utc;
 use serde::{Deserialize, de::DeserializeOwned};
 use spanbook_otlp::TraceId;
 
-use super::conditions::passes_filters;
+use super::conditions::{passes_filters, traces_passing};
 use crate::{
     Error,
     query::{
         Order, Position, Search, SearchPage,
         filters::{Condition, GivenFilter},
+        for_pages::CursorAfter,
         sql_dialect::{SqlConnection, SqlDialect, SqlValue, Table, Values},
     },
     rows::TraceRow,
@@ -22,6 +23,25 @@ const FIRST_INEXACT_MICROS: i64 = 1 << 53;
 pub async fn page<C: SqlConnection>(connection: &C, search: &Search) -> Result<SearchPage, C::Error> {
     let statements = SearchStatements::new(search)?;
     Ok(statements.page_of(statements.matches(connection, &Default::default()).await?))
+}
+
+pub(super) async fn cursor_after<C: SqlConnection>(
+    connection: &C,
+    CursorAfter { search, skipped }: &CursorAfter,
+) -> Result<Option<String>, C::Error> {
+    #[derive(Deserialize)]
+    struct Row {
+        sort_key: f64,
+        trace_id: TraceId,
+    }
+    let Some(offset) = skipped.checked_sub(1) else { return Ok(None) };
+    let (order, now, mut values) = (search.order_by.unwrap_or_default(), Utc::now(), Values::default());
+    let (key, traces) = (sort_key::<C::Dialect>(order), traces_passing(&mut values, &search.filters, now)?);
+    let sql = format!(
+        "SELECT {key} AS sort_key, trace_id FROM {traces} ORDER BY sort_key DESC, trace_id DESC LIMIT 1 OFFSET {offset}"
+    );
+    let last: Option<Row> = connection.read_rows(&sql, values).await?.pop();
+    Ok(last.map(|Row { sort_key, trace_id }| Position { order, key: sort_key, trace_id, now }.to_cursor()))
 }
 
 /// The statements that find one page of a search.
@@ -175,7 +195,7 @@ pub fn is_costly(given: &GivenFilter) -> bool {
 }
 
 /// The same number as [`Order::key`].
-fn sort_key<D: SqlDialect>(order: Order) -> String {
+pub(super) fn sort_key<D: SqlDialect>(order: Order) -> String {
     let known_value = match order {
         Order::StartTime => D::to_double(&D::micros_of_time("start_time")),
         Order::Duration => "duration_ms".to_owned(),
@@ -184,6 +204,7 @@ fn sort_key<D: SqlDialect>(order: Order) -> String {
             format!("{input} + {output}, {input}, {output}")
         }
         Order::Cost => "cost_usd".to_owned(),
+        Order::LastTime => D::to_double(&D::micros_of_time("last_time")),
     };
     format!("coalesce({known_value}, -1)")
 }

@@ -1,5 +1,7 @@
 //! The cost of a period, beside that of the period before. A call belongs to the period in which it started.
 
+mod breakdown;
+
 use std::collections::BTreeMap;
 
 use chrono::{TimeDelta, Utc};
@@ -7,10 +9,11 @@ use futures_util::future::{try_join, try_join4, try_join5};
 use serde::{Deserialize, de::DeserializeOwned};
 use spanbook_otlp::TraceId;
 
+pub(super) use self::breakdown::break_down;
 use super::{
     cache_misses::with_misses,
     conditions::{row_passes, time},
-    overview::AGENT_NAME,
+    measures::{self, AGENT_NAME},
 };
 use crate::{
     Error,
@@ -18,7 +21,8 @@ use crate::{
     query::{
         Cause, CauseChange, CostReport, ExplainCost, Saving, Spender, Spenders,
         cost::causes::{self, Spending},
-        filters::GivenFilters,
+        filters::{GivenFilters, UNDATED_MODEL},
+        for_pages::CostJump,
         sql_dialect::{SqlConnection, SqlDialect, Table, Values},
     },
     rows::{CacheMissReason, rounded_usd},
@@ -27,6 +31,11 @@ use crate::{
 };
 
 const DEFAULT_PERIOD: TimeDelta = TimeDelta::days(7);
+/// A cost has jumped when it is this many times that of the period before.
+const JUMP_FACTOR: f64 = 1.5;
+/// With less than these, a ratio is noise.
+const FEWEST_CALLS_BEFORE_JUMP: i64 = 5;
+const SMALLEST_JUMP_USD: f64 = 0.01;
 
 /// The calls of one period, service and model that are all repeats, or of which none is.
 #[derive(Deserialize)]
@@ -70,20 +79,11 @@ struct Periods<'a, C> {
 }
 
 pub async fn read<C: SqlConnection>(connection: &C, request: &ExplainCost) -> Result<CostReport, C::Error> {
-    let now = Utc::now();
-    let (start, end) = request.filters.window(now)?;
-    let end = end.unwrap_or(now);
-    let start =
-        start.or(end.checked_sub_signed(DEFAULT_PERIOD)).filter(|start| *start < end).ok_or_else(|| {
-            Error::bad_request("the period is empty").with_hint("give a start_time in the past, such as 7d")
-        })?;
-    let previous_start = start.checked_sub_signed(end - start).unwrap_or(start).max(Timestamp::UNIX_EPOCH);
-    let periods = Periods { connection, filters: &request.filters, now, previous_start, start, end };
-
-    let ((usage, runs, waste, unread_reports), (models, agents, versions, users, traces)) = try_join(
-        try_join4(periods.usage(), periods.runs(), periods.waste(), periods.unread_reports()),
+    let periods = Periods::new(connection, &request.filters)?;
+    let (report, (models, agents, versions, users, traces)) = try_join(
+        periods.report(),
         try_join5(
-            periods.spenders("model"),
+            periods.spenders(UNDATED_MODEL),
             periods.spenders(AGENT_NAME),
             periods.spenders("version"),
             periods.spenders("user_id"),
@@ -91,24 +91,26 @@ pub async fn read<C: SqlConnection>(connection: &C, request: &ExplainCost) -> Re
         ),
     )
     .await?;
+    Ok(CostReport { top_spenders: Spenders { models, agents, versions, users, traces }, ..report })
+}
+
+/// The causes are worked out only if there is a jump, since most periods have none.
+pub(super) async fn jump<C: SqlConnection>(
+    connection: &C,
+    filters: &GivenFilters,
+) -> Result<Option<CostJump>, C::Error> {
+    let periods = Periods::new(connection, filters)?;
+    let usage = periods.usage().await?;
+    let [previous, current] = Total::of_both(&usage);
+    let Some((previous_cost_usd, cost_usd)) = previous.usd.zip(current.usd) else { return Ok(None) };
+    let least_usd = (JUMP_FACTOR * previous_cost_usd).max(previous_cost_usd + SMALLEST_JUMP_USD);
+    if previous.calls < FEWEST_CALLS_BEFORE_JUMP || cost_usd < least_usd {
+        return Ok(None);
+    }
+    let (runs, unread_reports) = try_join(periods.runs(), periods.unread_reports()).await?;
+    let is_lower_bound = unread_reports > 0 || usage.iter().any(|row| row.unpriced_calls > 0);
     let causes = causes::of_change(by_service(&usage, runs).values());
-    let [previous, current] =
-        [false, true].map(|is_current| Total::of(usage.iter().filter(|row| row.is_current == is_current)));
-    Ok(CostReport {
-        start_time: start,
-        end_time: end,
-        cost_usd: current.usd,
-        previous_cost_usd: previous.usd,
-        calls: current.calls,
-        previous_calls: previous.calls,
-        cached_share: current.cached_share,
-        previous_cached_share: previous.cached_share,
-        unpriced_calls: usage.iter().map(|row| row.unpriced_calls).sum(),
-        unread_reports,
-        top_spenders: Spenders { models, agents, versions, users, traces },
-        savings: savings(waste, &causes),
-        causes,
-    })
+    Ok(Some(CostJump { cost_usd, previous_cost_usd, is_lower_bound, causes }))
 }
 
 struct Total {
@@ -118,6 +120,11 @@ struct Total {
 }
 
 impl Total {
+    /// The previous period's, and this one's.
+    fn of_both(usage: &[UsageRow]) -> [Self; 2] {
+        [false, true].map(|is_current| Self::of(usage.iter().filter(|row| row.is_current == is_current)))
+    }
+
     fn of<'a>(rows: impl Iterator<Item = &'a UsageRow> + Clone) -> Self {
         let sum = |value: fn(&UsageRow) -> Option<f64>| rows.clone().filter_map(value).reduce(|a, b| a + b);
         let is_all_priced = rows.clone().all(|row| row.unpriced_calls == 0);
@@ -185,7 +192,46 @@ fn savings(waste: Vec<WasteRow>, causes: &[CauseChange]) -> Vec<Saving> {
     savings
 }
 
-impl<C: SqlConnection> Periods<'_, C> {
+impl<'a, C: SqlConnection> Periods<'a, C> {
+    fn new(connection: &'a C, filters: &'a GivenFilters) -> Result<Self, Error> {
+        let now = Utc::now();
+        let (start, end) = filters.window(now)?;
+        let end = end.unwrap_or(now);
+        let start = start
+            .or(end.checked_sub_signed(DEFAULT_PERIOD))
+            .filter(|start| *start < end)
+            .ok_or_else(|| {
+                Error::bad_request("the period is empty")
+                    .with_hint("give a start_time in the past, such as 7d")
+            })?;
+        let previous_start =
+            start.checked_sub_signed(end - start).unwrap_or(start).max(Timestamp::UNIX_EPOCH);
+        Ok(Self { connection, filters, now, previous_start, start, end })
+    }
+
+    /// All but the top spenders.
+    async fn report(&self) -> Result<CostReport, C::Error> {
+        let (usage, runs, waste, unread_reports) =
+            try_join4(self.usage(), self.runs(), self.waste(), self.unread_reports()).await?;
+        let causes = causes::of_change(by_service(&usage, runs).values());
+        let [previous, current] = Total::of_both(&usage);
+        Ok(CostReport {
+            start_time: self.start,
+            end_time: self.end,
+            cost_usd: current.usd,
+            previous_cost_usd: previous.usd,
+            calls: current.calls,
+            previous_calls: previous.calls,
+            cached_share: current.cached_share,
+            previous_cached_share: previous.cached_share,
+            unpriced_calls: usage.iter().map(|row| row.unpriced_calls).sum(),
+            unread_reports,
+            top_spenders: Spenders::default(),
+            savings: savings(waste, &causes),
+            causes,
+        })
+    }
+
     /// The condition that a row started from `start` on, and within this period at the latest.
     fn is_since(&self, start: Timestamp) -> String {
         format!("start_time BETWEEN {} AND {}", time::<C::Dialect>(start), time::<C::Dialect>(self.end))
@@ -295,23 +341,8 @@ impl<C: SqlConnection> Periods<'_, C> {
         Ok(repeats)
     }
 
-    /// Such a report names no model or user that could be trusted, so only the time filters apply.
     async fn unread_reports(&self) -> Result<i64, C::Error> {
-        #[derive(Deserialize)]
-        struct Row {
-            reports: Option<i64>,
-        }
-        let (traces, shares) =
-            (C::Dialect::table(Table::Traces), C::Dialect::table(Table::ConversationShares));
-        let sql = format!(
-            "SELECT sum(unread_reports) AS reports FROM (
-                SELECT unread_reports, start_time FROM {traces} WHERE unread_reports > 0
-                UNION ALL
-                SELECT unread_reports, last_time AS start_time FROM {shares} WHERE unread_reports > 0 AND span_count = 0
-             ) WHERE {}",
-            self.is_since(self.previous_start)
-        );
-        let row: Option<Row> = self.connection.read_rows(&sql, Values::default()).await?.pop();
-        Ok(row.and_then(|row| row.reports).unwrap_or(0))
+        let window = (Some(self.previous_start), Some(self.end));
+        measures::unread_reports(self.connection, self.filters, window, self.now).await
     }
 }
