@@ -36,6 +36,17 @@ SEARCHES = {
     "common text": "text=Customer",
     "absent text": "text=words%20that%20nobody%20said",
 }
+# The web UI's pages that are held against its overview. ID stands for the problem that failed the most traces.
+PAGES_ACROSS_RUNS = [
+    "/problems",
+    "/problems/ID",
+    "/versions",
+    "/cost",
+    "/alerts",
+    "/traces",
+    "/model-calls",
+    "/tool-calls",
+]
 
 
 @dataclass
@@ -156,7 +167,10 @@ def common_searches(bench: Bench, name: str, workload_name: str) -> Figures:
 
 
 def across_runs(bench: Bench, workload_name: str) -> Figures:
-    """The three answers and the overview. Each reads the whole store; for cost, its two halves are the periods."""
+    """The three answers and the overview from the API, and then the web UI's pages.
+
+    Each covers the whole store; for cost, its two halves are the periods.
+    """
     peer, (folder, truth) = Spanbook(), bench.workload(workload_name)
     start, end = truth["start_unix_nano"] // 10**6, truth["end_unix_nano"] // 10**6
     paths = {
@@ -172,7 +186,10 @@ def across_runs(bench: Bench, workload_name: str) -> Figures:
         require(problems["total"] > 0, "no problem was found")
         require(compared["base"]["traces"] + compared["candidate"]["traces"] == truth["traces"], "traces are missing")
         require(cost["causes"][0]["cause"] == "cache", f"the cache is not the first of {cost['causes']}")
-        return {f"{name}, ms": fetch_ms(f"/api/v1/{path}") for name, path in paths.items()}
+        figures = {f"{name}, ms": fetch_ms(f"/api/v1/{path}") for name, path in paths.items()}
+        for page in ["/", *PAGES_ACROSS_RUNS]:
+            figures[f"page {page}, ms"] = fetch_ms(page.replace("ID", problems["problems"][0]["problem_id"]))
+        return figures
 
 
 def with_upstream(bench: Bench, workload_name: str) -> Figures:

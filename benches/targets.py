@@ -117,6 +117,10 @@ TARGETS = [
         for answer in ["problems", "compare", "cost"]
     ),
     *(
+        Target(f"page {page}, against page /", 2, "across-runs", f"page {page}, ms", "across-runs", "page /, ms")
+        for page in scenarios.PAGES_ACROSS_RUNS
+    ),
+    *(
         Target(
             f"spans/s without an upstream, {kind}, against a normalising one",
             1.66,  # The upstream leaves 60% of the rate.
