@@ -341,7 +341,7 @@ async fn summaries(query: &dyn Query) {
         (pick(&overview.tools.shown, &["name", "errors"]), overview.tools.total),
         (json!([["lookup", 1]]), 1)
     );
-    assert_eq!(overview.services, ["stray", "test"]);
+    assert_eq!(overview.services, ["stray", "test", "tools"]);
     let of_tools = query.overview(from(json!({ "service_name": "tools" }))).await.unwrap();
     assert_eq!((of_tools.traces.total.count, of_tools.llm_calls.total.cost_usd), (1, None));
     assert!(query.overview(from(json!({ "start_time": "1h" }))).await.unwrap().is_empty());

@@ -16,9 +16,9 @@ fn column(rows: &Value, keys: &[&str]) -> Value {
 async fn assert_threads_match_their_view(server: &TestServer, kind: &str) {
     let (_, page) = server.get(&format!("/api/v1/threads?kind={kind}")).await;
     let fields = page["threads"][0].as_object().unwrap().keys().map(String::as_str);
-    // Sums of floats depend on their order.
-    let skipped: &[&str] =
-        if kind == "run" { &["cost_usd"] } else { &["cost_usd", "parent_run_id", "status"] };
+    // Sums of floats depend on their order, and the views lack the other fields.
+    let of_runs: &[&str] = if kind == "run" { &[] } else { &["parent_run_id", "status"] };
+    let skipped = [&["cost_usd", "traces_with_spans"], of_runs].concat();
     let fields: Vec<&str> = fields.filter(|field| !skipped.contains(field)).collect();
     let rows = format!("(SELECT {kind}_id AS id, * FROM {kind}s) ORDER BY last_time DESC, id LIMIT 50");
     let rows = server.sql(&format!("SELECT {} FROM {rows}", fields.join(", "))).await;

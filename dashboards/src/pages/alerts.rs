@@ -95,7 +95,7 @@ fn rule(rule: &RuleStatus) -> Markup {
             p {
                 a href=(links::alerts(&rule.name)) { b { (rule.name) } } " " (badge(tone, state)) " "
                 span.muted {
-                    "every " (format::length(rule.every.as_secs_f64()))
+                    "every " (format::length(rule.every.as_secs_f64()).trim_start_matches("1 "))
                     @if rule.last_success.is_some() { ", last answered " (format::time(rule.last_success)) }
                 }
             }

@@ -107,7 +107,8 @@ fn totals(CallPage { totals, conversations, .. }: &CallPage, kind: CallKind) -> 
     };
     html! {
         dl.facts #totals {
-            (fact("Calls that match", html! { (Count.show(totals)) " " (Errors.labelled(totals, "failed")) }))
+            (fact("Calls that match", Count.show(totals)))
+            (fact("Failed", Errors.show(totals)))
             @if *conversations > 0 { (fact("Conversations", whole(conversations))) }
             (fact("Duration", measure::percentiles(totals)))
             @if kind == CallKind::Model {

@@ -71,10 +71,10 @@ pub(crate) async fn page(ui: Sources, parameters: Parameters) -> Outcome {
             .side-by-side {
                 (by("Models", "model", CallSubset::Unnamed, &cost.models))
                 (by("Agents", "agent", CallSubset::WithoutAgent, &cost.agents))
-                (by("Versions", "version", CallSubset::WithoutVersion, &cost.versions))
                 (by("Users", "user_id", CallSubset::WithoutUser, &cost.users))
                 @let note = "Each row has the model calls of the traces that used the tool, so the rows overlap.";
                 (breakdown("Tools", Some(note), ("tool", CallSubset::Unnamed), &cost.tools, &periods))
+                (by("Versions", "version", CallSubset::WithoutVersion, &cost.versions))
                 (coding_sessions(&cost.coding_sessions, &of_calls, start, end))
             }
         }

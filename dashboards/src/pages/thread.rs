@@ -43,6 +43,11 @@ pub(crate) async fn conversation(ui: Sources, Id(id): Id, parameters: Parameters
         ui.query.for_page(TraceTotals(GivenFilters::only("conversation_id", &id)?)),
     )?;
     let (has_spans, path) = (row.span_count > 0, links::conversation(&id));
+    // A sender that has only log records has calls to list, but no traces.
+    let others_with = |filter: &str, value: &str| match has_spans {
+        true => links::traces(filter, value),
+        false => Parameters::default().with(filter, value).at(links::MODEL_CALLS),
+    };
     let turns = Turns {
         ui: &ui,
         turns: page_of(turns, offset, PAGE_TURNS),
@@ -57,8 +62,8 @@ pub(crate) async fn conversation(ui: Sources, Id(id): Id, parameters: Parameters
             div {
                 h1 { span.muted { "Conversation " } (id) " " (parts::health(row.error_count, row.history_complete)) }
                 p.meta {
-                    (related("service", row.service_name.as_deref(), |name| links::traces("service_name", name)))
-                    (related("user", row.user_id.as_deref(), |id| links::traces("user_id", id)))
+                    (related("service", row.service_name.as_deref(), |name| others_with("service_name", name)))
+                    (related("user", row.user_id.as_deref(), |id| others_with("user_id", id)))
                     @if !has_spans { span { "from log records only" } }
                 }
             }

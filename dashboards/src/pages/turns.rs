@@ -44,12 +44,16 @@ impl Turns<'_> {
 
     fn turn(&self, turn: &Turn, messages: &[&TranscriptMessage]) -> Markup {
         let (subject, anchor) = (self.subject(turn, messages), format!("turn-{}", turn.number));
+        let is_on_span = |said: &TranscriptMessage, score: &Evaluation| {
+            (said.trace_id, said.span_id) == (score.trace_id, score.span_id)
+        };
         let is_about_it = |score: &&Evaluation| match (score.turn, score.span_id) {
             (Some(number), _) => subject.turn.is_some() && number == turn.number as i64,
-            (None, Some(_)) => {
-                messages.iter().any(|said| (said.trace_id, said.span_id) == (score.trace_id, score.span_id))
+            // A trace with several turns shows a span's score only in the turn that the span spoke in.
+            (None, Some(_)) if self.messages.iter().any(|said| is_on_span(said, score)) => {
+                messages.iter().any(|said| is_on_span(said, score))
             }
-            (None, None) => score.trace_id.is_some() && score.trace_id == turn.trace_id,
+            (None, _) => score.trace_id.is_some() && score.trace_id == turn.trace_id,
         };
         html! {
             section.card.turn id=(anchor) {

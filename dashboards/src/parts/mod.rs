@@ -122,7 +122,7 @@ pub(crate) fn usage_facts(totals: &Totals) -> Markup {
         }
     };
     html! {
-        (fact("Input tokens", with_parts(totals.input_tokens, &[(totals.cache_read_tokens, "cached"), (totals.cache_write_tokens, "written")])))
+        (fact("Input tokens", with_parts(totals.input_tokens, &[(totals.cache_read_tokens, "cached"), (totals.cache_write_tokens, "written to the cache")])))
         (fact("Output tokens", with_parts(totals.output_tokens, &[(totals.reasoning_tokens, "reasoning")])))
         (fact("Cost", cost))
     }

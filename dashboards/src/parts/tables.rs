@@ -71,7 +71,7 @@ pub(crate) fn traces(
                     }
                     td.muted.wide { (format::time(trace.start_time)) }
                     td.number.wide { (format::duration(trace.duration_ms)) (meter(trace.duration_ms, longest)) }
-                    td.number.wide { (format::model_calls(&trace.totals)) " " small { "model" } br; (whole(trace.totals.tool_calls)) " " small { "tool" } }
+                    td.number.wide { (format::model_calls(&trace.totals)) " " small.unit { "model" } br; (whole(trace.totals.tool_calls)) " " small.unit { "tool" } }
                     (usage_cells(&trace.totals))
                 }
             } }

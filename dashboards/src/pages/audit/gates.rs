@@ -56,7 +56,7 @@ fn gate(gate: &GateReport) -> Markup {
                     @for round in rounds { (badge(Tone::good_if(round.holds), format!("{}: {}", name(round), if round.holds { "held" } else { "failed" }))) }
                 }
                 ul.why { @for round in rounds.iter().rev().skip(1) { @for condition in round.conditions.iter().filter(|it| !it.holds) {
-                    li { "Round " (name(round)) " failed on " (parts::prose(&condition.explanation)) "." }
+                    li { "Round " (name(round)) " failed. It had " (parts::prose(&condition.explanation)) "." }
                 } } }
                 @if !gate.awaiting_review.is_empty() {
                     p.chips {

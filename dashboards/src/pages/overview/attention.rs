@@ -167,8 +167,7 @@ async fn worse_releases(ui: &Sources, scope: &Scope, releases: &[Release]) -> Re
         };
         Ok::<_, Error>(versions::what_is_worse(&comparison).map(item))
     };
-    let judged: Vec<_> =
-        releases.iter().filter(is_shown).take(RELEASES_COMPARED).map(|release| judge(release)).collect();
+    let judged: Vec<_> = releases.iter().filter(is_shown).take(RELEASES_COMPARED).map(judge).collect();
     Ok(try_join_all(judged).await?.into_iter().flatten().collect())
 }
 

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use maud::{Markup, html};
+use spanbook_analysis::diagnosis::CacheUse;
 use spanbook_schema::{
-    display::{excerpt, format_cost},
+    display::{counted, excerpt, format_cost},
     query::{CacheMiss, Trace},
     rows::{CacheMissReason, LlmCall},
 };
@@ -42,7 +43,7 @@ pub(super) fn chart(trace: &Trace) -> Markup {
         ..column(*number, call, miss_of(call))
     });
     let title = match per_column {
-        1 => "Context, call by call".to_owned(),
+        1 => "Context by call".to_owned(),
         several => format!("Context, one call in {several}"),
     };
     let series = vec![("cache reads", "c-faint"), ("cache writes", "c-warm"), ("other input", "c-main")];
@@ -74,12 +75,20 @@ fn column(number: usize, call: &LlmCall, miss: Option<&CacheMiss>) -> Column {
 
 fn reason(reason: CacheMissReason) -> &'static str {
     match reason {
-        CacheMissReason::ModelChanged => "The cache broke here: the model changed",
-        CacheMissReason::ToolsChanged => "The cache broke here: the tools changed",
-        CacheMissReason::SystemChanged => "The cache broke here: the instructions changed",
-        CacheMissReason::MessagesChanged => "The cache broke here: earlier messages changed",
+        CacheMissReason::ModelChanged => "The cache broke because the model changed",
+        CacheMissReason::ToolsChanged => "The cache broke because the tools changed",
+        CacheMissReason::SystemChanged => "The cache broke because the instructions changed",
+        CacheMissReason::MessagesChanged => "The cache broke because earlier messages changed",
         CacheMissReason::Expired => "The cache had expired",
         CacheMissReason::Unknown => "The cache was missed, for no known reason",
+    }
+}
+
+/// The remark on the trace's misses. It leaves out the first difference, which the call's pane shows as a diff.
+pub(super) fn summary(cache: &CacheUse, costliest: CacheMissReason) -> Markup {
+    html! {
+        (counted(cache.misses.total, "call")) " missed the prompt cache"
+        @if let Some(usd) = cache.miss_cost_usd { ", which cost " (format_cost(usd)) } ". " (reason(costliest)) "."
     }
 }
 

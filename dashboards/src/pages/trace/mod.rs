@@ -7,7 +7,7 @@ mod waterfall;
 use axum::{extract::Path, response::Html};
 use futures_util::future::try_join_all;
 use maud::{Markup, html};
-use spanbook_analysis::diagnosis::{Diagnosis, Link, Severity, SpanTree, Topic};
+use spanbook_analysis::diagnosis::{Diagnosis, Link, Remark, Severity, SpanTree, Topic};
 use spanbook_audit::Question;
 use spanbook_otlp::{SpanId, TraceId};
 use spanbook_schema::{
@@ -170,6 +170,12 @@ fn facts(Trace { row, .. }: &Trace) -> Markup {
 }
 
 fn remarks(tree: &SpanTree<'_>, diagnosis: &Diagnosis) -> Markup {
+    let text_of = |remark: &Remark| match diagnosis.cache.misses.shown.first() {
+        Some(costliest) if remark.topic == Topic::Cache => {
+            context::summary(&diagnosis.cache, costliest.reason)
+        }
+        _ => html! { (remark.text) },
+    };
     let line = |tone: Tone, topic: &str, text: Markup, span_id: Option<SpanId>| {
         html! {
             li { span.topic.(tone) { (topic) } p {
@@ -207,7 +213,7 @@ fn remarks(tree: &SpanTree<'_>, diagnosis: &Diagnosis) -> Markup {
                     Severity::Warning => Tone::Warning,
                     Severity::Info => Tone::Plain,
                 };
-                (line(tone, &format::words(remark.topic.name()), html! { (remark.text) }, remark.span_id))
+                (line(tone, &format::words(remark.topic.name()), text_of(remark), remark.span_id))
                 @if remark.topic == Topic::History {
                     @for gap in &missing.shown { (line(tone, "missing", parts::prose(&gap.explanation), gap.span_id)) }
                     @if missing.total > missing.shown.len() {

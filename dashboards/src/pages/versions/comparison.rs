@@ -63,7 +63,7 @@ fn verdict(comparison: &VersionComparison) -> Markup {
         } @else if let Some(worse) = metrics::what_is_worse(comparison) {
             .notice.verdict.bad {
                 h2 { (candidate.name) " is worse than " (base.name) }
-                p { "Beyond doubt, " (worse) "." @if let Some((usd, traces)) = extra.filter(|(usd, _)| *usd > 0.0) {
+                p { "At 95% confidence, " (worse) "." @if let Some((usd, traces)) = extra.filter(|(usd, _)| *usd > 0.0) {
                     " Its " (counted(traces, "trace")) " cost about " b { (format_cost(usd)) } " more than they would have at the base's rate."
                 } }
             }
