@@ -13,7 +13,9 @@ prepareCharts();
 on("keydown", "a.bar", (bar, event) => {
   const bars = all("a.bar", bar.closest(".plot") ?? undefined);
   const place = bars.indexOf(bar);
-  const next = { ArrowLeft: bars[place - 1], ArrowRight: bars[place + 1], Home: bars[0], End: bars.at(-1) }[event.key];
+  const next = { ArrowLeft: bars[place - 1], ArrowRight: bars[place + 1], Home: bars[0], End: bars.at(-1) }[
+    event.key
+  ];
   if (!next) return;
   event.preventDefault();
   bar.tabIndex = -1;

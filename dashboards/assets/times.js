@@ -61,7 +61,9 @@ export function fromLocalText(text) {
     const now = new Date();
     return new Date(now.getFullYear(), now.getMonth(), now.getDate() - daysAgo).toISOString();
   }
-  const typed = text.trim().match(/^(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[ T](\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?)?$/i);
+  const typed = text
+    .trim()
+    .match(/^(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[ T](\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?)?$/i);
   if (!typed) return text;
   const [year, month, day, hours, minutes, seconds] = typed.slice(1).map((part) => Number(part ?? 0));
   const time = new Date(year, month - 1, day, hours, minutes, 0, Math.round(seconds * 1000));

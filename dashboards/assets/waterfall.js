@@ -71,7 +71,10 @@ export class Waterfall {
    */
   update(element, pane) {
     const folded = new Set(this.rows.filter((row) => row.ariaExpanded === "false").map(spanId));
-    const [chosenId, hadFocus] = [spanId(this.chosen), this.rows.some((row) => row === document.activeElement)];
+    const [chosenId, hadFocus] = [
+      spanId(this.chosen),
+      this.rows.some((row) => row === document.activeElement),
+    ];
     const { scrollTop } = all(".rows", this.element)[0];
     element.classList.toggle("shows-critical", this.element.classList.contains("shows-critical"));
     all(".toolbar", element)[0].replaceWith(all(".toolbar", this.element)[0]);

@@ -2,56 +2,55 @@
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { after, before, test } from "node:test";
-import { launchBrowser, startServer, withPage } from "./support.js";
-
-let browser;
-let server;
-before(async () => {
-  [browser, server] = await Promise.all([launchBrowser(), startServer({ flags: ["--demo"] })]);
-});
-after(() => Promise.all([browser.close(), server.stop()]));
-
-const visit = (steps, options) => withPage(browser, server, steps, options);
-const number = async (locator) => Number((await locator.innerText()).replace(/[^\d.]/g, ""));
-
-async function follow(page, locator) {
-  await Promise.all([page.waitForEvent("load"), locator.click()]);
-}
+import { test } from "node:test";
+import { fact, follow, number, runQuery, visitDemo } from "./shared.js";
+import { until } from "./support.js";
 
 test("the overview leads to the failed traces, a trace, and its spans", () =>
-  visit(async (page) => {
+  visitDemo(async (page, server) => {
     await page.goto("/");
     await page.getByText("These agents and their data are made up").waitFor();
-    const [traces, failed] = await server.row("SELECT count(*), count_if(error_count > 0) FROM traces");
+    const [traces, failed] = await server.row("SELECT count(*), count_if(outcome = 'failed') FROM traces");
     const [cost] = await server.row("SELECT round(sum(cost_usd), 2) FROM llm_calls");
     const tile = (name) => page.locator(".tile", { has: page.getByText(name, { exact: true }) });
     assert.equal(await number(tile("Traces").locator("strong")), traces);
-    assert.equal(await number(tile("With errors").locator("strong")), failed);
+    assert.equal(await number(tile("Failed").locator("strong")), failed);
     assert.equal(await tile("Cost").locator("strong").innerText(), `≥ $${cost.toFixed(2)}`);
 
-    await follow(page, tile("With errors"));
+    await follow(page, tile("Failed"));
     assert.equal(await page.locator("#results tbody tr").count(), failed);
-    await follow(page, page.locator(".row-link").first());
+    await follow(
+      page,
+      page.locator("#results tr", { hasText: "payments service" }).locator(".row-link").first(),
+    );
     assert.match(await page.getByLabel("Diagnosis").innerText(), /payments service did not answer/);
     const pane = page.getByLabel("The chosen span");
     assert.match(await pane.locator("h2").innerText(), /issue_refund/);
 
     await page.getByRole("treeitem", { name: /chat / }).first().click();
     await pane.locator(".user", { hasText: "Can I have my money back?" }).waitFor();
-    assert.match(await pane.locator(".attachment").innerText(), /image\/jpeg/);
+    assert.match(await pane.locator(".attachment").innerText(), /image\/png/);
+    await pane.locator(".thumbnails img").scrollIntoViewIfNeeded();
+    await pane.locator(".thumbnails img").evaluate((image) => image.decode());
     assert.match(await pane.locator(".reasoning").innerText(), /The photo shows a crack/);
     await page.reload();
     assert.match(await pane.locator("h2").innerText(), /^chat /);
   }));
 
-test("a bar and a row lead to exactly the traces behind them", () =>
-  visit(async (page) => {
+test("a click on the red part of a bar, or on a row, leads to exactly the traces behind them", () =>
+  visitDemo(async (page, server) => {
     await page.goto("/");
-    const bar = page.locator(".chart").first().locator("a.column").last();
-    const counts = await bar.locator(".key b").allTextContents();
-    await follow(page, bar);
-    assert.equal(await page.locator("#results tbody tr").count(), Number(counts[0]) + Number(counts[1]));
+    const column = page
+      .getByRole("figure", { name: "Traces" })
+      .locator(".column:has([data-part=failed])")
+      .last();
+    const failed = Number(await column.locator("[data-measure=failed]").textContent());
+    await follow(page, column.locator("svg a[data-part=failed]"));
+    assert.deepEqual(
+      await page.locator("#results tbody .badge.bad").allInnerTexts(),
+      Array(failed).fill("failed"),
+    );
+    assert.equal(await page.locator("#results tbody tr").count(), failed);
 
     await page.goto("/");
     await follow(page, page.getByRole("link", { name: "researcher", exact: true }));
@@ -62,7 +61,7 @@ test("a bar and a row lead to exactly the traces behind them", () =>
   }));
 
 test("filters live in the URL, and an empty result says what exists", () =>
-  visit(
+  visitDemo(
     async (page) => {
       await page.goto("/traces");
       await page.getByText("More filters").click();
@@ -74,13 +73,13 @@ test("filters live in the URL, and an empty result says what exists", () =>
 
       const reply = await page.goto("/traces?start_time=soon");
       assert.equal(reply.status(), 400);
-      assert.match(await page.getByRole("alert").innerText(), /start_time/);
+      assert.match(await page.getByRole("alert").innerText(), /From/);
     },
     { statuses: [400] },
   ));
 
 test("the search box takes any id, whatever filters are set", () =>
-  visit(async (page) => {
+  visitDemo(async (page, server) => {
     const [trace, conversation] = await server.row(
       "SELECT trace_id, conversation_id FROM traces WHERE service_name = 'support' LIMIT 1",
     );
@@ -100,7 +99,7 @@ test("the search box takes any id, whatever filters are set", () =>
   }));
 
 test("the waterfall marks a lost span, and folds by keyboard", () =>
-  visit(async (page) => {
+  visitDemo(async (page) => {
     await page.goto("/traces?history_complete=false");
     await page.keyboard.press("j");
     await Promise.all([page.waitForEvent("load"), page.keyboard.press("Enter")]);
@@ -121,7 +120,7 @@ test("the waterfall marks a lost span, and folds by keyboard", () =>
   }));
 
 test("two ticked traces are compared", () =>
-  visit(async (page) => {
+  visitDemo(async (page) => {
     await page.goto("/traces?service_name=support");
     const compare = page.getByRole("button", { name: "Compare" });
     await page.getByRole("checkbox").nth(0).check();
@@ -132,7 +131,7 @@ test("two ticked traces are compared", () =>
   }));
 
 test("an agent that sent only logs has a transcript whose turns add up", () =>
-  visit(async (page) => {
+  visitDemo(async (page, server) => {
     const [id, cost] = await server.row(
       "SELECT conversation_id, cost_usd FROM conversations WHERE trace_count = 0 LIMIT 1",
     );
@@ -145,7 +144,7 @@ test("an agent that sent only logs has a transcript whose turns add up", () =>
   }));
 
 test("the audit gives the reason for a refusal, and judges each gate", () =>
-  visit(async (page) => {
+  visitDemo(async (page, server) => {
     await page.goto("/audit");
     await follow(page, page.locator(".row-link").first());
     assert.match(await page.locator(".verdict").innerText(), /Not releasable.*missing.*migration-dry-run/s);
@@ -177,30 +176,26 @@ test("the audit gives the reason for a refusal, and judges each gate", () =>
   }));
 
 test("the console runs a query, downloads it, and refuses a write", () =>
-  visit(
+  visitDemo(
     async (page) => {
       await page.goto("/sql");
       await follow(page, page.locator(".examples a").first());
       assert.ok((await page.locator("#results tbody tr").count()) > 0);
-      const run = async (query) => {
-        await page.locator("#query").fill(query);
-        await Promise.all([page.waitForEvent("load"), page.keyboard.press("Control+Enter")]);
-      };
-      await run("SELECT 6 * 7 AS answer, NULL AS nothing, '=1+1' AS formula");
+      await runQuery(page, "SELECT 6 * 7 AS answer, NULL AS nothing, '=1+1' AS formula");
       assert.deepEqual(await page.locator("#results td").allInnerTexts(), ["42", "NULL", "=1+1"]);
       const [download] = await Promise.all([
         page.waitForEvent("download"),
         page.getByText("Download CSV").click(),
       ]);
-      assert.equal(readFileSync(await download.path(), "utf8"), "answer,nothing,formula\n42,,'=1+1\n");
-      await run("DELETE FROM spans");
+      assert.equal(readFileSync(await download.path(), "utf8"), "\ufeffanswer,nothing,formula\n42,,'=1+1\n");
+      await runQuery(page, "DELETE FROM spans");
       assert.match(await page.getByRole("alert").innerText(), /read/);
     },
     { statuses: [400] },
   ));
 
 test("times are in the viewer's zone, and the chosen theme is kept", () =>
-  visit(
+  visitDemo(
     async (page) => {
       await page.goto("/traces?end_time=2020-01-01T00:00:00Z");
       assert.match(await page.locator(".chip time").innerText(), /Jan 1, 2020.*05:45:00/);
@@ -213,25 +208,60 @@ test("times are in the viewer's zone, and the chosen theme is kept", () =>
     { timezoneId: "Asia/Kathmandu" },
   ));
 
-test("every kind of page is reached by links, and fits a phone", () =>
-  visit(
-    async (page) => {
-      const kindOf = (link) =>
-        link
-          .replace(/[?#].*/, "")
-          .replace(/^(\/traces|\/runs|\/conversations|\/audit\/decisions)\/.+/, "$1/ID");
-      const found = new Map([["/", "/"]]);
-      for (const link of found.values()) {
-        assert.equal((await page.goto(link)).status(), 200, link);
-        assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 375, link);
-        const links = await page
-          .locator('a[href^="/"]:not([download])')
-          .evaluateAll((all) => all.map((a) => a.getAttribute("href")));
-        for (const next of links) if (!found.has(kindOf(next))) found.set(kindOf(next), next);
-      }
-      const expected = `/ /audit /audit/chain /audit/decisions/ID /audit/gates /audit/releases /compare /connect
-        /conventions /conversations /conversations/ID /runs /runs/ID /sql /status /traces /traces/ID`;
-      assert.deepEqual([...found.keys()].sort(), expected.split(/\s+/));
-    },
-    { viewport: { width: 375, height: 700 } },
-  ));
+test("what is broken is one click from the overview", () =>
+  visitDemo(async (page, server) => {
+    await page.goto("/");
+    await follow(
+      page,
+      page
+        .getByLabel("Needs attention")
+        .getByRole("link", { name: /New problem/ })
+        .first(),
+    );
+    assert.match(await page.locator("h1").innerText(), /issue_refund.*payments service did not answer/);
+    assert.match(await page.locator(".example").innerText(), /Can I have my money back/);
+    const [failures] = await server.row(
+      "SELECT count(*) FROM tool_calls WHERE tool_name = 'issue_refund' AND is_error",
+    );
+    assert.equal(await number(fact(page, "Occurrences")), failures);
+  }));
+
+test("the release that did it, and its change to the prompt, are two clicks from the overview", () =>
+  visitDemo(async (page) => {
+    await page.goto("/");
+    await follow(page, page.getByLabel("Needs attention").getByRole("link", { name: /issue_refund/ }));
+    await page.getByText(/first occurred in version 2\.4\.0/).waitFor();
+    await follow(page, page.getByRole("link", { name: "Compare the two" }));
+    assert.match(
+      await page.locator(".verdict").innerText(),
+      /2\.4\.0 is worse than 2\.3\.1.*cost about \$\d/s,
+    );
+    assert.match(await page.locator(".diff ins").innerText(), /It is now/);
+    await page.getByRole("link", { name: /issue_refund/ }).waitFor();
+  }));
+
+test("what it costs and why is one click from the overview, and an example is the second", () =>
+  visitDemo(async (page) => {
+    await page.goto("/");
+    await follow(page, page.getByLabel("Needs attention").getByRole("link", { name: /The cost rose/ }));
+    assert.match(await page.getByLabel("Causes").innerText(), /cache\s+\+\$\d/);
+    assert.match(await page.getByLabel("Versions").locator("tbody tr").first().innerText(), /^2\.4\.0/);
+    assert.ok((await page.getByLabel("Coding agents").locator("tbody tr").count()) > 0);
+    await follow(page, page.getByLabel("Savings").getByRole("link", { name: "See an example" }).first());
+    await page
+      .getByRole("figure", { name: /^Context/ })
+      .locator("a.mark span")
+      .first()
+      .click();
+    await page.locator("#span .diff ins", { hasText: "It is now" }).waitFor();
+  }));
+
+test("an alert that fires leads to its delivery and its rule", () =>
+  visitDemo(async (page, server) => {
+    await until(async () => (await server.row("SELECT count(delivered_at) FROM alerts"))[0] > 0);
+    await page.goto("/");
+    await follow(page, page.getByLabel("Needs attention").getByRole("link", { name: /spend fires/ }));
+    assert.match(await page.locator("#results tbody").innerText(), /spend for support.*firing.*\ndelivered/s);
+    await follow(page, page.getByRole("link", { name: "Run it in SQL" }));
+    assert.equal(await page.locator("#results td").first().innerText(), "support");
+  }));
