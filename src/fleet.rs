@@ -20,16 +20,21 @@ pub(crate) fn role(
         let directory = warehouse.map(spanbook_clickhouse::directory).transpose()?;
         return Ok((directory.map_or(Role::Alone, |directory| Role::Collector(Some(directory))), None));
     };
+    let audit_node = config.query.other_audit_node();
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let options = ReaderOptions {
         store_id: store_id.to_owned(),
         url: config.query.url.clone().unwrap_or_else(|| url_for_others(note)),
+        keeps_audit_log: audit_node.is_none(),
+        analysis_threads: config.query.analysis_threads.unwrap_or(cores),
         settings: config.settings.clone(),
         stalled_after: config.runs.stalled_after,
         query_time: config.limits.query_time,
         query_memory_bytes: config.limits.query_memory.0,
     };
     let reader = Reader::new(&upstream, options)?;
-    Ok((Role::ReadingNode(Some((Arc::clone(&reader) as _, upstream.name()))), Some(reader)))
+    let warehouse = Some((Arc::clone(&reader) as _, upstream.name()));
+    Ok((Role::ReadingNode { warehouse, audit_node }, Some(reader)))
 }
 
 /// The address of this server for other machines, as far as it can tell.

@@ -12,10 +12,10 @@ const NEIGHBOURS: usize = 16;
 
 /// Disjoint sets of indexes, each named by its smallest member.
 #[derive(Default)]
-pub(super) struct DisjointSets(Vec<usize>);
+pub struct DisjointSets(Vec<usize>);
 
 impl DisjointSets {
-    pub(super) fn new(size: usize) -> Self {
+    pub fn new(size: usize) -> Self {
         Self((0..size).collect())
     }
 
@@ -25,7 +25,7 @@ impl DisjointSets {
         self.0.len() - 1
     }
 
-    pub(super) fn find(&mut self, mut index: usize) -> usize {
+    pub fn find(&mut self, mut index: usize) -> usize {
         while self.0[index] != index {
             self.0[index] = self.0[self.0[index]];
             index = self.0[index];
@@ -33,7 +33,7 @@ impl DisjointSets {
         index
     }
 
-    pub(super) fn join(&mut self, a: usize, b: usize) -> usize {
+    pub fn join(&mut self, a: usize, b: usize) -> usize {
         let (a, b) = (self.find(a), self.find(b));
         self.0[a.max(b)] = a.min(b);
         a.min(b)

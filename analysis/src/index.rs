@@ -77,12 +77,6 @@ pub async fn load_related<I: RecordIndex>(index: &mut I) -> Result<Vec<I::Id>, I
     load_with_trace_keys(index, ids, untraced_logs).await
 }
 
-/// Loads the groups that `ids` belong to, and the groups that share a trace key with a record in memory.
-/// Returns the ids that it loaded.
-pub async fn load_groups<I: RecordIndex>(index: &mut I, ids: Vec<I::Id>) -> Result<Vec<I::Id>, I::Error> {
-    load_with_trace_keys(index, ids, Vec::new()).await
-}
-
 async fn load_with_trace_keys<I: RecordIndex>(
     index: &mut I,
     mut ids: Vec<I::Id>,

@@ -82,13 +82,14 @@ use spanbook_schema::{
 
 pub use self::{
     assembly::ConversationParts,
+    clusters::DisjointSets,
     correlation::{CorrelationKey, SoughtKeys},
     cues::{CueKind, TurnCue},
     custom_dialect::{CustomDialect, CustomDialects},
     forget::{ForgetChoice, ForgetSearch, Mention, choose_to_forget},
-    index::{RecordIndex, conversations_of_trace, load_groups, load_related},
+    index::{RecordIndex, conversations_of_trace, load_related},
     loose::loose_records,
-    observation::{Observation, TraceKey},
+    observation::{Observation, PLAUSIBLE_NANOS, TraceKey},
     observer::Observer,
     open::{Arrival, Changes, Footprint, KeyRecords, OpenGroups, RowSet},
     prices::{Price, Prices},

@@ -17,7 +17,7 @@ use super::{
 /// How long after a span's end a log record that names no span may still be about that span.
 pub(super) const LOG_LAG_NANOS: u64 = 1_000_000_000;
 /// The times from 1973 to 2191. Any other comes from a clock that was not set, or not read in nanoseconds.
-pub(super) const PLAUSIBLE_NANOS: Range<u64> = 100_000_000_000_000_000..7_000_000_000_000_000_000;
+pub const PLAUSIBLE_NANOS: Range<u64> = 100_000_000_000_000_000..7_000_000_000_000_000_000;
 
 /// A record's trace, or what stands in for one. Records with the same key are always analysed together.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

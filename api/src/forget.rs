@@ -63,6 +63,9 @@ impl Api {
         forgotten.is_erased &= own.is_erased;
         forgotten.audit_references = own.audit_references;
         forgotten.remains.extend(own.remains);
+        forgotten.remains.extend(self.query_router.other_audit_node().map(|url| {
+            format!("The audit log and the alerts at {url} were not searched: forget there too.")
+        }));
         Ok(forgotten)
     }
 }

@@ -5,7 +5,7 @@
 --
 -- A record is known by its own `time` and its `digest`, so a resent one replaces itself, and `precedence`
 -- keeps the copy that came first. `origin` and `record` are protobuf, and lossless. The other columns
--- repeat parts of them for SQL. Times are nanoseconds, and 0 when not set.
+-- repeat parts of them for SQL. Times are nanoseconds, and 0 when not set. Each day is a partition.
 
 CREATE TABLE raw_spans (
     time UInt64 CODEC(Delta, LZ4),
@@ -37,9 +37,10 @@ CREATE TABLE raw_spans (
     link_states Array(String),
     INDEX by_trace trace_id TYPE bloom_filter(0.01),
     INDEX by_start start_time TYPE minmax,
+    INDEX by_start_nanos start_nanos TYPE minmax,
     INDEX by_otel_start fromUnixTimestamp64Nano(toInt64(start_nanos), 'UTC') TYPE minmax,
     INDEX by_arrival arrival TYPE minmax
-) ENGINE = ReplacingMergeTree(precedence) ORDER BY (time, digest) SETTINGS index_granularity = 8192;
+) ENGINE = ReplacingMergeTree(precedence) PARTITION BY {day} ORDER BY (time, digest) SETTINGS index_granularity = 8192;
 
 CREATE TABLE raw_logs (
     time UInt64 CODEC(Delta, LZ4),
@@ -70,7 +71,7 @@ CREATE TABLE raw_logs (
     INDEX by_time shown_time TYPE minmax,
     INDEX by_otel_time fromUnixTimestamp64Nano(toInt64(time), 'UTC') TYPE minmax,
     INDEX by_arrival arrival TYPE minmax
-) ENGINE = ReplacingMergeTree(precedence) ORDER BY (time, digest) SETTINGS index_granularity = 8192;
+) ENGINE = ReplacingMergeTree(precedence) PARTITION BY {day} ORDER BY (time, digest) SETTINGS index_granularity = 8192;
 
 CREATE TABLE raw_points (
     time UInt64 CODEC(Delta, LZ4),
@@ -98,7 +99,7 @@ CREATE TABLE raw_points (
     exemplars String,
     INDEX by_time shown_time TYPE minmax,
     INDEX by_arrival arrival TYPE minmax
-) ENGINE = ReplacingMergeTree(precedence) ORDER BY (time, digest) SETTINGS index_granularity = 8192;
+) ENGINE = ReplacingMergeTree(precedence) PARTITION BY {day} ORDER BY (time, digest) SETTINGS index_granularity = 8192;
 
 -- Lists of records that wait for analysis. A row with the same id and `is_done` closes one.
 CREATE TABLE inbox (
@@ -112,18 +113,24 @@ CREATE TABLE inbox (
     `records.time` Array(UInt64),
     `records.digest` Array(UInt64) CODEC(NONE)
 ) ENGINE = ReplacingMergeTree(is_done) ORDER BY id
-TTL toDateTime(written_at) + INTERVAL 1 HOUR DELETE WHERE is_done
+TTL toDateTime(written_at) + INTERVAL 5 MINUTE DELETE WHERE is_done
 SETTINGS index_granularity = 16, min_age_to_force_merge_seconds = 60, merge_with_ttl_timeout = 600;
 
--- Derived tables: a cache of the analysis, written by the reading node.
+-- Derived tables: a cache of the analysis, written by the reading nodes.
 
 -- A unit is a trace, a conversation's untraced logs, or one other record. Related units are analysed as a
--- group, and all the group's rows are arrays in the row of one of them. So a group that changes is
--- replaced by an insert, and no query sees its old rows beside its new ones. src/derived_layout.rs
--- writes those arrays where the braces are, from their declaration in schema/src/rows.
+-- group, and all the group's derived rows are arrays in the pieces of one of them, its `group_key`. So what
+-- changes is replaced by one insert, and no query sees old rows beside new ones. src/derived/memory.rs
+-- explains pieces, and src/derived/routing.rs leaders. src/derived_layout.rs writes the arrays where the
+-- braces are, from their declaration in schema/src/rows.
 CREATE TABLE units (
     key UInt128 CODEC(NONE),
+    piece UInt32,
     version UInt64,
+    group_key UInt128 CODEC(NONE),
+    leader UInt128 CODEC(NONE),
+    claim_end UInt64,
+    is_empty Bool,
     first_arrival UInt64,
     last_arrival UInt64,
     relatives Array(UInt128),
@@ -132,9 +139,10 @@ CREATE TABLE units (
     `records.time` Array(UInt64),
     `records.digest` Array(UInt64) CODEC(NONE),
     {derived columns},
+    CONSTRAINT claim_has_not_ended CHECK toUInt64(nowInBlock()) < intDiv(claim_end, 1000000),
     INDEX by_version version TYPE minmax,
     INDEX by_superseded length(superseded) TYPE minmax
-) ENGINE = ReplacingMergeTree(version) ORDER BY key SETTINGS index_granularity = 4096;
+) ENGINE = ReplacingMergeTree(version) ORDER BY (key, piece) SETTINGS index_granularity = 4096;
 
 -- How later records find a unit: by response id and time, or by conversation, for which the times are 0.
 CREATE TABLE ties (
@@ -147,7 +155,7 @@ CREATE TABLE ties (
 ) ENGINE = ReplacingMergeTree(last_arrival) ORDER BY (last_time, key, unit, first_time)
 SETTINGS index_granularity = 8192;
 
--- Single values: who the reading node is, which rules it analyses with, and the states of problems.
+-- Single values: what each reading node claims, which rules they analyse with, and the states of problems.
 CREATE TABLE notes (
     key String,
     value String,

@@ -30,6 +30,8 @@ const SETTINGS: &[(&str, &str)] = &[
     // Rows replace each other when they are read, so an insert need not look for repeats.
     ("insert_deduplicate", "0"),
     ("optimize_on_insert", "0"),
+    // One batch can hold the records of many days.
+    ("max_partitions_per_insert_block", "0"),
     // An answer never silently lacks a shard, and a subquery covers them all.
     ("skip_unavailable_shards", "0"),
     ("distributed_product_mode", "global"),
@@ -154,6 +156,11 @@ impl Connection {
     /// Returns the value of a query that always gives one row.
     pub(crate) async fn value<T: RowOwned + RowRead>(&self, sql: &str) -> Result<T> {
         self.call(self.query(sql).fetch_one()).await
+    }
+
+    /// ClickHouse's clock in Unix microseconds. It is the one clock that all nodes share.
+    pub(crate) async fn now_micros(&self) -> Result<u64> {
+        self.value("SELECT toUInt64(toUnixTimestamp64Micro(now64(6)))").await
     }
 
     /// Reads each row into a type whose fields are named like the columns.

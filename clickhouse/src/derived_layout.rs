@@ -10,7 +10,7 @@ pub(crate) const DECLARATION_COLUMN: &str = "declaration";
 
 /// The columns that only ClickHouse has: each one's prefix, name, and type for one row.
 const OWN_COLUMNS: [(&str, &str, &str); 8] = [
-    ("trace", "services", "Array(LowCardinality(String))"),
+    ("trace", "other_services", "Array(LowCardinality(String))"),
     ("tool", "words", "String"),
     ("message", "role", "LowCardinality(Nullable(String))"),
     ("message", "text", "Nullable(String)"),
@@ -32,15 +32,10 @@ pub(crate) static NESTED_TABLES: LazyLock<Vec<NestedTable>> = LazyLock::new(|| {
     nested
 });
 
-/// `None` while the declaration gives exactly the columns of the first release.
-///
-/// The first release overlooks columns that it does not know, and would fill them with zeros. So with any
-/// other declaration, `units` accepts only rows that carry this number. Old collectors go on delivering.
-pub(crate) static DECLARATION_DIGEST: LazyLock<Option<u64>> = LazyLock::new(|| {
-    let declared = BTreeSet::from_iter(array_columns());
-    let released = include_str!("../sql/first_derived_columns.txt").lines().map(str::to_owned).collect();
-    (declared != released).then(|| xxh3_64(Vec::from_iter(declared).join("\n").as_bytes()))
-});
+/// The first release overlooks columns that it does not know, and would fill them with zeros. So `units` accepts only
+/// rows that carry this number. Old collectors go on delivering.
+pub(crate) static DECLARATION_DIGEST: LazyLock<u64> =
+    LazyLock::new(|| xxh3_64(Vec::from_iter(BTreeSet::from_iter(array_columns())).join("\n").as_bytes()));
 
 /// The arrays of `units` that have one prefix. Tables of shares may have the same prefix, and their rows
 /// are then told apart by the array `kind`.
@@ -119,11 +114,11 @@ fn array_columns() -> Vec<String> {
 pub(crate) fn definitions() -> String {
     let quote_name = |column: &String| format!("`{}", column.replacen(' ', "` ", 1));
     let mut definitions: Vec<String> = array_columns().iter().map(quote_name).collect();
-    if let Some(digest) = *DECLARATION_DIGEST {
-        definitions.push(format!("{DECLARATION_COLUMN} UInt64"));
-        definitions
-            .push(format!("CONSTRAINT upgrade_spanbook_to_analyse CHECK {DECLARATION_COLUMN} = {digest}"));
-    }
+    definitions.push(format!("{DECLARATION_COLUMN} UInt64"));
+    definitions.push(format!(
+        "CONSTRAINT upgrade_spanbook_to_analyse CHECK {DECLARATION_COLUMN} = {}",
+        *DECLARATION_DIGEST
+    ));
     definitions.join(",\n")
 }
 
@@ -135,6 +130,6 @@ pub(crate) fn matches(found: &[String]) -> bool {
         })
     };
     let mut wanted = BTreeSet::from_iter(array_columns());
-    wanted.extend(DECLARATION_DIGEST.map(|_| format!("{DECLARATION_COLUMN} UInt64")));
+    wanted.insert(format!("{DECLARATION_COLUMN} UInt64"));
     found.iter().filter(is_derived).cloned().collect::<BTreeSet<_>>() == wanted
 }

@@ -16,7 +16,7 @@ use spanbook_exporters::{
 use crate::{
     Result, blocking,
     connection::Connection,
-    inbox::{self, Listing, Reason},
+    inbox::{self, Reason},
     raw::{self, RawInsert},
 };
 
@@ -65,11 +65,14 @@ impl ClickHouseExporter {
         self.connection.prepare().await?;
         let (table, first_arrival) =
             (raw::table(records.signal()), self.reserve_arrival_times(records.len() as u64));
-        let RawInsert { block, keys, bytes } =
+        let RawInsert { block, records } =
             blocking(move || raw::prepare_insert(&records, first_arrival)).await?;
         self.connection.insert(table, block).await?;
-        inbox::add(&self.connection, &Listing { keys, bytes }, Reason::Change).await?;
-        Ok(Accepted { bytes: bytes as usize, ..Accepted::default() })
+        inbox::add(&self.connection, &records, Reason::Change).await?;
+        Ok(Accepted {
+            bytes: records.iter().map(|record| record.bytes as usize).sum(),
+            ..Accepted::default()
+        })
     }
 
     /// Reserves `count` consecutive nanoseconds as arrival times, and returns the first. They keep the commit

@@ -1,7 +1,7 @@
 //! Creating the tables and views that are missing, and replacing outdated views.
 //!
-//! A table that exists is checked, and never changed. The exception is `units`, which is a cache: when its
-//! derived columns differ from the declaration, the reading node has it dropped and made anew.
+//! A table that exists is checked, and changed only by a [migration](crate::migration). The exception is `units`,
+//! which is a cache: when its columns differ from the declaration, a reading node has it dropped and made anew.
 
 use std::sync::atomic::Ordering;
 
@@ -19,8 +19,10 @@ use crate::{
     views,
 };
 
-/// The comment of each table and view is `spanbook` and this.
-pub(crate) const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 2;
+/// The oldest format whose collectors can deliver to these tables. The comment of each table and view is `spanbook`
+/// and this, since a collector refuses any other comment than the one it knows.
+const DELIVERY_FORMAT: u32 = 1;
 
 const TABLES: &str = include_str!("../sql/tables.sql");
 
@@ -29,6 +31,10 @@ const TABLES: &str = include_str!("../sql/tables.sql");
 const TABLE_SETTINGS: &str = "fsync_after_insert = 1, fsync_part_directory = 1, \
     min_rows_to_fsync_after_merge = 1, min_bytes_for_wide_part = 134217728, old_parts_lifetime = 2, \
     cleanup_delay_period = 2, max_cleanup_delay_period = 5, cleanup_delay_period_random_add = 1";
+
+/// The partition of a record. Times before 2020 or far ahead share one, or a wrong clock could make any number.
+const DAY: &str = "if(time BETWEEN 1577836800000000000 AND arrival + 86400000000000, \
+    toYYYYMMDD(toDateTime(intDiv(time, 1000000000), 'UTC')), 0)";
 
 /// These only save work, so a server that is too old to know one does without it.
 const THRIFTY_SETTINGS: [(&str, &str); 2] = [("auto_statistics_types", "''"), ("merge_selector_base", "10")];
@@ -56,7 +62,7 @@ enum ViewsToMake {
 struct Wanted {
     name: String,
     engine: &'static str,
-    /// The columns that it must have, each as `name Type`. Derived columns and a view's are not listed.
+    /// The columns that it must have, each as `name Type`. Those of `units` and of a view are not listed.
     columns: Vec<String>,
     /// What follows the name in its `CREATE` statement.
     definition: String,
@@ -90,7 +96,7 @@ impl Connection {
             self.needs_rebuild.store(true, Ordering::Relaxed);
         } else if replaces_views || found.iter().any(|found| found.len() < wanted.len()) {
             self.create(&found, ViewsToMake::None).await?;
-            // During a rebuild the derived views refuse to answer, and only the reading node ends that.
+            // During a rebuild the derived views refuse to answer, and only a reading node ends that.
             if !notes::is_rebuild_unfinished(self).await? {
                 let views = if replaces_views { ViewsToMake::All } else { ViewsToMake::Missing };
                 self.create(&self.check_servers(&wanted).await?, views).await?;
@@ -138,13 +144,27 @@ impl Connection {
             }
         }
         for server in servers {
-            // Without SYNC the files would linger, and `forget` could not erase what is in them.
-            let server = server.clone().with_settings(&[("max_table_size_to_drop", "0")]);
             for table in ["units".to_owned(), self.stored_name("units")] {
-                server.execute(&format!("DROP TABLE IF EXISTS {table} {on_cluster} SYNC")).await?;
+                server.drop_table(&table, &on_cluster).await?;
             }
         }
         self.create(&self.check_servers(&self.wanted(TABLE_SETTINGS)).await?, ViewsToMake::None).await
+    }
+
+    pub(crate) async fn drop_table(&self, table: &str, on_cluster: &str) -> Result<()> {
+        // Without SYNC the files would linger, and `forget` could not erase what is in them.
+        let server = self.clone().with_settings(&[("max_table_size_to_drop", "0")]);
+        server.execute(&format!("DROP TABLE IF EXISTS {table} {on_cluster} SYNC")).await
+    }
+
+    /// What follows the name in the statement that creates a table, or on a cluster one of its shards.
+    pub(crate) async fn table_definition(&self, table: &str) -> Result<String> {
+        let (wanted, name) = (self.wanted(&self.table_settings().await?), self.stored_name(table));
+        Ok(wanted
+            .into_iter()
+            .filter(|it| it.name == name)
+            .map(|it| format!("{} {}", it.definition, comment()))
+            .collect())
     }
 
     /// Makes every view anew, whoever made the present ones.
@@ -225,8 +245,10 @@ impl Connection {
     fn wanted(&self, settings: &str) -> Vec<Wanted> {
         let mut wanted = Vec::new();
         for (name, definition) in statements(TABLES) {
-            let (stored, columns) = (self.stored_name(name), columns(definition));
-            let definition = definition.replace("{derived columns}", &derived_layout::definitions());
+            let (stored, columns) =
+                (self.stored_name(name), if name == "units" { Vec::new() } else { columns(definition) });
+            let definition =
+                definition.replace("{derived columns}", &derived_layout::definitions()).replace("{day}", DAY);
             wanted.push(Wanted {
                 name: stored.clone(),
                 engine: "ReplacingMergeTree",
@@ -300,9 +322,9 @@ impl Found {
         const MOVE: &str = "give spanbook a database of its own, or rename that table";
         match self.comment.strip_prefix("spanbook ").and_then(|version| version.parse::<u32>().ok()) {
             None => return Err(("was not made by spanbook".to_owned(), MOVE)),
-            Some(FORMAT_VERSION) => {}
+            Some(DELIVERY_FORMAT) => {}
             Some(other) => {
-                return Err((format!("has format {other}, not {FORMAT_VERSION}"), "upgrade spanbook"));
+                return Err((format!("has format {other}, not {DELIVERY_FORMAT}"), "upgrade spanbook"));
             }
         }
         // Replicated databases and ClickHouse Cloud put a word in front of the engine's name.
@@ -325,7 +347,7 @@ impl Found {
 }
 
 fn comment() -> String {
-    format!("COMMENT 'spanbook {FORMAT_VERSION}'")
+    format!("COMMENT 'spanbook {DELIVERY_FORMAT}'")
 }
 
 /// The name and the rest of each `CREATE` statement in a file.

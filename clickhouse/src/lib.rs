@@ -1,11 +1,13 @@
 //! Stores records in ClickHouse, and analyses and queries them there.
 //!
 //! Any number of collectors insert raw records through an [`exporter`], and then list them in the inbox.
-//! One [`Reader`] analyses what the inbox lists, and answers questions. Nothing here needs a transaction:
+//! Each [`Reader`] analyses its part of what the inbox lists, and answers questions about all of it.
+//! Nothing here needs a transaction:
 //! every insert replaces by key, so whatever was cut short is simply done again.
 
+mod audit_node;
 mod block;
-mod claim;
+mod claims;
 mod cluster;
 mod connection;
 mod derived;
@@ -14,17 +16,19 @@ mod exporter;
 mod grants;
 mod inbox;
 mod layout;
+mod migration;
 mod notes;
 mod query;
 mod raw;
 mod reader;
 mod removal;
+mod slices;
 mod sql;
 mod view_stamp;
 mod views;
 
 pub use self::{
-    claim::directory,
+    audit_node::directory,
     exporter::exporter,
     reader::{Reader, ReaderOptions},
 };
@@ -33,6 +37,9 @@ type Result<T, E = spanbook_schema::Error> = std::result::Result<T, E>;
 
 /// Runs `work` off the async threads.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    let failed = |error| spanbook_schema::Error::unavailable(format!("a bug stopped the work: {error}"));
-    tokio::task::spawn_blocking(work).await.map_err(failed)
+    tokio::task::spawn_blocking(work).await.map_err(stopped_by_bug)
+}
+
+fn stopped_by_bug(error: tokio::task::JoinError) -> spanbook_schema::Error {
+    spanbook_schema::Error::unavailable(format!("a bug stopped the work: {error}"))
 }

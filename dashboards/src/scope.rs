@@ -71,6 +71,14 @@ impl Scope {
         period(self.choices.timeline.start, self.choices.timeline.end)
     }
 
+    /// The default period must not hide that there is more.
+    pub(crate) fn link_to_older(&self, path: &str) -> Markup {
+        let Choices { timeline, stored_since, .. } = self.choices;
+        let hides_older = self.parameters.get("start_time").is_none()
+            && stored_since.is_some_and(|since| since < timeline.start);
+        html! { @if hides_older { a href=(self.parameters.with("start_time", ALL).at(path)) { "Include older traces" } } }
+    }
+
     pub(crate) fn controls(&self, path: &str) -> Markup {
         let Self { parameters, choices } = self;
         let menus = [

@@ -21,12 +21,21 @@ pub trait Warehouse: ChangeFeed {
     /// Sets one of the notes that [`Table::Notes`](crate::query::sql_dialect::Table::Notes) reads.
     fn set_note(&self, key: String, value: String) -> Reply<'_, ()>;
 
+    fn last_removals(&self) -> Reply<'_, LastRemovals>;
+
     /// Removes the traces, and the records outside any, of which nothing has arrived since `cutoff`.
     fn expire(&self, cutoff: Timestamp) -> Reply<'_, Removed>;
 }
 
+/// When any node last removed records in each way, or 0. A node that has copies of records must follow.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct LastRemovals {
+    pub forget: u64,
+    pub expiry: u64,
+}
+
 /// How a collector learns where the audit log is, so that it can refer callers there.
 pub trait Directory: Send + Sync {
-    /// The URL of the server that last read the warehouse, if one ever did.
-    fn reading_node(&self) -> Reply<'_, Option<String>>;
+    /// The URL of the reading node that last kept the audit log, if one ever did.
+    fn audit_node(&self) -> Reply<'_, Option<String>>;
 }

@@ -71,7 +71,11 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     let store = Arc::clone(api.store());
     let public_url = config.server.public_url.clone().unwrap_or_else(|| fleet::url_for_others(&ports.note()));
     let demo_alerts = demo.is_some().then(|| Demo::alerts(reachable(ports.note().http)));
-    let rules = Rule::all(demo_alerts.as_deref().unwrap_or(&config.alerts), &public_url)?;
+    let mut rules = Rule::all(demo_alerts.as_deref().unwrap_or(&config.alerts), &public_url)?;
+    if config.query.other_audit_node().is_some() {
+        // Nodes can share one file of settings, and each alert is still sent once.
+        rules.clear();
+    }
     store.release_lanes().await?;
     let make_exporter = spanbook_clickhouse::exporter;
     let mut forwarder = Forwarder::start(
@@ -83,7 +87,7 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
     .await?;
     api.note_tokens(&config.tokens);
     api.set_upstreams(&config.upstreams, make_exporter);
-    let mut analysis: JoinSet<()> = reader.map(|reader| reader.keep_analysing()).into_iter().collect();
+    let mut analysis: JoinSet<()> = reader.iter().map(|reader| Arc::clone(reader).keep_analysing()).collect();
     let call_log = Arc::new(ServerLog(Arc::clone(api.access_log())));
     let mcp = spanbook_mcp_server::Server::new(call_log, &config.mcp);
     let is_demo = demo.is_some();
@@ -123,7 +127,9 @@ pub(super) async fn run(global: &Global, args: Args) -> Outcome {
         withdraw
     );
 
-    analysis.abort_all();
+    if let Some(reader) = reader {
+        reader.leave(analysis.shutdown()).await;
+    }
     alerts.shutdown().await;
     forwarder.drain(UPSTREAM_DRAIN).await;
     tokio::task::block_in_place(|| store.close());
@@ -195,8 +201,9 @@ fn banner(note: &ServerNote, folder: &DataFolder, config: &Config) -> String {
         let names: Vec<String> = config.upstreams.iter().map(UpstreamConfig::name).collect();
         lines.push(format!("  Upstreams  {}", names.join(", ")));
     }
-    if config.role == ConfiguredRole::ReadingNode {
-        lines.push("  Answers    from ClickHouse; the audit log is kept here".to_owned());
+    if matches!(config.role, ConfiguredRole::ReadingNode(_)) {
+        let place = config.query.other_audit_node().map_or("here".to_owned(), |url| format!("at {url}"));
+        lines.push(format!("  Answers    from ClickHouse; the audit log and the alerts are {place}"));
     }
     lines.push(if note.demo {
         "This is a demo: its data is made up, and all of it is removed when the server stops.".to_owned()

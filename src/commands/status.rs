@@ -46,6 +46,13 @@ fn write(status: &Status, output: &mut Output) -> Result<(), Error> {
         output.line(format_args!(
             "\nReading from {dialect}: {pending} records wait for analysis, a lag of {lag:.1} s"
         ))?;
+        output.line(format_args!(
+            "This node analyses {} of the 32 slices.",
+            status.analysis.slices.unwrap_or(0)
+        ))?;
+    }
+    if let Some(url) = &status.audit_node {
+        output.line(format_args!("The audit log and the alerts are at {url}."))?;
     }
     if !status.upstreams.is_empty() {
         let mut table =

@@ -65,7 +65,7 @@ impl Config {
         match self.role {
             ConfiguredRole::Alone => true,
             ConfiguredRole::Collector => self.retention.keep == Keep::All,
-            ConfiguredRole::ReadingNode => false,
+            ConfiguredRole::ReadingNode(_) => false,
         }
     }
 
@@ -109,7 +109,7 @@ impl Config {
             alerts: if reader == ReadBy::AlertCommand { &mut file } else { file.for_the_server("alert") }
                 .list("alert"),
             query: file.for_the_server("query").one("query"),
-            role,
+            role: role.clone(),
             redact: file.one("redact"),
             retention: file.one("retention"),
             runs: file.one("runs"),
@@ -130,7 +130,7 @@ impl Config {
         file.problems.extend(config.query.join(&mut config.upstreams).err().into_iter().flatten());
         file.problems.extend(spanbook_exporters::validate(&config.upstreams));
         file.problems.extend(config.problems_of_whole_runs());
-        if role == ConfiguredRole::ReadingNode && config.retention.max_size.is_some() {
+        if matches!(role, ConfiguredRole::ReadingNode(_)) && config.retention.max_size.is_some() {
             let problem =
                 "retention.max_size: cannot bound ClickHouse, so a reading node takes only max_age and keep";
             file.problems.push(problem.to_owned());

@@ -6,23 +6,29 @@ use spanbook_exporters::{Protocol, Secret, UpstreamConfig};
 use spanbook_otlp::Signal;
 use toml::{Table, Value};
 
+const MOST_THREADS: usize = 256;
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct QueryConfig {
     clickhouse: Option<Secret>,
     cluster: Option<String>,
     nodes: Vec<Secret>,
-    /// Where the collectors send those who ask them for the audit log.
+    /// How the other servers name this one.
     pub(crate) url: Option<String>,
+    /// The `url` of the node that keeps the audit log and evaluates the alerts. By default it is this one.
+    audit_node: Option<String>,
+    pub(crate) analysis_threads: Option<usize>,
 }
 
 /// The role as the file states it, before any connection is made.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) enum ConfiguredRole {
     #[default]
     Alone,
     Collector,
-    ReadingNode,
+    /// With the URL of the audit node, if that is another.
+    ReadingNode(Option<String>),
 }
 
 impl ConfiguredRole {
@@ -30,8 +36,9 @@ impl ConfiguredRole {
     pub(crate) fn of(file: &Table) -> Self {
         let upstreams = file.get("upstream").and_then(Value::as_array).into_iter().flatten();
         let mut protocols = upstreams.filter_map(|upstream| upstream.get("protocol")?.as_str());
-        if file.get("query").is_some_and(|query| query.get("clickhouse").is_some()) {
-            Self::ReadingNode
+        if let Some(query) = file.get("query").filter(|query| query.get("clickhouse").is_some()) {
+            let [audit_node, url] = ["audit_node", "url"].map(|key| query.get(key).and_then(Value::as_str));
+            Self::ReadingNode(other_node(audit_node, url))
         } else if protocols.any(|protocol| protocol == Protocol::ClickHouse.name()) {
             Self::Collector
         } else {
@@ -39,23 +46,52 @@ impl ConfiguredRole {
         }
     }
 
-    pub(crate) fn without_a_server(self) -> Role {
+    pub(crate) fn without_a_server(&self) -> Role {
         match self {
             Self::Alone => Role::Alone,
             Self::Collector => Role::Collector(None),
-            Self::ReadingNode => Role::ReadingNode(None),
+            Self::ReadingNode(audit_node) => {
+                Role::ReadingNode { warehouse: None, audit_node: audit_node.clone() }
+            }
         }
     }
 }
 
+/// `audit_node`, unless that is the node whose URL is `own_url`.
+fn other_node(audit_node: Option<&str>, own_url: Option<&str>) -> Option<String> {
+    let [audit_node, own_url] = [audit_node, own_url].map(|url| url.map(|url| url.trim_end_matches('/')));
+    audit_node.filter(|_| audit_node != own_url).map(str::to_owned)
+}
+
 impl QueryConfig {
+    /// The URL of the audit node, if that is another server.
+    pub(crate) fn other_audit_node(&self) -> Option<String> {
+        other_node(self.audit_node.as_deref(), self.url.as_deref())
+    }
+
     /// A reading node must be able to show what it was sent itself, so it always forwards to the ClickHouse
     /// that it reads: by an upstream with the same database, or else by one that is added here.
     pub(crate) fn join(&self, upstreams: &mut Vec<UpstreamConfig>) -> Result<(), Vec<String>> {
         let Some(own) = self.upstream(upstreams) else {
-            let is_unused = self.cluster.is_some() || !self.nodes.is_empty() || self.url.is_some();
+            let texts = [&self.cluster, &self.url, &self.audit_node];
+            let is_unused = texts.iter().any(|text| text.is_some())
+                || !self.nodes.is_empty()
+                || self.analysis_threads.is_some();
             return if is_unused { Err(vec!["query.clickhouse: is missing".to_owned()]) } else { Ok(()) };
         };
+        if self
+            .audit_node
+            .as_ref()
+            .is_some_and(|url| !url.starts_with("http://") && !url.starts_with("https://"))
+        {
+            return Err(vec![
+                "query.audit_node: must be the `url` of a reading node, such as \"http://node-1:4318\""
+                    .to_owned(),
+            ]);
+        }
+        if self.analysis_threads.is_some_and(|threads| threads > MOST_THREADS) {
+            return Err(vec![format!("query.analysis_threads: must be at most {MOST_THREADS}")]);
+        }
         let problems = spanbook_exporters::validate(std::slice::from_ref(&own));
         if !problems.is_empty() {
             let renamed = |it: &String| {

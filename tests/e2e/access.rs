@@ -185,6 +185,40 @@ async fn a_cookie_only_reads_and_a_browser_without_one_is_sent_to_log_in() {
 }
 
 #[tokio::test]
+async fn a_form_of_the_web_ui_needs_the_scope_annotate_and_its_own_page() {
+    let both =
+        format!("[[token]]\nname = 'both'\nsecret = '{}'\nscopes = ['read', 'annotate']\n", secret("both"));
+    let server = Folder::with_config(&(tokens() + &both)).serve(&[]).await;
+    let browser =
+        reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none()).build().unwrap();
+    let port = server.url.rsplit(':').next().unwrap();
+    for (token, origin, is_taken) in [
+        ("read", Some(server.url.as_str()), false),
+        ("both", Some("http://127.0.0.1:1"), false),
+        ("both", Some("null"), false),
+        ("both", None, false),
+        ("both", Some(server.url.as_str()), true),
+    ] {
+        let mut form = browser
+            .post(format!("{}/feedback", server.url))
+            .header("content-type", "application/x-www-form-urlencoded");
+        form = form.header("cookie", format!("spanbook_token_{port}={}", secret(token)));
+        form = form.body(format!("thumb=up&comment={token}&trace_id={}", "ab".repeat(16)));
+        let status =
+            status(origin.into_iter().fold(form, |form, origin| form.header("origin", origin))).await;
+        assert!(
+            if is_taken { status == 303 } else { matches!(status, 401 | 403) },
+            "{token} from {origin:?}: {status}"
+        );
+    }
+    let scores = server
+        .post("/api/v1/sql")
+        .bearer_auth(secret("read"))
+        .json(&json!({ "query": "SELECT explanation FROM evaluations" }));
+    assert_eq!(scores.send().await.unwrap().json::<Value>().await.unwrap()["rows"], json!([["both"]]));
+}
+
+#[tokio::test]
 async fn a_token_over_its_rate_is_told_when_to_retry_and_slows_no_other() {
     let config = format!(
         "{}[[token]]\nname = 'slow'\nsecret = '{}'\nscopes = ['ingest']\nrequests_per_second = 1",

@@ -96,6 +96,10 @@ async fn an_edit_with_duckdb_is_caught_and_releases_nothing() {
     assert_eq!(verify(&folder, "d", "r1").await["incomplete_reasons"], json!(["chain_broken"]));
     let row = json!([{ "release": false, "incomplete_reasons": ["chain_broken"] }]);
     assert_eq!(folder.sql("SELECT release, incomplete_reasons FROM decisions").await, row);
+    let server = folder.serve(&[]).await;
+    let releases = server.http.get(format!("{}/audit/releases", server.url)).send().await.unwrap();
+    assert!(releases.text().await.unwrap().contains("hash chain is broken"));
+    server.stop().await;
 
     folder
         .duckdb()

@@ -25,6 +25,7 @@ mod across_runs;
 mod agents;
 mod evaluations;
 mod filters;
+mod pages;
 mod run_status;
 mod tags;
 
@@ -87,7 +88,16 @@ async fn on_clickhouse() {
     let Limits { query_time, query_memory_bytes } = Limits::default();
     let (store_id, url, settings) = ("suite".to_owned(), String::new(), Settings::default());
     let stalled_after = Duration::from_secs(900);
-    let options = ReaderOptions { store_id, url, settings, stalled_after, query_time, query_memory_bytes };
+    let options = ReaderOptions {
+        keeps_audit_log: true,
+        analysis_threads: 2,
+        store_id,
+        url,
+        settings,
+        stalled_after,
+        query_time,
+        query_memory_bytes,
+    };
     let reader =
         Reader::new(&from(json!({ "protocol": "clickhouse", "endpoint": clickhouse.url(0) })), options);
     tokio::spawn(reader.clone().unwrap().keep_analysing());

@@ -126,6 +126,13 @@ impl OpenGroups {
         }
     }
 
+    /// Drops the group that has this key, and leaves its rows as they are.
+    pub fn drop_group_with_key(&mut self, key: &TraceKey) {
+        if let Some(id) = self.directory.group_with(key) {
+            self.take(id);
+        }
+    }
+
     /// Drops the groups that have been idle for `longest_idle`, and then the least recently used until the rest
     /// take at most `most_bytes`. The most recent group stays whatever its size.
     pub fn shrink(&mut self, most_bytes: usize, longest_idle: Duration, now: Instant) {

@@ -10,7 +10,7 @@ use crate::{Analysis, CorrelationKey, Observation, TraceKey, conversations_of_tr
 pub struct RowSet {
     /// Numbers grow with each update, and none is given twice.
     pub number: u64,
-    /// The records that gave the rows. All row sets of one group have a trace key in common, if need be without
+    /// The records that gave the rows. All row sets of one group have their first trace key in common, if need be without
     /// records, so that each leads to the others.
     pub keys: Vec<KeyRecords>,
     pub analysis: Analysis,
@@ -62,8 +62,9 @@ impl RowSet {
     }
 
     pub(super) fn list_under(&mut self, key: &TraceKey) {
-        if self.keys.iter().all(|records| records.trace_key != *key) {
-            self.keys.push(KeyRecords::new(key, &[]));
+        match self.keys.iter().position(|records| records.trace_key == *key) {
+            Some(index) => self.keys[..=index].rotate_right(1),
+            None => self.keys.insert(0, KeyRecords::new(key, &[])),
         }
     }
 

@@ -17,9 +17,13 @@ impl Query for QueryRouter {
                     None => self.store.ask(Request::Sql(sql)).await,
                 },
                 (_, Request::Status(_)) => self.joined_status().await.map(Answer::to::<CurrentStatus>),
-                (Role::ReadingNode(_), Request::Trace(id)) => {
+                (Role::ReadingNode { audit_node: None, .. }, Request::Trace(id)) => {
                     self.joined_trace(id).await.map(Answer::to::<TraceRef>)
                 }
+                (
+                    Role::ReadingNode { audit_node: Some(_), .. },
+                    Request::Page(PageRequest::AlertHistory(_)),
+                ) => Err(self.no_alerts_here().await),
                 (_, alerts @ Request::Page(PageRequest::AlertHistory(_))) => self.store.ask(alerts).await,
                 (_, request) => self.telemetry_store().await?.ask(request).await,
             }
@@ -38,8 +42,11 @@ impl QueryRouter {
     /// A reading node reports the warehouse's records, and its own upstreams, alerts and damage.
     async fn joined_status(&self) -> Result<Status, Error> {
         let own = self.store.status().await?;
-        let Role::ReadingNode(Some((warehouse, _))) = &self.role else { return Ok(own) };
+        let Role::ReadingNode { warehouse: Some((warehouse, _)), audit_node } = &self.role else {
+            return Ok(own);
+        };
         let Status { upstreams, firing_alerts, damage, torn_commits, .. } = own;
-        Ok(Status { upstreams, firing_alerts, damage, torn_commits, ..warehouse.status().await? })
+        let audit_node = audit_node.clone();
+        Ok(Status { upstreams, firing_alerts, audit_node, damage, torn_commits, ..warehouse.status().await? })
     }
 }

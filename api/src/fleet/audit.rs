@@ -1,4 +1,4 @@
-//! The audit log on a collector that is not the reading node.
+//! The audit log on a server of a fleet that is not its audit node.
 //!
 //! It forwards nothing: an invalidation must never wait in a queue while a release is granted. Nor does it
 //! answer from events that it took before it joined, since later ones may have overturned them.

@@ -10,7 +10,7 @@ use spanbook_audit::AuditLog;
 use spanbook_schema::{
     Error, ErrorCode,
     extract::ChangeFeed,
-    fleet::{Directory, Warehouse},
+    fleet::{Directory, LastRemovals, Warehouse},
 };
 use spanbook_store::Store;
 use tokio::{
@@ -28,10 +28,14 @@ const ADDRESS_CACHE_TIME: Duration = Duration::from_secs(5);
 /// reads no secrets, and so has no way to the warehouse.
 pub enum Role {
     Alone,
-    /// Forwards to a warehouse, whose reading node holds the audit log.
+    /// Forwards to a warehouse, whose audit node holds the audit log.
     Collector(Option<Arc<dyn Directory>>),
-    /// Answers from the warehouse, to which it forwards as the upstream of this name.
-    ReadingNode(Option<(Arc<dyn Warehouse>, String)>),
+    ReadingNode {
+        /// It answers from the warehouse, to which it forwards as the upstream of this name.
+        warehouse: Option<(Arc<dyn Warehouse>, String)>,
+        /// The URL of the node that keeps the audit log and evaluates the alerts, unless this one does.
+        audit_node: Option<String>,
+    },
 }
 
 pub(crate) struct QueryRouter {
@@ -47,28 +51,50 @@ impl QueryRouter {
         Arc::new(Self { role, store, audit, address: Mutex::default() })
     }
 
-    /// The server's own audit log, or on a collector one that refers every caller to the reading node.
+    /// The server's own audit log, or one that refers every caller to the audit node.
     pub(crate) fn audit(self: &Arc<Self>) -> Arc<dyn AuditLog> {
-        match self.role {
-            Role::Collector(_) => Arc::new(RefusingAuditLog(Arc::clone(self))),
-            Role::Alone | Role::ReadingNode(_) => Arc::clone(&self.audit),
+        if self.keeps_audit_log() {
+            Arc::clone(&self.audit)
+        } else {
+            Arc::new(RefusingAuditLog(Arc::clone(self)))
+        }
+    }
+
+    fn keeps_audit_log(&self) -> bool {
+        matches!(self.role, Role::Alone | Role::ReadingNode { audit_node: None, .. })
+    }
+
+    /// On a reading node that is not the audit node, the URL of the one that is.
+    pub(crate) fn other_audit_node(&self) -> Option<&str> {
+        if let Role::ReadingNode { audit_node, .. } = &self.role { audit_node.as_deref() } else { None }
+    }
+
+    /// When any node last removed records from the warehouse.
+    pub(crate) async fn last_removals(&self) -> Result<LastRemovals, Error> {
+        match &self.role {
+            Role::ReadingNode { warehouse: Some((warehouse, _)), .. } => warehouse.last_removals().await,
+            _ => Ok(LastRemovals::default()),
         }
     }
 
     /// On a reading node, the upstream that is its warehouse.
     pub(crate) fn upstream(&self) -> Option<String> {
-        if let Role::ReadingNode(Some((_, upstream))) = &self.role { Some(upstream.clone()) } else { None }
+        if let Role::ReadingNode { warehouse: Some((_, upstream)), .. } = &self.role {
+            Some(upstream.clone())
+        } else {
+            None
+        }
     }
 
     /// On a reading node, waits until the warehouse has all that this server has acknowledged.
     pub(crate) async fn warehouse(&self) -> Result<Option<&dyn Warehouse>, Error> {
         match &self.role {
             Role::Alone | Role::Collector(_) => Ok(None),
-            Role::ReadingNode(Some((warehouse, upstream))) => {
+            Role::ReadingNode { warehouse: Some((warehouse, upstream)), .. } => {
                 self.wait_for_delivery(&**warehouse, upstream).await?;
                 Ok(Some(&**warehouse))
             }
-            Role::ReadingNode(None) => {
+            Role::ReadingNode { warehouse: None, .. } => {
                 Err(Error::unavailable("this is a reading node, and only its server reads ClickHouse")
                     .with_hint("start `spanbook serve` here, or name a running one with --url"))
             }
@@ -103,12 +129,17 @@ impl QueryRouter {
             return Ok(None);
         }
         match (&self.role, NamedViews::named_in(sql)) {
-            (Role::ReadingNode(_), NamedViews { own: None, .. }) => self.warehouse().await,
-            (Role::ReadingNode(_), NamedViews { own: Some(own), telemetry: Some(other), .. }) => {
+            (Role::ReadingNode { .. }, NamedViews { own: None, .. }) => self.warehouse().await,
+            (_, NamedViews { has_audit: true, .. }) if !self.keeps_audit_log() => {
+                Err(self.no_audit_here().await)
+            }
+            (_, NamedViews { own: Some("alerts"), .. }) if self.other_audit_node().is_some() => {
+                Err(self.no_alerts_here().await)
+            }
+            (Role::ReadingNode { .. }, NamedViews { own: Some(own), telemetry: Some(other), .. }) => {
                 let problem = format!("{own} is in this server's own store and {other} in ClickHouse");
                 Err(Error::new(ErrorCode::BadQuery, problem).with_hint("ask each in a query of its own"))
             }
-            (Role::Collector(_), NamedViews { has_audit: true, .. }) => Err(self.no_audit_here().await),
             (Role::Collector(_), NamedViews { has_derived: true, .. }) => {
                 self.telemetry_store().await.map(|_| None)
             }
@@ -138,23 +169,29 @@ impl QueryRouter {
     }
 
     async fn no_audit_here(&self) -> Error {
-        self.refer_to_reading_node(ErrorCode::Forbidden, "this collector keeps no audit log").await
+        self.refer_to_reading_node(ErrorCode::Forbidden, "this server keeps no audit log").await
     }
 
-    /// An error that gives `why` and sends the caller to the reading node.
+    async fn no_alerts_here(&self) -> Error {
+        self.refer_to_reading_node(ErrorCode::BadRequest, "this server evaluates no alerts").await
+    }
+
+    /// An error that gives `why` and sends the caller to the reading node that keeps the audit log.
     async fn refer_to_reading_node(&self, code: ErrorCode, why: &str) -> Error {
         let (asked, url) = &mut *self.address.lock().await;
         if let Role::Collector(Some(directory)) = &self.role
             && asked.is_none_or(|at| at.elapsed() > ADDRESS_CACHE_TIME)
         {
-            *url = directory.reading_node().await.ok().flatten().or(url.take());
+            *url = directory.audit_node().await.ok().flatten().or(url.take());
             *asked = Some(Instant::now());
         }
-        let (place, hint) = match url {
+        let (place, hint) = match self.other_audit_node().or(url.as_deref()) {
             Some(url) => (format!("at {url}"), format!("commands reach it with --url {url}")),
-            None => {
-                ("of its ClickHouse".to_owned(), "that is the one server with [query] clickhouse".to_owned())
-            }
+            None => (
+                "of its ClickHouse".to_owned(),
+                "that is the server with [query] clickhouse, or the one that query.audit_node names"
+                    .to_owned(),
+            ),
         };
         Error::new(code, format!("{why}: use the reading node {place}")).with_hint(hint)
     }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use spanbook_schema::{Error, ErrorCode, access::Services};
+use spanbook_schema::{Error, ErrorCode, access::Services, fleet::LastRemovals};
 use spanbook_store::{Extract, Store};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -40,6 +40,8 @@ struct Slot {
 struct State {
     extract: Option<Extract>,
     removals_followed: u64,
+    /// In a fleet, other nodes remove records too.
+    last_removals: LastRemovals,
 }
 
 impl Extracts {
@@ -78,13 +80,19 @@ impl Extracts {
 
     async fn update(&self, services: Services, state: &mut State) -> Result<Arc<Store>, Error> {
         let (source, removals) = (self.source.telemetry_store().await?, self.removals.load(Ordering::SeqCst));
+        let last_removals = self.source.last_removals().await?;
+        if let Some(outdated) = state.extract.take_if(|_| state.last_removals.forget != last_removals.forget)
+        {
+            delete(outdated).await?;
+        }
+        state.last_removals.forget = last_removals.forget;
         let extract = match &mut state.extract {
             Some(extract) => extract,
             none => none.insert(self.store.new_extract(services).await?),
         };
-        if state.removals_followed < removals {
+        if state.removals_followed < removals || state.last_removals != last_removals {
             extract.follow_retention(source).await?;
-            state.removals_followed = removals;
+            (state.removals_followed, state.last_removals) = (removals, last_removals);
         }
         extract.catch_up(source).await?;
         Ok(extract.store())
@@ -127,11 +135,14 @@ impl Extracts {
         let mut outcome = Ok(());
         for slot in slots {
             if let Some(extract) = slot.state.lock().await.extract.take() {
-                let deleted = tokio::task::spawn_blocking(|| extract.delete()).await;
-                outcome =
-                    outcome.and(deleted.unwrap_or_else(|error| Err(Error::unavailable(error.to_string()))));
+                outcome = outcome.and(delete(extract).await);
             }
         }
         outcome
     }
+}
+
+async fn delete(extract: Extract) -> Result<(), Error> {
+    let deleted = tokio::task::spawn_blocking(|| extract.delete()).await;
+    deleted.unwrap_or_else(|error| Err(Error::unavailable(error.to_string())))
 }

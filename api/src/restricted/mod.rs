@@ -149,6 +149,7 @@ impl Api {
             analysis: AnalysisStatus { last_error: None, ..analysis },
             upstreams: Vec::new(),
             firing_alerts: Default::default(),
+            audit_node: None,
             server: Some(server),
             damage: None,
             torn_commits: Vec::new(),

@@ -1,31 +1,37 @@
 //! The derived tables: a cache of [`spanbook_analysis`] over the raw ones.
 //!
-//! After new rules or settings the old rows are served until they are replaced. After a change of the declared
-//! columns there are no rows to serve, so queries wait until every record is analysed again.
+//! In each round, a node takes the inbox's entries for its slices and [observes](observing) their records. It
+//! [passes on](routing) those that are related to another node's, analyses the rest with what it
+//! [remembers](memory) or reads back, and writes the [rows] that changed.
 
-mod correlation;
+mod memory;
+mod observing;
+mod rebuild;
 mod related;
+mod routing;
 mod rows;
+mod ties;
 mod words;
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use chrono::Utc;
 use spanbook_analysis::Settings;
-use spanbook_otlp::Signal;
-use spanbook_schema::rows::stalled_after_micros;
+use spanbook_schema::{Error, rows::stalled_after_micros};
 
-pub(crate) use self::related::{LoadedRecords, RowKey, row_key_of_trace};
+use self::{memory::Memory, observing::Observers};
+pub(crate) use self::{
+    rebuild::fingerprint,
+    related::{LoadedRecords, StoredGroups},
+};
 use crate::{
     Result, blocking,
-    claim::Claim,
+    claims::{Claims, Held},
     connection::Connection,
-    inbox::{self, InboxEntry, Listing, Reason},
-    notes, raw,
+    inbox::{self, InboxEntry},
+    notes,
+    slices::Slices,
 };
 
-/// The note that holds the version of the rules and the settings.
-const RULES: &str = "rules";
 /// A round takes entries until it has this many records, or bytes of them.
 const ROUND_RECORDS: u64 = 40_000;
 const ROUND_BYTES: u64 = 64 << 20;
@@ -33,17 +39,22 @@ const ROUND_BYTES: u64 = 64 << 20;
 pub(crate) struct Analyser {
     connection: Connection,
     settings: Settings,
-    stalled_after: Duration,
-    pub(crate) claim: Claim,
-    /// Whether a new table `units` is being filled.
-    is_filling: bool,
-    /// The version of the last row written. `None` until the tables were looked at, and after a failure.
-    last_version: Option<u64>,
+    claims: Arc<Claims>,
+    threads: usize,
+    /// Taken once it is in its note.
+    stalled_after: Option<Duration>,
+    observers: Observers,
+    /// With the tenure in which it holds. A round that fails or is dropped leaves `None`.
+    memory: Option<(u64, Memory)>,
 }
 
 pub(crate) struct Round {
     pub(crate) groups: u64,
     pub(crate) has_more: bool,
+    /// The round took a step of a rebuild, and analysed nothing.
+    pub(crate) is_rebuild_step: bool,
+    pub(crate) slices: Slices,
+    pub(crate) warning: Option<Error>,
 }
 
 impl Analyser {
@@ -51,118 +62,94 @@ impl Analyser {
         connection: Connection,
         settings: Settings,
         stalled_after: Duration,
-        claim: Claim,
+        claims: Arc<Claims>,
+        threads: usize,
     ) -> Self {
-        Self { connection, settings, stalled_after, claim, is_filling: false, last_version: None }
+        let (observers, threads) = (Observers::new(settings.clone(), threads.max(1)), threads.max(1));
+        Self {
+            connection,
+            settings,
+            claims,
+            threads,
+            stalled_after: Some(stalled_after),
+            observers,
+            memory: None,
+        }
     }
 
-    /// Analyses the oldest entries of the inbox. If it fails or is dropped, they stay open.
+    /// Analyses the oldest entries of this node's slices. If it fails or is dropped, they stay open.
     pub(crate) async fn round(&mut self) -> Result<Round> {
-        let known_version = self.last_version.take();
         self.connection.prepare().await?;
-        self.claim.hold(&self.connection).await?;
-        let is_rebuild_due = self.connection.needs_rebuild.load(Ordering::Relaxed) && !self.is_filling;
-        let last_version = match known_version {
-            Some(version) if !is_rebuild_due => version,
-            _ => self.start().await?,
+        if let Some(stalled_after) = self.stalled_after {
+            let micros = stalled_after_micros(stalled_after).to_string();
+            notes::set(&self.connection, notes::STALLED_AFTER, &micros).await?;
+            self.stalled_after = None;
+        }
+        let held = self.claims.adjust(false).await?;
+        let is_rebuild_step = self.follow_rules(&held).await?;
+        let mut round = Round {
+            groups: 0,
+            has_more: false,
+            is_rebuild_step,
+            slices: held.slices,
+            warning: held.warning.clone(),
         };
-        let mut entries = inbox::open(&self.connection, Reason::Change).await?;
-        if within_a_round(entries.iter().map(InboxEntry::size)) == entries.len() {
-            entries.extend(inbox::open(&self.connection, Reason::Rebuild).await?);
+        self.memory.take_if(|(tenure, _)| *tenure != held.tenure);
+        if is_rebuild_step || held.slices == Slices::NONE {
+            return Ok(round);
         }
-        let (taken, left) = entries.split_at(within_a_round(entries.iter().map(InboxEntry::size)));
-        // By the clock too, so that an insert which outlived a killed predecessor replaces nothing newer.
-        let first_version = (last_version + 1).max(Utc::now().timestamp_micros().unsigned_abs());
-        let groups = if taken.is_empty() { 0 } else { self.analyse(taken, first_version).await? };
-        if self.is_filling && left.is_empty() {
-            self.finish_rebuild().await?;
+        let mut entries = inbox::open(&self.connection, held.slices).await?;
+        let count = within_a_round(entries.iter().map(InboxEntry::size));
+        round.has_more = count < entries.len();
+        entries.truncate(count);
+        if !entries.is_empty() {
+            round.groups = self.analyse(entries, &held).await?;
+        } else if let Some((_, memory)) = &mut self.memory {
+            memory.shrink();
         }
-        self.last_version = Some(first_version + groups);
-        Ok(Round { groups, has_more: !left.is_empty() })
+        Ok(round)
     }
 
-    async fn analyse(&mut self, entries: &[InboxEntry], first_version: u64) -> Result<u64> {
+    /// Makes every node pause and forget what it remembers, until this one's next round.
+    pub(crate) async fn pause_all_nodes(&mut self) -> Result<Held> {
+        self.memory = None;
+        self.claims.take_all().await
+    }
+
+    /// Returns how many groups it analysed.
+    async fn analyse(&mut self, entries: Vec<InboxEntry>, held: &Held) -> Result<u64> {
         let connection = &self.connection;
-        let loaded = LoadedRecords::new(&self.settings)
-            .with_related(connection, inbox::keys(connection, entries).await?)
-            .await?;
+        let mut memory = self.memory.take().map_or_else(|| Memory::new(self.threads), |(_, memory)| memory);
+        let taken = inbox::take(connection, entries).await?;
+        let keys = taken.iter().flat_map(|entry| &entry.keys).copied().collect();
+        let mut new = self.observers.read(connection, keys, &mut memory.numbers).await?;
+
+        let route = routing::route(connection, &new, held.slices).await?;
+        let passed_on = memory.let_go(&route, &mut new);
+        let stored_keys = memory.read_units(connection, &route.kept).await?;
+        let stored = self.observers.read(connection, stored_keys, &mut memory.numbers).await?;
+
         let settings = self.settings.clone();
-        let (groups, ties, units) = blocking(move || {
-            let groups = loaded.analyse(&settings);
-            let correlations = groups.iter().flat_map(|group| &group.correlations);
-            (groups.len() as u64, correlation::block(correlations), rows::block(&groups, first_version))
+        let (mut memory, mut update) = blocking(move || {
+            let update = memory.analyse(new, stored, &settings);
+            (memory, update)
         })
         .await?;
-        self.claim.hold(connection).await?;
-        // The correlation keys go first: one that leads nowhere does no harm, but a group that cannot be found would.
-        connection.insert("ties", ties).await?;
-        connection.insert("units", units).await?;
-        inbox::close(connection, entries).await?;
+        update.rows.extend(route.ceded.iter().map(rows::Row::ceding));
+        // A version is a time by ClickHouse's clock, which `Reader::settled_version` relies on.
+        let first_version = connection.now_micros().await?.max(route.last_version + 1);
+        let (groups, is_sharded) = (update.groups, connection.cluster.is_some());
+        for mut block in blocking(move || rows::blocks(update, first_version, is_sharded)).await? {
+            // ClickHouse refuses the rows after this time, when another node may have taken over.
+            let (claim_end, rows) = (self.claims.end_of(held).await?, 0..block.rows);
+            block.columns(rows).add("claim_end", |_| claim_end);
+            connection.insert("units", block).await?;
+        }
+        inbox::pass_on(connection, &taken, &passed_on).await?;
+        inbox::close(connection, &taken).await?;
+        memory.shrink();
+        self.memory = Some((held.tenure, memory));
         Ok(groups)
-    }
-
-    /// Lists every record again if the columns, the rules or the settings have changed. Returns the last version.
-    async fn start(&mut self) -> Result<u64> {
-        let (rules, stalled_after) = (self.settings.fingerprint(), stalled_after_micros(self.stalled_after));
-        notes::set(&self.connection, notes::STALLED_AFTER, &stalled_after.to_string()).await?;
-        let stage = notes::get(&self.connection, notes::REBUILD).await?;
-        let must_recreate =
-            stage.as_deref() == Some(notes::REBUILD_BEGUN) || self.connection.has_outdated_units().await?;
-        self.is_filling = must_recreate || stage.as_deref() == Some(notes::REBUILD_LISTED);
-        self.connection.needs_rebuild.store(self.is_filling, Ordering::Relaxed);
-        if must_recreate {
-            self.begin_rebuild(&rules).await?;
-        }
-        let previous = notes::get(&self.connection, RULES).await?;
-        if previous.as_ref() != Some(&rules) {
-            if previous.is_some() {
-                self.list_all(Reason::Rebuild).await?;
-            }
-            notes::set(&self.connection, RULES, &rules).await?;
-        }
-        self.connection.value("SELECT max(version) FROM units").await
-    }
-
-    /// If this is cut short, the note makes the next start do all of it again.
-    async fn begin_rebuild(&mut self, rules: &str) -> Result<()> {
-        tracing::warn!(
-            "the derived tables have other columns than this spanbook's, so every record is analysed again"
-        );
-        notes::set(&self.connection, notes::REBUILD, notes::REBUILD_BEGUN).await?;
-        // The records are listed first, so that any reading node sees open entries before it sees no rows.
-        self.list_all(Reason::Change).await?;
-        self.claim.hold(&self.connection).await?;
-        self.connection.recreate_units().await?;
-        notes::set(&self.connection, RULES, rules).await?;
-        notes::set(&self.connection, notes::REBUILD, notes::REBUILD_LISTED).await
-    }
-
-    async fn finish_rebuild(&mut self) -> Result<()> {
-        self.connection.replace_views().await?;
-        notes::set(&self.connection, notes::REBUILD, notes::REBUILD_FINISHED).await?;
-        self.is_filling = false;
-        self.connection.needs_rebuild.store(false, Ordering::Relaxed);
-        Ok(())
-    }
-
-    async fn list_all(&mut self, reason: Reason) -> Result<()> {
-        for signal in Signal::ALL {
-            self.list_signal(signal, reason).await?;
-        }
-        Ok(())
-    }
-
-    async fn list_signal(&mut self, signal: Signal, reason: Reason) -> Result<()> {
-        let mut after = None;
-        loop {
-            self.claim.hold(&self.connection).await?;
-            let mut keys =
-                raw::keys_after(&self.connection, signal, after, "true", ROUND_RECORDS as usize).await?;
-            keys.truncate(within_a_round(keys.iter().map(|(_, bytes)| (1, u64::from(*bytes)))));
-            let Some((last, _)) = keys.last() else { return Ok(()) };
-            after = Some(*last);
-            inbox::add(&self.connection, &Listing::from_iter(keys), reason).await?;
-        }
     }
 }
 

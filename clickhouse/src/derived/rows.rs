@@ -1,89 +1,117 @@
-//! Analysed groups as rows of the table `units`.
+//! The rows of the table `units`, and their columns.
 
 use std::iter;
 
 use foldhash::HashMap;
-use spanbook_analysis::Analysis;
+use spanbook_otlp::TraceId;
 use spanbook_schema::rows::{ColumnType, DerivedColumn, DerivedRows, Message, Shape, Value, ValueKind};
 
-use super::{
-    related::{AnalysedGroup, RecordsOfKey, RowKey, row_key_of_trace},
-    words,
-};
+use super::{routing::Ceded, words};
 use crate::{
     block::{Block, Cell, Columns},
     derived_layout::{self, DECLARATION_COLUMN, DECLARATION_DIGEST, NESTED_TABLES, NestedTable},
-    raw::KeyList,
+    raw::{KeyList, RecordKey},
+    slices::UnitKey,
 };
 
-struct Row<'a> {
-    key: RowKey,
-    version: u64,
-    members: &'a RecordsOfKey,
-    group: &'a AnalysedGroup<'a>,
-    arrivals: (u64, u64),
-    /// Empty in all but the first row of a group.
-    analysis: &'a Analysis,
+/// The piece of a row that only gives its group another leader.
+pub(super) const CEDING_PIECE: u32 = u32::MAX;
+
+/// Derived rows, and for each of their traces the services beside its own.
+type RowAnalysis = (DerivedRows, Vec<(TraceId, Vec<String>)>);
+
+#[derive(Default)]
+pub(super) struct Row {
+    pub(super) key: UnitKey,
+    pub(super) piece: u32,
+    pub(super) group_key: UnitKey,
+    pub(super) leader: UnitKey,
+    /// When the first of its records arrived, and when the last of its unit's did.
+    pub(super) arrivals: (u64, u64),
+    pub(super) relatives: Vec<UnitKey>,
+    pub(super) records: Vec<RecordKey>,
+    /// The digests of the spans that other versions replace.
+    pub(super) superseded: Vec<u64>,
+    pub(super) analysis: Option<Box<RowAnalysis>>,
 }
 
-/// Each group gets the next version.
-pub(super) fn block(groups: &[AnalysedGroup], first_version: u64) -> Block {
-    let (mut rows, nothing) = (Vec::new(), Analysis::default());
-    for (version, group) in (first_version..).zip(groups) {
-        let arrivals = (group.first_arrival, group.last_arrival);
-        for (index, &(key, members)) in group.rows.iter().enumerate() {
-            let analysis = if index == 0 { &group.analysis } else { &nothing };
-            rows.push(Row { key, version, members, group, arrivals, analysis });
+impl Row {
+    pub(super) fn ceding(&Ceded { group_key, leader, arrival }: &Ceded) -> Self {
+        Self {
+            key: group_key,
+            piece: CEDING_PIECE,
+            group_key,
+            leader,
+            arrivals: (arrival, arrival),
+            ..Self::default()
         }
     }
-    rows.sort_unstable_by_key(|row| row.key);
+
+    /// For each trace of the analysis, its other services.
+    fn other_services(&self) -> Vec<&[String]> {
+        let Some((rows, services)) = self.analysis.as_deref() else { return Vec::new() };
+        let by_trace: HashMap<TraceId, &[String]> =
+            services.iter().map(|(id, names)| (*id, names.as_slice())).collect();
+        rows.traces.iter().map(|trace| by_trace.get(&trace.trace_id).copied().unwrap_or_default()).collect()
+    }
+}
+
+/// What one round writes.
+pub(super) struct Update {
+    pub(super) rows: Vec<Row>,
+    /// How many groups were analysed for it.
+    pub(super) groups: u64,
+}
+
+/// The blocks to insert, in this order. An insert is atomic only within a shard, so with shards the rows that name a
+/// group's units go first. If the rest is cut short, the group can still be found whole.
+///
+/// Each group gets the next version from `first_version` on.
+pub(super) fn blocks(Update { rows, .. }: Update, first_version: u64, is_sharded: bool) -> [Block; 2] {
+    let mut versions: HashMap<UnitKey, u64> = HashMap::default();
+    for row in &rows {
+        let next = first_version + versions.len() as u64;
+        versions.entry(row.group_key).or_insert(next);
+    }
+    let mut rows: Vec<&Row> = rows.iter().collect();
+    rows.sort_unstable_by_key(|row| (row.key, row.piece));
+    let (first, rest): (Vec<&Row>, _) =
+        rows.into_iter().partition(|row| !is_sharded || row.key == row.group_key);
+    [first, rest].map(|rows| block(&rows, &versions))
+}
+
+fn block(rows: &[&Row], versions: &HashMap<UnitKey, u64>) -> Block {
     let mut block = Block::new(rows.len());
     block
-        .columns(&rows)
+        .columns(rows)
         .add("key", |row| row.key)
-        .add("version", |row| row.version)
+        .add("piece", |row| row.piece)
+        .add("version", |row| versions[&row.group_key])
+        .add("group_key", |row| row.group_key)
+        .add("leader", |row| row.leader)
+        .add("is_empty", |row| row.analysis.is_none() && row.records.is_empty())
         .add("first_arrival", |row| row.arrivals.0)
         .add("last_arrival", |row| row.arrivals.1)
-        .add("relatives", Row::relatives)
-        .add("superseded", |row| if row.is_first() { row.group.superseded.clone() } else { Vec::new() });
-    KeyList::write(&mut block, rows.iter().map(|row| row.members.records.as_slice()));
-    if let Some(digest) = *DECLARATION_DIGEST {
-        block.columns(&rows).add(DECLARATION_COLUMN, |_| digest);
-    }
-    let analyses: Vec<&DerivedRows> = rows.iter().map(|row| &row.analysis.rows).collect();
+        .add("relatives", |row| row.relatives.clone())
+        .add("superseded", |row| row.superseded.clone())
+        .add(DECLARATION_COLUMN, |_| *DECLARATION_DIGEST);
+    KeyList::write(&mut block, rows.iter().map(|row| row.records.as_slice()));
+    let nothing = DerivedRows::default();
+    let analyses: Vec<&DerivedRows> =
+        rows.iter().map(|row| row.analysis.as_ref().map_or(&nothing, |it| &it.0)).collect();
     for nested in NESTED_TABLES.iter() {
         match nested.shape {
             Shape::MessageLists => add_messages(&mut block, nested, &analyses),
             Shape::Plain | Shape::Shares { .. } => add_declared(&mut block, nested, &analyses),
         }
     }
-    block.nested("trace", rows.iter().map(Row::services)).add("services", <[String]>::to_vec);
+    block
+        .nested("trace", rows.iter().map(|row| row.other_services()))
+        .add("other_services", <[String]>::to_vec);
     block
         .nested("tool", analyses.iter().map(|rows| &rows.tool_calls))
         .add("words", |call| words::of_tool([call.arguments.as_deref(), call.result.as_deref()]));
     block
-}
-
-impl Row<'_> {
-    fn is_first(&self) -> bool {
-        self.key == self.group.rows[0].0
-    }
-
-    /// The first unit names the others, and they name it.
-    fn relatives(&self) -> Vec<RowKey> {
-        let (first, others) = self.group.rows.split_at(1);
-        if self.is_first() { others } else { first }.iter().map(|(key, _)| *key).collect()
-    }
-
-    /// For each trace of the analysis, the services of its spans.
-    fn services(&self) -> Vec<&[String]> {
-        if self.analysis.traces.is_empty() {
-            return Vec::new();
-        }
-        let units: HashMap<RowKey, &RecordsOfKey> = self.group.rows.iter().copied().collect();
-        let of_trace = |id| Some(units.get(&row_key_of_trace(id))?.services.as_slice());
-        self.analysis.traces.iter().map(|trace| of_trace(trace.trace_id).unwrap_or_default()).collect()
-    }
 }
 
 /// Adds the declared arrays of one prefix. Each of `analyses` fills one row of the block.

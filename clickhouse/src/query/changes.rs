@@ -8,7 +8,7 @@ use spanbook_schema::{
 };
 
 use super::trace::records_of_units;
-use crate::{Reader, Result, sql};
+use crate::{Reader, Result, slices::UnitKey, sql};
 
 const PAGE_UNITS: u64 = 500;
 
@@ -20,13 +20,12 @@ impl ChangeFeed for Reader {
 
 async fn page(reader: &Reader, Progress { services, position: after, .. }: Progress) -> Result<Changes> {
     let connection = reader.caught_up().await?;
+    let settled = reader.settled_version().await?;
     let next = format!(
-        "SELECT count(), max(version) FROM (SELECT version FROM units WHERE version > {after} ORDER BY version LIMIT {PAGE_UNITS})"
+        "SELECT count(), max(version) FROM (
+            SELECT version FROM units WHERE version > {after} AND version <= {settled} ORDER BY version LIMIT {PAGE_UNITS})"
     );
-    // During a round, one shard may show a later version before another shows an earlier one.
-    let between_rounds = reader.analyser.lock().await;
     let (count, last): (u64, u64) = connection.value(&next).await?;
-    drop(between_rounds);
     let notes = state_notes(connection).await?;
     if count == 0 {
         return Ok(Changes {
@@ -37,18 +36,21 @@ async fn page(reader: &Reader, Progress { services, position: after, .. }: Progr
             notes,
         });
     }
-    // The owners are read first. A unit that changes meanwhile is then left out here, and comes on a later page.
-    let in_page = format!("BETWEEN {} AND {last}", after + 1);
-    let owners = connection
-        .rows(&format!("SELECT trace_id, service_name FROM trace_rows WHERE row_version {in_page}"))
-        .await?;
+    let changed =
+        format!("SELECT DISTINCT key, group_key FROM units WHERE version BETWEEN {} AND {last}", after + 1);
+    let (units, groups): (Vec<_>, Vec<_>) =
+        connection.fetch::<(UnitKey, UnitKey)>(&changed).await?.into_iter().unzip();
+    // A unit that changes after its owner was read comes again on a later page.
+    let owners = format!("SELECT trace_id, service_name FROM trace_rows WHERE {}", sql::among("key", groups));
+    let owners = connection.rows(&owners).await?;
     let owners = Owners::new(owners, &services);
     let may_be_visible = format!(
         "empty(trace.trace_id) OR has(records.signal, {}) OR hasAny(trace.service_name, {})",
         Signal::Logs as u8,
         sql::texts(services.names())
     );
-    let records = records_of_units(connection, &format!("version {in_page} AND ({may_be_visible})")).await?;
+    let records =
+        records_of_units(connection, &format!("{} AND ({may_be_visible})", sql::among("key", units))).await?;
     let batches = owners.visible(records, &services);
     Ok(Changes { position: last, has_more: count == PAGE_UNITS, owners, batches, notes })
 }

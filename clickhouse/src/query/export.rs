@@ -4,14 +4,14 @@ use spanbook_otlp::Signal;
 use spanbook_schema::{
     Error,
     outbox::Stored,
-    query::{Export, ExportPage, statements},
+    query::{Export, ExportPage},
 };
 
 use super::trace;
 use crate::{
     Result, blocking,
     connection::Connection,
-    raw::{self, RecordKey},
+    raw::{self, ListedRecord, RecordKey},
 };
 
 const PAGE_RECORDS: usize = 4096;
@@ -19,7 +19,7 @@ const PAGE_RECORDS: usize = 4096;
 pub(super) async fn page(connection: &Connection, request: &Export) -> Result<ExportPage> {
     let (records, next_cursor) = match request.search_for_page() {
         Some(search) => {
-            let found = statements::search::page(connection, &search).await?;
+            let found = super::lists::search(connection, &search).await?;
             let ids: Vec<_> = found.traces.iter().map(|trace| trace.trace_id).collect();
             (trace::records(connection, &ids).await?, found.next_cursor)
         }
@@ -47,7 +47,9 @@ async fn all_records(connection: &Connection, request: &Export) -> Result<(Vec<S
     for signal in Signal::ALL.into_iter().filter(is_left) {
         let (after, arrived) = (after.filter(|key| key.signal == signal), format!("arrival <= {through}"));
         let (mut keys, mut page_bytes) = (Vec::new(), 0);
-        for (key, bytes) in raw::keys_after(connection, signal, after, &arrived, PAGE_RECORDS).await? {
+        for ListedRecord { key, bytes, .. } in
+            raw::list_after(connection, signal, after, &arrived, PAGE_RECORDS).await?
+        {
             page_bytes += bytes as usize;
             if page_bytes > Export::PAGE_BYTES && !keys.is_empty() {
                 break;

@@ -1,13 +1,21 @@
 //! Lists across traces.
 
-pub(super) use spanbook_schema::query::statements::lists::{arrivals, threads};
+pub(super) use spanbook_schema::query::statements::lists::{arrivals_through, threads};
 use spanbook_schema::{
     Counted, Listed,
-    query::{FindingGroup, statements::lists::select_finding_groups},
+    query::{
+        FindingGroup, Search, SearchPage,
+        statements::{lists::select_finding_groups, search::SearchStatements},
+    },
 };
 
 use super::sql_dialect::ClickHouseDialect;
 use crate::{Result, connection::Connection};
+
+pub(super) async fn search(connection: &Connection, search: &Search) -> Result<SearchPage> {
+    let statements = SearchStatements::new(search)?;
+    Ok(statements.page_of(statements.matches(connection, &statements.earliest_start()?).await?))
+}
 
 /// Selects the rows of conversations and runs. As in `Totals::add`, a sum stops at the largest `i64`.
 pub(super) fn select_threads() -> String {

@@ -14,7 +14,7 @@ use std::fs::File;
 
 use spanbook_schema::{
     Error, Reply,
-    fleet::Warehouse,
+    fleet::{LastRemovals, Warehouse},
     query::{
         AllFindings, Answer, ArrivalsAfter, CompareVersions, ConversationId, CurrentStatus, ExplainCost,
         Export, ListProblems, Period, Query, Request, Search, Sql, ThreadFilter, TraceAsOtlp, TraceRef,
@@ -38,9 +38,7 @@ async fn answer(reader: &Reader, request: Request) -> Result<Answer, Error> {
     let connection = reader.caught_up();
     Ok(match request {
         Request::Sql(sql) => Answer::to::<Sql>(user_sql::rows(connection.await?, &sql).await?),
-        Request::Search(search) => {
-            Answer::to::<Search>(statements::search::page(connection.await?, &search).await?)
-        }
+        Request::Search(search) => Answer::to::<Search>(lists::search(connection.await?, &search).await?),
         Request::Trace(id) => Answer::to::<TraceRef>(trace::analysed(connection.await?, reader, &id).await?),
         Request::TraceOtlp(TraceAsOtlp(id)) => {
             Answer::from_json(trace::as_otlp(connection.await?, &id).await?)
@@ -57,7 +55,9 @@ async fn answer(reader: &Reader, request: Request) -> Result<Answer, Error> {
         }
         Request::Findings(_) => Answer::to::<AllFindings>(lists::findings(connection.await?).await?),
         Request::Arrivals(ArrivalsAfter { after }) => {
-            Answer::to::<ArrivalsAfter>(lists::arrivals(connection.await?, after).await?)
+            let connection = connection.await?;
+            let newest = reader.settled_version().await?;
+            Answer::to::<ArrivalsAfter>(lists::arrivals_through(connection, after, newest).await?)
         }
         Request::Export(export) => Answer::to::<Export>(export::page(connection.await?, &export).await?),
         Request::Problems(request) => {
@@ -87,6 +87,14 @@ impl Warehouse for Reader {
 
     fn set_note(&self, key: String, value: String) -> Reply<'_, ()> {
         Box::pin(async move { notes::set(&self.connection, &key, &value).await })
+    }
+
+    fn last_removals(&self) -> Reply<'_, LastRemovals> {
+        Box::pin(async {
+            let [forget, expiry] =
+                notes::get(&self.connection, [notes::LAST_FORGET, notes::LAST_EXPIRY]).await?;
+            Ok(LastRemovals { forget: forget.written_micros, expiry: expiry.written_micros })
+        })
     }
 
     fn expire(&self, cutoff: Timestamp) -> Reply<'_, Removed> {

@@ -1,9 +1,11 @@
 //! ClickHouse's part in the statements that both stores share. Values reach SQL only as [`sql`]'s literals.
 
 use serde::de::DeserializeOwned;
+use spanbook_analysis::PLAUSIBLE_NANOS;
 use spanbook_schema::{
     Error,
     query::sql_dialect::{SqlConnection, SqlDialect, SqlValue, Table, Values},
+    time::Timestamp,
 };
 
 use crate::{Result, connection::Connection, sql};
@@ -25,17 +27,17 @@ impl SqlConnection for Connection {
 pub(crate) struct ClickHouseDialect;
 
 impl SqlDialect for ClickHouseDialect {
-    /// A search always reads the whole tables.
-    type Scope = ();
+    /// The earliest start of the traces that are sought, so that no older spans need be read.
+    type Scope = Option<Timestamp>;
 
     /// A trace's rows may lie on other shards than the trace.
     const IN_SUBQUERY: &str = "GLOBAL IN";
-    const TRACE_COLUMNS: &str = "* EXCEPT (key, row_version, services)";
+    const TRACE_COLUMNS: &str = "* EXCEPT (key, row_version, other_services)";
     const TRACE_JOIN_COLUMNS: &str = "trace_id";
     const VERSION_COLUMN: &str = "row_version";
     const VERSION_TABLE: &str = "(SELECT version AS row_version FROM units)";
     const SPAN_ID: &str = "span_id";
-    const EACH_SERVICE: &str = "arrayJoin(services)";
+    const EACH_SERVICE: &str = "arrayJoin(other_services)";
 
     fn table(table: Table) -> &'static str {
         match table {
@@ -52,6 +54,10 @@ impl SqlDialect for ClickHouseDialect {
             Table::Findings => "finding_rows",
             Table::Spans => "raw_spans",
         }
+    }
+
+    fn table_within(table: Table, since: &Option<Timestamp>) -> String {
+        if table == Table::Spans { spans_since(*since) } else { Self::table(table).to_owned() }
     }
 
     fn value(_: usize, value: &SqlValue) -> String {
@@ -107,10 +113,11 @@ impl SqlDialect for ClickHouseDialect {
     }
 
     fn trace_has_service(service: &str) -> String {
-        format!("service_name = {service} OR has(services, {service})")
+        format!("service_name = {service} OR has(other_services, {service})")
     }
 
-    fn traces_with_text(text: &str, (): &()) -> String {
+    fn traces_with_text(text: &str, since: &Option<Timestamp>) -> String {
+        let spans = spans_since(*since);
         let [in_message, in_tool_call, in_status, in_event_value] =
             ["words", "tool.words", "status_message", "value"]
                 .map(|column| format!("positionCaseInsensitiveUTF8({column}, {text}) > 0"));
@@ -118,7 +125,7 @@ impl SqlDialect for ClickHouseDialect {
             r#"SELECT trace_id FROM (
                 SELECT arrayJoin(trace_ids) AS trace_id FROM message_rows WHERE {in_message}
                 UNION ALL SELECT tool.trace_id FROM units FINAL ARRAY JOIN tool WHERE {in_tool_call}
-                UNION ALL SELECT trace_id FROM raw_spans
+                UNION ALL SELECT trace_id FROM {spans}
                 WHERE {in_status} OR position(events, '"exception.') > 0 AND arrayExists(
                     value -> {in_event_value},
                     arrayFlatten(arrayMap(
@@ -127,7 +134,12 @@ impl SqlDialect for ClickHouseDialect {
         )
     }
 
-    fn traces_with_tag(values: &mut Values<Self>, key: &str, value: &str, (): &()) -> String {
+    fn traces_with_tag(
+        values: &mut Values<Self>,
+        key: &str,
+        value: &str,
+        since: &Option<Timestamp>,
+    ) -> String {
         let (key, value) = (values.bind_text(key), values.bind_text(value));
         let [on_span, on_resource] = ["attributes", "toString(resource)"].map(|json| {
             format!(
@@ -137,6 +149,19 @@ impl SqlDialect for ClickHouseDialect {
                     JSONExtract({json}, {key}, 'Nullable(String)') = {value})"
             )
         });
-        format!("SELECT trace_id FROM raw_spans WHERE {on_span} OR {on_resource}")
+        format!("SELECT trace_id FROM {} WHERE {on_span} OR {on_resource}", spans_since(*since))
     }
+}
+
+/// The spans that a trace can have if it starts at `since` or later. A start that is no plausible time does not count
+/// towards the trace's, so those spans are all kept.
+fn spans_since(since: Option<Timestamp>) -> String {
+    let Some(nanos) = since.and_then(|since| since.timestamp_nanos_opt()) else {
+        return "raw_spans".to_owned();
+    };
+    format!(
+        "(SELECT * FROM raw_spans WHERE start_nanos >= {} OR start_nanos < {})",
+        nanos.max(0),
+        PLAUSIBLE_NANOS.start
+    )
 }

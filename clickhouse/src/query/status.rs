@@ -17,8 +17,8 @@ use crate::{
 pub(super) async fn read(reader: &Reader) -> Result<Status> {
     let connection = &reader.connection;
     connection.prepare().await?;
-    let waiting = inbox::open(connection, Reason::Change).await?;
-    let rebuilding = inbox::records(&inbox::open(connection, Reason::Rebuild).await?);
+    let waiting = inbox::backlog(connection, Reason::Change, u64::MAX).await?;
+    let rebuilding = inbox::backlog(connection, Reason::Rebuild, u64::MAX).await?.records;
     let mut signals = Vec::new();
     for signal in Signal::ALL {
         let sql = format!("SELECT count(), max(arrival) FROM {} FINAL", raw::table(signal));
@@ -35,14 +35,16 @@ pub(super) async fn read(reader: &Reader) -> Result<Status> {
         signals,
         analysis: AnalysisStatus {
             version: analysis::VERSION,
-            pending: inbox::records(&waiting),
-            lag_ms: Some(waiting.iter().map(|entry| entry.age_ms.max(0).unsigned_abs()).max().unwrap_or(0)),
+            pending: waiting.records,
+            lag_ms: Some(waiting.oldest_age_ms),
+            slices: Some(progress.slices.0.count_ones()),
             rebuild_pending: Some(rebuilding).filter(|records| *records > 0),
             analyses: progress.analyses,
-            last_error: progress.last_error,
+            last_error: progress.last_error.or(progress.warning),
         },
         upstreams: Vec::new(),
         firing_alerts: Default::default(),
+        audit_node: None,
         server: None,
         damage: None,
         torn_commits: Vec::new(),

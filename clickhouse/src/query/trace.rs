@@ -14,8 +14,9 @@ use super::lists::select_threads;
 use crate::{
     Reader, Result, blocking,
     connection::Connection,
-    derived::{LoadedRecords, RowKey, row_key_of_trace},
+    derived::LoadedRecords,
     raw::{self, KeyList},
+    slices::{UnitKey, unit_of_trace},
     sql,
 };
 
@@ -47,11 +48,11 @@ pub(super) async fn afresh(
     settings: Settings,
     id: TraceId,
 ) -> Result<Option<Trace>> {
-    let row = row_key_of_trace(id);
-    let loaded = LoadedRecords::new(&settings).with_groups(connection, vec![row]).await?;
-    let records = loaded.read_in_full(connection, row).await?;
+    let unit = unit_of_trace(id);
+    let loaded = LoadedRecords::of_groups(connection, &settings, vec![unit]).await?;
+    let records = loaded.read_in_full(connection, unit).await?;
     let assembled = blocking(move || {
-        let mut analyses = loaded.analyse(&settings).into_iter().map(|group| group.analysis);
+        let mut analyses = loaded.analyse(&settings);
         let ours = analyses.find(|analysis| analysis.traces.iter().any(|trace| trace.trace_id == id))?;
         ours.into_trace(id, records)
     });
@@ -60,7 +61,7 @@ pub(super) async fn afresh(
 
 /// The spans and the log records of these traces, without the rest of their groups.
 pub(super) async fn records(connection: &Connection, ids: &[TraceId]) -> Result<Vec<Stored>> {
-    records_of_units(connection, &sql::among("key", ids.iter().copied().map(row_key_of_trace))).await
+    records_of_units(connection, &sql::among("key", ids.iter().copied().map(unit_of_trace))).await
 }
 
 /// The records of the rows of `units` that meet the condition.
@@ -89,12 +90,12 @@ pub(super) async fn conversation(
     let is_this_conversation = format!("kind = 'conversation' AND id = {}", sql::text(&id));
     let row = connection.rows(&format!("{} WHERE {is_this_conversation}", select_threads())).await?.pop();
     let row = row.ok_or_else(|| Conversation::not_found(&id))?;
-    let keys: Vec<RowKey> = connection
+    let keys: Vec<UnitKey> = connection
         .fetch(&format!("SELECT DISTINCT key FROM share_rows WHERE {is_this_conversation}"))
         .await?;
-    let loaded = LoadedRecords::new(&settings).with_groups(connection, keys).await?;
+    let loaded = LoadedRecords::of_groups(connection, &settings, keys).await?;
     blocking(move || {
-        let analyses = loaded.analyse(&settings).into_iter().map(|group| group.analysis);
+        let analyses = loaded.analyse(&settings);
         ConversationParts::from_analyses(&id, analyses).into_conversation(row)
     })
     .await

@@ -6,7 +6,7 @@ mod write;
 use spanbook_otlp::{Batch, Signal};
 
 pub(crate) use self::{
-    read::{Loader, keys, keys_after, load},
+    read::{Loader, list, list_after, load},
     write::{RawInsert, prepare_insert},
 };
 use crate::{block::Block, sql};
@@ -37,6 +37,15 @@ impl RecordKey {
         };
         Self { signal: batch.signal(), time, digest }
     }
+}
+
+/// What the inbox needs to know of a record.
+#[derive(Clone, Copy)]
+pub(crate) struct ListedRecord {
+    pub(crate) key: RecordKey,
+    pub(crate) slice: u32,
+    /// Its size, encoded as protobuf.
+    pub(crate) bytes: u32,
 }
 
 /// The columns `records.*` of a row, as [`KeyList::COLUMNS`] selects them.

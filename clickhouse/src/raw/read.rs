@@ -9,14 +9,15 @@ use serde::Deserialize;
 use spanbook_otlp::{Batch, LogRecord, Metric, Origin, Point, Record, Signal, Span};
 use spanbook_schema::outbox::Stored;
 
-use super::{RecordKey, conditions, table};
-use crate::{Result, blocking, connection::Connection};
+use super::{ListedRecord, RecordKey, conditions, table};
+use crate::{Result, blocking, connection::Connection, slices::slice_of_record};
 
 /// A part ends once it holds this many bytes of protobuf.
 const MAX_PART_BYTES: usize = 2 << 20;
 
 #[derive(Row, Deserialize)]
 struct EncodedRow {
+    time: u64,
     digest: u64,
     arrival: u64,
     #[serde(with = "serde_bytes")]
@@ -53,7 +54,7 @@ impl<'c> Loader<'c> {
                         let Some((signal, condition)) = self.conditions.next() else { return Ok(None) };
                         let table = table(signal);
                         let sql = format!(
-                            "SELECT digest, arrival, origin, record FROM {table} FINAL WHERE {condition}"
+                            "SELECT time, digest, arrival, origin, record FROM {table} FINAL WHERE {condition}"
                         );
                         (signal, connection.query(&sql).fetch::<EncodedRow>()?)
                     }
@@ -74,6 +75,15 @@ impl<'c> Loader<'c> {
 }
 
 impl Part {
+    /// Gives each record the `Seq` that `number` makes of its key and its arrival, or leaves it out.
+    pub(crate) fn renumber(&mut self, mut number: impl FnMut(RecordKey, u64) -> Option<u64>) {
+        self.rows.retain_mut(|row| {
+            let seq =
+                number(RecordKey { signal: self.signal, time: row.time, digest: row.digest }, row.arrival);
+            seq.map(|seq| row.arrival = seq).is_some()
+        });
+    }
+
     /// Decodes the records, in their order of arrival. This takes CPU time, so call it off the async threads.
     pub(crate) fn decode(mut self) -> Stored {
         self.rows.sort_unstable_by_key(|row| row.arrival);
@@ -130,28 +140,32 @@ pub(crate) async fn load(connection: &Connection, keys: Vec<RecordKey>) -> Resul
     blocking(|| parts.into_iter().filter(|part| !part.rows.is_empty()).map(Part::decode).collect()).await
 }
 
-/// Returns the key and the size of each record of `signal` that passes `condition`. The condition may end in
-/// `ORDER BY` and `LIMIT`.
-pub(crate) async fn keys(
+/// The records of `signal` that pass `condition`, which may end in `ORDER BY` and `LIMIT`.
+pub(crate) async fn list(
     connection: &Connection,
     signal: Signal,
     condition: &str,
-) -> Result<Vec<(RecordKey, u32)>> {
-    let sql = format!("SELECT time, digest, bytes FROM {} FINAL WHERE {condition}", table(signal));
-    let rows: Vec<(u64, u64, u32)> = connection.fetch(&sql).await?;
-    Ok(rows.into_iter().map(|(time, digest, bytes)| (RecordKey { signal, time, digest }, bytes)).collect())
+) -> Result<Vec<ListedRecord>> {
+    let trace_id = if signal == Signal::Metrics { "''" } else { "coalesce(trace_id, '')" };
+    let sql =
+        format!("SELECT time, digest, bytes, {trace_id} FROM {} FINAL WHERE {condition}", table(signal));
+    let listed = |(time, digest, bytes, trace_id): (u64, u64, u32, String)| {
+        let key = RecordKey { signal, time, digest };
+        ListedRecord { key, slice: slice_of_record(key, trace_id.parse().ok()), bytes }
+    };
+    Ok(connection.fetch(&sql).await?.into_iter().map(listed).collect())
 }
 
-/// The next `limit` keys of `signal` past `after`, in the table's order, among those that pass `condition`.
-pub(crate) async fn keys_after(
+/// The next `limit` records of `signal` past `after`, in the table's order, among those that pass `condition`.
+pub(crate) async fn list_after(
     connection: &Connection,
     signal: Signal,
     after: Option<RecordKey>,
     condition: &str,
     limit: usize,
-) -> Result<Vec<(RecordKey, u32)>> {
+) -> Result<Vec<ListedRecord>> {
     let past = after.map_or("true".to_owned(), |RecordKey { time, digest, .. }| {
         format!("time >= {time} AND (time > {time} OR digest > {digest})")
     });
-    keys(connection, signal, &format!("{past} AND {condition} ORDER BY time, digest LIMIT {limit}")).await
+    list(connection, signal, &format!("{past} AND {condition} ORDER BY time, digest LIMIT {limit}")).await
 }

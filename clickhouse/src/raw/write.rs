@@ -11,19 +11,21 @@ use spanbook_schema::{
     time,
 };
 
-use super::RecordKey;
-use crate::block::{Block, Shared};
+use super::{ListedRecord, RecordKey};
+use crate::{
+    block::{Block, Shared},
+    slices::slice_of_record,
+};
 
 /// Records that are ready to be inserted into a raw table.
 pub(crate) struct RawInsert {
     pub(crate) block: Block,
-    pub(crate) keys: Vec<RecordKey>,
-    /// The records' size in bytes, encoded as protobuf.
-    pub(crate) bytes: u64,
+    pub(crate) records: Vec<ListedRecord>,
 }
 
 struct RawRow<'a, T> {
     key: RecordKey,
+    slice: u32,
     /// The record's position in the commit order of this batch.
     place: u64,
     record: &'a Record<T>,
@@ -74,8 +76,15 @@ fn rows<T>(
             Some(last) if Arc::ptr_eq(&last.record.origin, &record.origin) => Arc::clone(&last.origin),
             _ => Arc::new(EncodedOrigin::of(&record.origin)),
         };
+        let key = RecordKey::of(batch, index, digest);
+        let trace_id = match batch {
+            Batch::Spans(spans) => Some(spans[index].trace_id()),
+            Batch::Logs(logs) => logs[index].trace_id(),
+            Batch::Points(_) => None,
+        };
         rows.push(RawRow {
-            key: RecordKey::of(batch, index, digest),
+            key,
+            slice: slice_of_record(key, trace_id),
             place: rows.len() as u64,
             record,
             protobuf: encode(&record.item),
@@ -104,6 +113,7 @@ fn finish_with_common_columns<T>(
     attributes: fn(&T) -> &[KeyValue],
 ) -> RawInsert {
     let bytes: usize = rows.iter().map(|row| row.protobuf.len()).sum();
+    let size = |row: &RawRow<T>| u32::try_from(row.protobuf.len()).unwrap_or(u32::MAX);
     // This makes room for the protobuf, and for about as much again as JSON.
     block.reserve(2 * bytes + 64 * rows.len());
     block
@@ -111,14 +121,20 @@ fn finish_with_common_columns<T>(
         .add("time", |row| row.key.time)
         .add("digest", |row| row.key.digest)
         .add("arrival", |row| first_arrival + row.place)
-        .add("bytes", |row| u32::try_from(row.protobuf.len()).unwrap_or(u32::MAX))
+        .add("bytes", size)
         .add("origin", |row| Shared(&row.origin.protobuf))
         .add("record", |row| row.protobuf.as_slice())
         .add("service_name", |row| row.record.origin.service_name())
         .add("scope_name", |row| row.record.origin.scope_name())
         .add("resource", |row| Shared(row.origin.resource.as_bytes()))
         .add("attributes", |row| object(attributes(&row.record.item)));
-    RawInsert { block, keys: rows.iter().map(|row| row.key).collect(), bytes: bytes as u64 }
+    RawInsert {
+        block,
+        records: rows
+            .iter()
+            .map(|row| ListedRecord { key: row.key, slice: row.slice, bytes: size(row) })
+            .collect(),
+    }
 }
 
 fn add_spans(block: &mut Block, rows: &[RawRow<Span>]) {

@@ -59,8 +59,8 @@ async fn records_of_traces(connection: &Connection, traces: &HashSet<TraceId>) -
     let mut records = Vec::new();
     if !traces.is_empty() {
         for signal in [Signal::Traces, Signal::Logs] {
-            let found = raw::keys(connection, signal, &is_among("trace_id", traces)).await?;
-            records.extend(found.into_iter().map(|(key, _)| key));
+            let found = raw::list(connection, signal, &is_among("trace_id", traces)).await?;
+            records.extend(found.into_iter().map(|record| record.key));
         }
     }
     Ok(records)
@@ -141,8 +141,8 @@ async fn candidates(connection: &Connection, ids: &[String]) -> Result<Vec<Recor
             Signal::ALL.into_iter().zip(["events, links", "coalesce(body, '')", "exemplars"])
         {
             let may_hold = format!("multiSearchAny(concat(origin, resource, attributes, {json}), {needles})");
-            let found = raw::keys(connection, signal, &may_hold).await?;
-            candidates.extend(found.into_iter().map(|(key, _)| key));
+            let found = raw::list(connection, signal, &may_hold).await?;
+            candidates.extend(found.into_iter().map(|record| record.key));
         }
     }
     Ok(candidates)

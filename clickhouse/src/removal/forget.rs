@@ -14,9 +14,12 @@ use super::choice::{self, Choice, is_among};
 use crate::{
     Reader, Result,
     connection::Connection,
-    derived::{LoadedRecords, row_key_of_trace},
-    inbox::{self, Listing, Reason},
-    raw, sql,
+    derived::StoredGroups,
+    inbox::{self, Reason},
+    notes,
+    raw::{self, ListedRecord},
+    slices::{slice_of, unit_of_trace},
+    sql,
 };
 
 /// How long ClickHouse gets to remove the files of the parts that it has replaced.
@@ -42,9 +45,11 @@ pub(crate) async fn forget(reader: &Reader, request: &Forget) -> Result<(Forgott
     }
 
     let mut analyser = reader.analyser.lock().await;
-    analyser.claim.hold(connection).await?;
-    delete(connection, &reader.settings, choice).await?;
+    analyser.pause_all_nodes().await?;
+    let deleted = delete(connection, &reader.settings, choice).await;
+    notes::set(connection, notes::LAST_FORGET, "").await?;
     drop(analyser);
+    deleted?;
     reader.caught_up().await?;
     let remaining = format!(
         "SELECT DISTINCT id FROM share_rows WHERE kind = 'conversation' AND {} ORDER BY id",
@@ -61,7 +66,7 @@ pub(crate) async fn forget(reader: &Reader, request: &Forget) -> Result<(Forgott
     }
     if forgotten.removed.records() > 0 {
         forgotten.remains.push(
-            "Other collectors keep what their own stores hold, and still deliver their backlogs: forget there \
+            "Other collectors and reading nodes keep what their own stores hold, and still deliver their backlogs: forget there \
              too. ClickHouse's query log and backups may name the ids."
                 .to_owned(),
         );
@@ -95,14 +100,17 @@ async fn delete(
     settings: &Settings,
     Choice { traces, records, .. }: Choice,
 ) -> Result<()> {
-    let rows_of_traces = traces.into_iter().map(row_key_of_trace).collect();
-    let loaded = LoadedRecords::new(settings).with_related(connection, records.concat()).await?;
-    let rows = loaded.with_groups(connection, rows_of_traces).await?.by_row;
-    if !rows.is_empty() {
-        let keys = rows.values().flat_map(|of_key| &of_key.records).copied().collect();
-        inbox::add(connection, &Listing { keys, bytes: 0 }, Reason::Change).await?;
-        connection.delete("units", &sql::among("key", rows.keys().copied())).await?;
-        connection.delete("ties", &sql::among("unit", rows.keys().copied())).await?;
+    let units = traces.into_iter().map(unit_of_trace).collect();
+    let StoredGroups { units, records: of_groups } =
+        StoredGroups::around(connection, settings, records.concat(), units).await?;
+    if !units.is_empty() {
+        let listed: Vec<_> = of_groups
+            .into_iter()
+            .map(|(unit, key)| ListedRecord { key, slice: slice_of(unit), bytes: 0 })
+            .collect();
+        inbox::add(connection, &listed, Reason::Change).await?;
+        connection.delete("units", &sql::among("key", units.iter().copied())).await?;
+        connection.delete("ties", &sql::among("unit", units)).await?;
     }
     for (signal, condition) in records.into_iter().flat_map(raw::conditions) {
         connection.delete(raw::table(signal), &condition).await?;

@@ -1,4 +1,4 @@
-//! Deleting telemetry, for `forget` and for retention. Analysis waits meanwhile, or it could write back what is
+//! Deleting telemetry, for `forget` and for retention. Every node pauses its analysis meanwhile, or it could write back what is
 //! being deleted. Derived rows are deleted before raw ones, so no total ever counts half a trace.
 
 mod choice;

@@ -20,7 +20,7 @@ use crate::{
     page::{Outcome, Page},
     parts::{self, filters, tables::meter},
     request::Parameters,
-    scope::{self, ALL, MENUS, Scope},
+    scope::{self, MENUS, Scope},
 };
 
 const PATH: &str = "/cost";
@@ -29,7 +29,7 @@ const FURTHER_FILTERS: [&str; 3] = ["user_id", "model", "agent"];
 
 pub(super) fn cause_name(cause: Cause) -> &'static str {
     match cause {
-        Cause::Volume => "The number of runs",
+        Cause::Volume => "The amount of work",
         Cause::ModelMix => "The mix of models",
         Cause::Cache => "The use of the cache",
         Cause::Context => "The input of a run",
@@ -41,7 +41,7 @@ pub(super) fn cause_name(cause: Cause) -> &'static str {
 
 pub(crate) async fn page(ui: Sources, parameters: Parameters) -> Outcome {
     let scope = Scope::read(&ui, &parameters).await?;
-    let is_chosen = parameters.get("start_time").is_some_and(|start| start != ALL);
+    let is_chosen = parameters.get("start_time").is_some();
     let end = scope.choices.timeline.end;
     let start = if is_chosen { scope.choices.timeline.start } else { scope.comparable_start() };
     // A store with one call has a period of no length.
@@ -67,7 +67,7 @@ pub(crate) async fn page(ui: Sources, parameters: Parameters) -> Outcome {
             }
             (parts::lower_bounds(report.unread_reports))
             (tiles(&cost, &periods))
-            .side-by-side { (causes(report)) (savings(report)) }
+            .side-by-side { (causes(report)) (savings(report, scope.choices.versions.len() > 1)) }
             .side-by-side {
                 (by("Models", "model", CallSubset::Unnamed, &cost.models))
                 (by("Agents", "agent", CallSubset::WithoutAgent, &cost.agents))
@@ -83,16 +83,23 @@ pub(crate) async fn page(ui: Sources, parameters: Parameters) -> Outcome {
 }
 
 /// `periods` are the filters that find the calls of this period, and of the one before.
-fn tiles(CostBreakdown { report, .. }: &CostBreakdown, periods: &[Parameters; 2]) -> Markup {
-    let at_least = if report.is_lower_bound() { "≥ " } else { "" };
-    let usd = |usd: Option<f64>| known(usd.map(|usd| format!("{at_least}{}", format_cost(usd))));
+fn tiles(CostBreakdown { report, models, .. }: &CostBreakdown, periods: &[Parameters; 2]) -> Markup {
+    // Each unpriced call is in a row of the models, unless that list is cut.
+    let has_unpriced = |count: fn(&CostRow) -> i64| match models.total > models.shown.len() {
+        true => report.unpriced_calls > 0,
+        false => models.shown.iter().any(|row| count(row) > 0),
+    };
+    let usd = |usd: Option<f64>, unpriced: fn(&CostRow) -> i64| {
+        let at_least = if report.unread_reports > 0 || has_unpriced(unpriced) { "≥ " } else { "" };
+        known(usd.map(|usd| format!("{at_least}{}", format_cost(usd))))
+    };
     let share = |share: Option<f64>| known(share.and_then(|share| percent(share, 1.0)));
     let change = report.cost_usd.zip(report.previous_cost_usd);
     html! {
         .tiles.four {
-            .card.tile { a href=(periods[0].at(MODEL_CALLS)) { span { "This period" } strong { (usd(report.cost_usd)) } } small { (counted(report.calls, "model call")) } }
+            .card.tile { a href=(periods[0].at(MODEL_CALLS)) { span { "This period" } strong { (usd(report.cost_usd, |row| row.unpriced_calls)) } } small { (counted(report.calls, "model call")) } }
             .card.tile {
-                a href=(periods[1].at(MODEL_CALLS)) { span { "The period before" } strong { (usd(report.previous_cost_usd)) } }
+                a href=(periods[1].at(MODEL_CALLS)) { span { "The period before" } strong { (usd(report.previous_cost_usd, |row| row.previous_unpriced_calls)) } }
                 small { (counted(report.previous_calls, "model call")) }
             }
             .card.tile {
@@ -129,7 +136,7 @@ fn causes(report: &CostReport) -> Markup {
     }
 }
 
-fn savings(report: &CostReport) -> Markup {
+fn savings(report: &CostReport, has_versions: bool) -> Markup {
     html! {
         section.card.scroll aria-label="Savings" { table.list {
             thead { tr { th { h2 { "What would save most" } } th.number { "In this period" } } }
@@ -141,7 +148,7 @@ fn savings(report: &CostReport) -> Markup {
                             @if let Some(calls) = saving.calls { (counted(calls, "call")) ". " }
                             @if let Some(id) = saving.example_trace_id { a href=(links::trace(id)) { "See an example" } " " }
                             @if saving.cause == Cause::RetriesAndLoops { a href="/problems" { "See the problems" } }
-                            @else { a href="/versions" { "Compare the versions" } }
+                            @else if has_versions { a href="/versions" { "Compare the versions" } }
                         } }
                     }
                     td.number { (format_cost(saving.usd)) }
@@ -177,7 +184,7 @@ fn breakdown(
                 } } }
             }
             @if note.is_some() || rows.total > rows.shown.len() { p.footnote {
-                @if rows.total > rows.shown.len() { "The costliest " (rows.shown.len()) " of " (whole(rows.total)) ". " }
+                @if rows.total > rows.shown.len() { "Of " (whole(rows.total)) ", the " (rows.shown.len()) " that cost most in either period. " }
                 (note.unwrap_or_default())
             } }
         } }

@@ -40,7 +40,7 @@ pub(crate) async fn page(ui: Sources, parameters: Parameters, request: Parts) ->
     let attention = attention::list(&ui, &scope, &overview, &releases, &status).await;
     let content = html! {
         header.heading {
-            div { h1 { "Overview" } p.meta { (scope.dates()) } }
+            div { h1 { "Overview" } p.meta { (scope.dates()) (scope.link_to_older("/")) } }
             (scope.controls("/"))
         }
         (attention)

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use maud::{Markup, html};
+use spanbook_otlp::Signal;
 use spanbook_schema::{
     display::format_duration,
     query::{Delivery, IngestCounts, Status, inventory},
@@ -33,6 +34,8 @@ pub(crate) async fn page(ui: Sources) -> Outcome {
             (fact("On disk", ByteSize(status.size_bytes).display().si().to_string()))
             (fact("Waiting for analysis", counted(status.analysis.pending, "record")))
             @if let Some(lag) = status.analysis.lag_ms { (fact("Lag", format_duration(lag as f64))) }
+            @if let Some(slices) = status.analysis.slices { (fact("Slices analysed here", format!("{slices} of 32"))) }
+            @if let Some(url) = &status.audit_node { (fact("Audit log and alerts", url)) }
         }
         @for warning in status.warnings() { p.notice.warning { (parts::prose(&warning)) } }
         @for alert in &status.firing_alerts.shown {
@@ -69,6 +72,14 @@ pub(crate) async fn page(ui: Sources) -> Outcome {
     Ok(Page::new("Status", content))
 }
 
+fn records_of(signal: Signal) -> &'static str {
+    match signal {
+        Signal::Traces => "Spans",
+        Signal::Logs => "Log records",
+        Signal::Metrics => "Data points",
+    }
+}
+
 fn signals(status: &Status) -> Markup {
     let numbers =
         |of: &IngestCounts| [of.accepted, of.duplicates, of.rejected, of.refused_requests, of.redacted];
@@ -79,7 +90,7 @@ fn signals(status: &Status) -> Markup {
                 @for name in ["Stored", "Accepted", "Duplicates", "Rejected", "Refused requests", "Redactions"] { th.number { (name) } }
             } }
             tbody { @for signal in &status.signals { tr {
-                td.name { (signal.signal) }
+                td.name { (records_of(signal.signal)) }
                 td.muted { @if signal.last_received.is_some() { (format::time(signal.last_received)) } @else { "never" } }
                 td.number { (whole(signal.stored)) }
                 @let counts = status.server.iter().flat_map(|server| &server.ingest).find(|counts| counts.signal == signal.signal);

@@ -146,7 +146,7 @@ fn summary(totals: &Measures, filters: &Parameters) -> Markup {
                 (fact("Outcomes", html! { @for outcome in outcomes {
                     a href=(filters.with("outcome", outcome).at(PATH)) { (Measure::Outcome(*outcome).labelled(totals, outcome.name())) } " "
                 } }))
-                (fact("With errors", Measure::Errors.show(totals)))
+                (fact("With failed spans", Measure::Errors.show(totals)))
                 (fact("Duration", measure::percentiles(totals)))
                 (fact("Active time", html! { (Measure::ActiveP50.labelled(totals, "p50")) " " (Measure::ActiveP95.labelled(totals, "p95")) }))
             }

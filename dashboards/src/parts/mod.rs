@@ -112,7 +112,8 @@ pub(crate) fn usage_facts(totals: &Totals) -> Markup {
     let with_parts = |all: Option<i64>, parts: &[(Option<i64>, &str)]| {
         html! {
             (format::at_least(format::known(all.map(whole)), all.is_some(), totals.unread_reports))
-            @for (part, name) in parts { @if let Some(part) = part.filter(|part| *part > 0) { " " small { (whole(part)) " " (name) } } }
+            @let known_parts = parts.iter().filter_map(|(part, name)| Some(format!("{} {name}", whole(part.filter(|part| *part > 0)?))));
+            " " small { (known_parts.collect::<Vec<_>>().join(", ")) }
         }
     };
     let cost = html! {

@@ -25,6 +25,9 @@ pub struct Status {
     /// The newest come first.
     #[serde(default)]
     pub firing_alerts: Listed<FiringAlert>,
+    /// The URL of the node that keeps the audit log and evaluates the alerts, if this is another reading node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit_node: Option<String>,
     /// Absent when no server is running.
     pub server: Option<ServerStatus>,
     /// What is known to be damaged in the store's file. A list that cannot be read because of it is empty.
@@ -149,6 +152,9 @@ pub struct AnalysisStatus {
     /// How long the oldest pending record has waited. Only a reading node measures it.
     #[serde(default)]
     pub lag_ms: Option<u64>,
+    /// How many of the 32 slices of the traces this reading node analyses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slices: Option<u32>,
     /// Records still to be analysed again after new rules or settings. Their old rows are served meanwhile.
     pub rebuild_pending: Option<u64>,
     /// Times that a trace, or a group of related ones, was analysed since the store was opened.

@@ -54,7 +54,7 @@ async fn an_insert_that_lands_after_newer_ones_and_a_kill_is_not_missed() {
     for table in ["raw_spans", "inbox"] {
         clickhouse.sql(&format!("INSERT INTO agents.{table} SELECT * FROM in_flight.{table}")).await;
     }
-    // A second reading node stands aside while the first has its claim, and so shows the lag.
+    // A second reading node gets no slices while the first has its claim, and so shows the lag.
     clickhouse
         .sql("INSERT INTO agents.notes SELECT key, value, now64(6) + 600 FROM agents.notes FINAL")
         .await;
@@ -65,7 +65,7 @@ async fn an_insert_that_lands_after_newer_ones_and_a_kill_is_not_missed() {
     let status = second.folder.run(&["status"]).await.ok().stdout;
     assert_says(
         status,
-        &["4 records wait for analysis, a lag of", "is the reading node of this database already"],
+        &["4 records wait for analysis, a lag of", "keeps an audit log for this database too"],
     );
 
     assert_eq!(folder.serve(&[]).await.row(TOTALS).await, json!([2, 8, 6]));

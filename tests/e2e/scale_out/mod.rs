@@ -3,6 +3,9 @@
 mod alerts;
 mod faults;
 mod grants;
+mod migration;
+mod nodes;
+mod partitions;
 mod removal;
 mod replicas;
 mod roles;

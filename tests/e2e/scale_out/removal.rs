@@ -59,7 +59,7 @@ async fn a_user_is_forgotten_down_to_the_files() {
         (&json!(true), &json!(["shared"]))
     );
     assert_eq!(forgotten["audit_references"][0]["refers_to"], trace_id(7));
-    assert_says(&forgotten["remains"], &["Other collectors keep"]);
+    assert_says(&forgotten["remains"], &["Other collectors and reading nodes keep"]);
     assert!(!forgotten["remains"].to_string().contains("already sent"));
     assert!(!holds(&clickhouse.folder(), SECRET));
     assert_eq!(

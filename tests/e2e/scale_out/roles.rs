@@ -98,6 +98,8 @@ async fn a_wrong_configuration_names_its_key_and_no_password() {
             ),
             "upstream[0].signals: a reading node would not show the rest",
         ),
+        (query("'\naudit_node = 'node-1'"), "query.audit_node: must be the `url` of a reading node"),
+        (query("'\nanalysis_threads = 100000"), "query.analysis_threads: must be at most"),
         (query("'\n[retention]\nmax_size = '1GB'"), "retention.max_size: cannot bound ClickHouse"),
     ] {
         let ran = Ran::of(&mut Folder::with_config(&config).serve_command(&[])).await;

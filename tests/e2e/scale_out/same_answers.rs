@@ -1,4 +1,4 @@
-//! The corpus gives the same on one machine and on many.
+//! The corpus and two generated weeks give the same on one machine and on many.
 
 use serde_json::{Value, json};
 use spanbook_otlp::{Batch, Encoding, Signal};
@@ -11,6 +11,7 @@ use crate::support::{
     corpus::captures,
     eventually,
     otlp::{self, START, attributes, chat, span, span_id, trace_id, traces, with},
+    week::two_weeks,
 };
 
 /// The corpus's requests, with the spans of each cut in two, so that traces are parted.
@@ -39,7 +40,7 @@ fn comparable(value: &Value) -> Value {
     }
 }
 
-async fn assert_same_views(alone: &TestServer, reading_node: &TestServer) {
+pub(super) async fn assert_same_views(alone: &TestServer, reading_node: &TestServer) {
     caught_up(reading_node).await;
     for view in View::all().filter(|view| matches!(view.origin(), Origin::Records | Origin::Analysis)) {
         let columns = Vec::from_iter(view.columns().map(|it| it.0).filter(|name| *name != "received_at"));
@@ -57,8 +58,16 @@ async fn assert_same_views(alone: &TestServer, reading_node: &TestServer) {
 }
 
 async fn assert_same_routes(alone: &TestServer, reading_node: &TestServer) {
-    let paths =
-        ["overview", "threads", "threads?kind=run", "traces?limit=1000", "traces?text=WEATHER&limit=1000"];
+    let paths = [
+        "overview",
+        "threads",
+        "threads?kind=run",
+        "traces?limit=1000",
+        "traces?text=WEATHER&limit=1000",
+        "traces?text=timed&start_time=3d",
+        "problems",
+        "compare?base=1.0&candidate=1.1&service_name=shop",
+    ];
     let mut paths = paths.map(str::to_owned).to_vec();
     let traces = alone.sql("SELECT trace_id FROM traces ORDER BY span_count DESC, trace_id LIMIT 5").await;
     paths.extend(traces.as_array().unwrap().iter().map(|row| format!("traces/{}", row[0].as_str().unwrap())));
@@ -72,6 +81,12 @@ async fn assert_same_routes(alone: &TestServer, reading_node: &TestServer) {
 async fn the_corpus_dealt_across_three_collectors(shards: usize) {
     let (mut clickhouse, alone) = (ClickHouse::start(shards).await, TestServer::start().await);
     let mut requests = requests();
+    for week in two_weeks() {
+        let (batch, _) = Batch::from_request(otlp::decode(&week));
+        // A run has five spans, so most requests end within one.
+        let parts = (0..batch.len()).step_by(48).map(|first| first..batch.len().min(first + 48));
+        requests.extend(parts.map(|part| (Signal::Traces, batch.encode_range(part, Encoding::Protobuf))));
+    }
     for request in &requests {
         send(&alone, request).await;
     }
@@ -84,6 +99,7 @@ async fn the_corpus_dealt_across_three_collectors(shards: usize) {
     let mut collectors =
         vec![clickhouse.collector().await, clickhouse.collector().await, buffer.serve(&[]).await];
     let mut reading_node = clickhouse.reading_node().await;
+    let mut second_node = Some(clickhouse.further_node(&[&reading_node], "").await);
     let eighth = requests.len().div_ceil(8);
     for (part, requests) in requests.chunks(eighth).enumerate() {
         for request in requests {
@@ -102,6 +118,12 @@ async fn the_corpus_dealt_across_three_collectors(shards: usize) {
                 collectors.push(killed.serve(&[]).await);
             }
             4 => clickhouse.revive().await,
+            // On one server the second node stays away, so that the first has to take over.
+            5 if shards == 1 => {
+                let killed = second_node.take().unwrap();
+                assert_ne!(killed.get("/api/v1/status").await.1["analysis"]["analyses"], 0);
+                killed.kill().await;
+            }
             6 => reading_node = reading_node.kill().await.serve(&[]).await,
             _ => {}
         }
@@ -110,7 +132,7 @@ async fn the_corpus_dealt_across_three_collectors(shards: usize) {
         delivered(collector).await;
     }
     assert_same_views(&alone, &reading_node).await;
-    assert_same_routes(&alone, &reading_node).await;
+    assert_same_routes(&alone, second_node.as_ref().unwrap_or(&reading_node)).await;
     let exported = reading_node.folder.run(&["export"]).await.ok().stdout;
     let sent = alone.folder.run(&["export"]).await.ok().stdout;
     assert!(otlp::records(otlp::from_json_lines(&exported)) == otlp::records(otlp::from_json_lines(&sent)));

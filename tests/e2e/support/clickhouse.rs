@@ -128,6 +128,28 @@ impl ClickHouse {
         server
     }
 
+    /// Another reading node, once every node of `others` has made room for it.
+    pub(crate) async fn further_node(&self, others: &[&TestServer], config: &str) -> TestServer {
+        let node = self.reading_node_with(&format!("audit_node = '{}'\n{config}", others[0].url)).await;
+        let nodes = [others, &[&node]].concat();
+        for node in &nodes {
+            let is_fair = async || slices(node).await.abs_diff(32 / nodes.len() as u64) <= 1;
+            eventually("the slices are divided", is_fair).await;
+        }
+        node
+    }
+
+    /// Inserts a file in the Native format, compressed with zstd.
+    pub(crate) async fn insert(&self, table: &str, file: &Path) {
+        let url = format!(
+            "http://127.0.0.1:{}/?query=INSERT INTO agents.{table} FORMAT Native",
+            self.shards[0].http_port
+        );
+        let request = self.http.post(url).header("content-encoding", "zstd").body(fs::read(file).unwrap());
+        let response = request.send().await.unwrap();
+        assert!(response.status().is_success(), "{table}: {:?}", response.text().await);
+    }
+
     /// The rows as arrays, straight from the first shard. Tables need the `agents.` in front.
     pub(crate) async fn sql(&self, statement: &str) -> Value {
         let url = format!("http://127.0.0.1:{}/?default_format=JSONCompactEachRow", self.shards[0].http_port);
@@ -152,4 +174,9 @@ pub(crate) async fn delivered(server: &TestServer) {
 pub(crate) async fn caught_up(server: &TestServer) {
     let query = json!({ "query": "SELECT 1" });
     eventually("it catches up", async || server.post_json("/api/v1/sql", &query).await.0 == 200).await;
+}
+
+/// How many slices a reading node analyses.
+pub(crate) async fn slices(node: &TestServer) -> u64 {
+    node.get("/api/v1/status").await.1["analysis"]["slices"].as_u64().unwrap()
 }

@@ -63,12 +63,18 @@ pub(crate) fn release(version: &str, spans: impl IntoIterator<Item = Value>) -> 
 /// In the first week, version 1.0 fails one run in fifty. In the second, version 1.1 puts the time into its
 /// instructions, which breaks the cache, and a new timeout fails one more run in eight. Each week has 200 runs.
 pub(crate) async fn send_two_weeks(server: &TestServer) {
-    for (week, version) in [(0, "1.0"), (1, "1.1")] {
+    for request in two_weeks() {
+        server.send(&request).await;
+    }
+}
+
+pub(crate) fn two_weeks() -> [Value; 2] {
+    [(0, "1.0"), (1, "1.1")].map(|(week, version)| {
         let first = now() - (2 - week) * 168 * HOUR + HOUR;
         let runs = (0..200)
             .flat_map(|index| run(1000 * (week + 1) + index, first + index * HOUR * 4 / 5, week == 1));
-        server.send(&release(version, runs)).await;
-    }
+        release(version, runs)
+    })
 }
 
 fn run(trace: u64, start: u64, is_broken: bool) -> Vec<Value> {

@@ -78,6 +78,13 @@ fn more(topic: &'static str, link: String, text: String) -> Item {
 
 fn alerts(status: &Status) -> Vec<Item> {
     let mut items = Vec::new();
+    items.extend(status.audit_node.iter().map(|url| Item {
+        tone: Tone::Plain,
+        topic: "Alerts",
+        link: format!("{url}/alerts"),
+        text: html! { "Another node evaluates them" },
+        detail: html! { (url) },
+    }));
     for alert in status.firing_alerts.shown.iter().take(ALERTS_SHOWN) {
         items.push(Item {
             tone: Tone::Bad,

@@ -38,7 +38,7 @@ fn agents(agents: &Listed<AgentSlice>, filters: &Parameters) -> Markup {
     let most_traces = largest(agents, |agent| Some(agent.traces.count as f64));
     let highest_cost = largest(agents, |agent| agent.calls.measures.cost_usd);
     let headings = html! {
-        th { h2 { "Agents" } } th.number { "Traces" } th.number { "With errors" }
+        th { h2 { "Agents" } } th.number { "Traces" } th.number { "With failed spans" }
         @for name in ["Trace p50", "Trace p95", "Model calls"] { th.number.wide { (name) } }
         (usage_headings())
     };

@@ -111,6 +111,7 @@ impl<'a> Waterfall<'a> {
     fn row(&self, place: usize) -> Markup {
         let node = &self.tree.nodes[place];
         let (is_chosen, has_children) = (place == self.chosen, node.subtree_end > place + 1);
+        let tool_name = node.tool_call.and_then(|call| call.tool_name.as_deref());
         let tokens = [node.totals.input_tokens, node.totals.output_tokens]
             .into_iter()
             .flatten()
@@ -121,7 +122,10 @@ impl<'a> Waterfall<'a> {
                 aria-level=(node.depth + 1) aria-expanded=[has_children.then_some("true")] aria-selected=(is_chosen) {
                 span.label.{ "d" (node.depth.min(DEEPEST_INDENT)) } {
                     i {}
-                    span { (excerpt(&node.span.name, 200)) }
+                    span {
+                        (excerpt(&node.span.name, 200))
+                        @if let Some(tool) = tool_name.filter(|tool| !node.span.name.contains(tool)) { " " (excerpt(tool, 80)) }
+                    }
                     @if node.is_error { b { "failed" } }
                     @if self.unread.contains(&node.span.span_id) { b { "usage not read" } }
                     @if self.missed_cache.contains(&node.span.span_id) { b.warning { "cache miss" } }

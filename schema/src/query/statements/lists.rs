@@ -164,7 +164,15 @@ pub fn select_finding<D: SqlDialect>(
 
 /// A position is a version, since a trace that changes is written again under a higher one.
 pub async fn arrivals<C: SqlConnection>(connection: &C, after: Option<u64>) -> Result<Arrivals, C::Error> {
-    let newest = newest_position(connection, after).await?;
+    arrivals_through(connection, after, newest_position(connection, after).await?).await
+}
+
+/// [`arrivals`] for a store that must work out the newest position itself.
+pub async fn arrivals_through<C: SqlConnection>(
+    connection: &C,
+    after: Option<u64>,
+    newest: u64,
+) -> Result<Arrivals, C::Error> {
     let Some(after) = after.filter(|after| *after < newest) else {
         return Ok(Arrivals { traces: Vec::new(), position: newest });
     };

@@ -86,6 +86,11 @@ impl<'a> SearchStatements<'a> {
         Ok(Self { search, order, position, now })
     }
 
+    /// No trace that starts before this is sought.
+    pub fn earliest_start(&self) -> Result<Option<Timestamp>, Error> {
+        Ok(self.search.filters.window(self.now)?.0)
+    }
+
     /// The rows of a full page, and one more that tells whether another page follows.
     pub fn rows_wanted(&self) -> usize {
         self.search.page_size() + 1
