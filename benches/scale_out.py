@@ -159,7 +159,9 @@ def main() -> None:
     for _ in range(args.runs):  # round by round, so that a slow minute hits all alike
         alone = embedded(bench, args.workload)
         one, two = (through_clickhouse(bench, args.workload, nodes) for nodes in (1, 2))
-        two |= {f"{name}, of one node's": two[name] / one[name] for name in ("CPU µs/span", "all reading nodes µs/span")}
+        two |= {
+            f"{name}, of one node's": two[name] / one[name] for name in ("CPU µs/span", "all reading nodes µs/span")
+        }
         for runs, figures in zip(results.values(), (alone, one, two), strict=True):
             runs.append(figures | {"of the embedded rate": figures[RATE] / alone[RATE]})
         print(f"{alone[RATE]:,.0f}, {one[RATE]:,.0f} and {two[RATE]:,.0f} spans/s", file=sys.stderr, flush=True)

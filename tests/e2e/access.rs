@@ -191,6 +191,8 @@ async fn a_form_of_the_web_ui_needs_the_scope_annotate_and_its_own_page() {
     let server = Folder::with_config(&(tokens() + &both)).serve(&[]).await;
     let browser =
         reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none()).build().unwrap();
+    let trace = otlp::traces([otlp::span(1, 1, 0, "judged", json!({}))]);
+    assert_eq!(status(server.post("/v1/traces").bearer_auth(secret("ingest")).json(&trace)).await, 200);
     let port = server.url.rsplit(':').next().unwrap();
     for (token, origin, is_taken) in [
         ("read", Some(server.url.as_str()), false),
@@ -203,7 +205,7 @@ async fn a_form_of_the_web_ui_needs_the_scope_annotate_and_its_own_page() {
             .post(format!("{}/feedback", server.url))
             .header("content-type", "application/x-www-form-urlencoded");
         form = form.header("cookie", format!("spanbook_token_{port}={}", secret(token)));
-        form = form.body(format!("thumb=up&comment={token}&trace_id={}", "ab".repeat(16)));
+        form = form.body(format!("thumb=up&comment={token}&trace_id={}", otlp::trace_id(1)));
         let status =
             status(origin.into_iter().fold(form, |form, origin| form.header("origin", origin))).await;
         assert!(

@@ -17,11 +17,11 @@ async fn text_of(server: &TestServer, path: &str) -> String {
 async fn pages_across_runs_show_the_planted_causes(server: &TestServer) {
     send_two_weeks(server).await;
     let timeouts = server.value("SELECT problem_id FROM problems WHERE title LIKE '%timed out%'").await;
-    let problem = format!("/problems/{}", timeouts.as_str().unwrap());
+    let problem = format!("/problems/{}?start_time=all", timeouts.as_str().unwrap());
     for (path, words) in [
-        ("/", &["shop 1.1 is worse than 1.0", "Traces 400", "1,200"][..]),
-        ("/?version=1.1&environment=prod", &["Traces 200"]),
-        ("/problems", &["timed out", "is locked"]),
+        ("/?start_time=all", &["shop 1.1 is worse than 1.0", "Traces 400", "1,200"][..]),
+        ("/?start_time=all&version=1.1&environment=prod", &["Traces 200"]),
+        ("/problems?start_time=all", &["timed out", "is locked"]),
         (&problem, &["timed out", "1.1", "user-0"]),
         ("/versions", &["1.1 is worse than 1.0", "It is 09:"]),
         ("/cost?start_time=7d", &["The use of the cache", "user-3", "lookup"]),

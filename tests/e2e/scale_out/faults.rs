@@ -68,6 +68,7 @@ async fn an_insert_that_lands_after_newer_ones_and_a_kill_is_not_missed() {
         &["4 records wait for analysis, a lag of", "keeps an audit log for this database too"],
     );
 
+    clickhouse.sql("DELETE FROM agents.notes WHERE written_at > now64(6)").await;
     assert_eq!(folder.serve(&[]).await.row(TOTALS).await, json!([2, 8, 6]));
 }
 
