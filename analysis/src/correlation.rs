@@ -86,9 +86,16 @@ impl SoughtKeys {
 
     /// Whether a stored key with this period is one that is sought.
     pub fn matches(&self, key: u64, start_unix_nano: u64, end_unix_nano: u64) -> bool {
-        let next =
+        self.places(key, start_unix_nano, end_unix_nano).next().is_some()
+    }
+
+    /// Which of the sought periods a stored key matches. Each period has a number of its own.
+    pub fn places(&self, key: u64, start_unix_nano: u64, end_unix_nano: u64) -> impl Iterator<Item = usize> {
+        let first =
             self.sorted.partition_point(|own| (own.sought_key, own.end_unix_nano) < (key, start_unix_nano));
-        self.sorted.get(next).is_some_and(|own| own.sought_key == key && own.start_unix_nano <= end_unix_nano)
+        let overlaps =
+            move |own: &CorrelationKey| own.sought_key == key && own.start_unix_nano <= end_unix_nano;
+        (first..self.sorted.len()).take_while(move |place| overlaps(&self.sorted[*place]))
     }
 }
 

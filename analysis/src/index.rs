@@ -2,9 +2,6 @@
 //!
 //! A store keeps its records in groups, and no stored record is related to one outside its group. So only
 //! the new records need to be searched for, and each group that is found is loaded in full.
-//!
-//! The functions are `async` for the store that is. A store whose calls block never awaits anything, so
-//! its caller gets the result from a single poll.
 
 use std::hash::Hash;
 
@@ -24,24 +21,17 @@ pub trait RecordIndex {
     fn observations(&self) -> impl Iterator<Item = &Observation>;
 
     /// Finds the records that have one of these trace keys.
-    fn find_trace_keys(
-        &self,
-        keys: Vec<TraceKey>,
-    ) -> impl Future<Output = Result<Vec<Self::Id>, Self::Error>>;
+    fn find_trace_keys(&self, keys: Vec<TraceKey>) -> Result<Vec<Self::Id>, Self::Error>;
 
     /// Finds the records whose [`Observation::conversation_of_trace`] is one of these.
-    fn find_traces_naming(
-        &self,
-        conversation_ids: Vec<String>,
-    ) -> impl Future<Output = Result<Vec<Self::Id>, Self::Error>>;
+    fn find_traces_naming(&self, conversation_ids: Vec<String>) -> Result<Vec<Self::Id>, Self::Error>;
 
     /// Finds the records that have a correlation key which `sought` matches.
-    fn find_correlated(&self, sought: SoughtKeys)
-    -> impl Future<Output = Result<Vec<Self::Id>, Self::Error>>;
+    fn find_correlated(&self, sought: SoughtKeys) -> Result<Vec<Self::Id>, Self::Error>;
 
     /// Observes the records stored under `ids` that are not in memory yet. Returns the ids under which the
     /// rest of their groups is stored.
-    fn load(&mut self, ids: Vec<Self::Id>) -> impl Future<Output = Result<Vec<Self::Id>, Self::Error>>;
+    fn load(&mut self, ids: Vec<Self::Id>) -> Result<Vec<Self::Id>, Self::Error>;
 }
 
 /// The conversations under which a store must index `observations`, which are all the records of one trace key.
@@ -54,7 +44,7 @@ pub fn conversations_of_trace<'a>(observations: &[&'a Observation]) -> Vec<&'a s
 
 /// Loads every stored record that is related to the records in memory. Returns the ids that it loaded,
 /// whose rows the next analysis replaces.
-pub async fn load_related<I: RecordIndex>(index: &mut I) -> Result<Vec<I::Id>, I::Error> {
+pub fn load_related<I: RecordIndex>(index: &mut I) -> Result<Vec<I::Id>, I::Error> {
     let named_by_traces: HashSet<&str> = named_conversations(index.observations()).collect();
     let mut of_untraced_logs = HashSet::default();
     let mut correlation_keys = Vec::new();
@@ -69,15 +59,15 @@ pub async fn load_related<I: RecordIndex>(index: &mut I) -> Result<Vec<I::Id>, I
 
     let mut ids = Vec::new();
     if !conversation_ids.is_empty() {
-        ids.extend(index.find_traces_naming(conversation_ids).await?);
+        ids.extend(index.find_traces_naming(conversation_ids)?);
     }
     if let Some(sought) = SoughtKeys::new(correlation_keys) {
-        ids.extend(index.find_correlated(sought).await?);
+        ids.extend(index.find_correlated(sought)?);
     }
-    load_with_trace_keys(index, ids, untraced_logs).await
+    load_with_trace_keys(index, ids, untraced_logs)
 }
 
-async fn load_with_trace_keys<I: RecordIndex>(
+fn load_with_trace_keys<I: RecordIndex>(
     index: &mut I,
     mut ids: Vec<I::Id>,
     mut keys: Vec<TraceKey>,
@@ -95,12 +85,12 @@ async fn load_with_trace_keys<I: RecordIndex>(
             }
         }
         if !keys.is_empty() {
-            ids.extend(index.find_trace_keys(std::mem::take(&mut keys)).await?);
+            ids.extend(index.find_trace_keys(std::mem::take(&mut keys))?);
         }
         ids.retain(|id| loaded_ids.insert(*id));
         if ids.is_empty() {
             return Ok(loaded_ids.into_iter().collect());
         }
-        ids = index.load(ids).await?;
+        ids = index.load(ids)?;
     }
 }

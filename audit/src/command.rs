@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
-use spanbook_otlp::redact::Redactor;
+use spanbook_otlp::redact::{self, Redactor};
 use spanbook_schema::display::excerpt;
 
 use super::RecordedEvent;
@@ -46,7 +46,7 @@ impl Command {
     }
 
     pub(super) fn is_redacted(&self) -> bool {
-        self.0.iter().any(|word| word.contains("[REDACTED:"))
+        self.0.iter().any(|word| word.contains(redact::OPENING))
     }
 
     pub(super) fn quoted(&self) -> String {

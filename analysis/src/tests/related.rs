@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, convert::Infallible, mem};
 
 use fastrand::Rng;
-use futures_util::FutureExt;
 use serde_json::{Value as Json, json};
 use spanbook_otlp::Seq;
 
@@ -34,7 +33,7 @@ impl MemoryIndex {
     /// Does what a store does with a batch of new records.
     fn add(&mut self, new_records: &[Observation]) {
         self.in_memory = new_records.to_vec();
-        let Ok(outdated) = load_related(self).now_or_never().unwrap();
+        let Ok(outdated) = load_related(self);
         for row in outdated {
             self.rows[row] = None;
         }
@@ -77,12 +76,12 @@ impl RecordIndex for MemoryIndex {
         self.in_memory.iter()
     }
 
-    async fn find_trace_keys(&self, keys: Vec<TraceKey>) -> Result<Vec<usize>, Infallible> {
+    fn find_trace_keys(&self, keys: Vec<TraceKey>) -> Result<Vec<usize>, Infallible> {
         assert!(!keys.is_empty());
         self.find(|row| keys.contains(row.records[0].trace_key()))
     }
 
-    async fn find_traces_naming(&self, ids: Vec<String>) -> Result<Vec<usize>, Infallible> {
+    fn find_traces_naming(&self, ids: Vec<String>) -> Result<Vec<usize>, Infallible> {
         assert!(!ids.is_empty());
         self.find(|row| {
             let named = conversations_of_trace(&Vec::from_iter(&row.records));
@@ -90,7 +89,7 @@ impl RecordIndex for MemoryIndex {
         })
     }
 
-    async fn find_correlated(&self, sought: SoughtKeys) -> Result<Vec<usize>, Infallible> {
+    fn find_correlated(&self, sought: SoughtKeys) -> Result<Vec<usize>, Infallible> {
         let (hashes, (start, end)) = (sought.keys(), sought.period());
         let is_sought = |CorrelationKey { key, start_unix_nano, end_unix_nano, .. }| {
             let is_selected = hashes.contains(&key) && start <= end_unix_nano && start_unix_nano <= end;
@@ -99,7 +98,7 @@ impl RecordIndex for MemoryIndex {
         self.find(|row| row.records.iter().flat_map(Observation::correlation_keys).any(is_sought))
     }
 
-    async fn load(&mut self, ids: Vec<usize>) -> Result<Vec<usize>, Infallible> {
+    fn load(&mut self, ids: Vec<usize>) -> Result<Vec<usize>, Infallible> {
         assert!(!ids.is_empty());
         for &id in &ids {
             for record in self.row(id).records.clone() {

@@ -99,7 +99,7 @@ impl Relatives {
     pub(super) async fn find(connection: &Connection, records: &ByUnit, ties: &[ties::Tie]) -> Result<Self> {
         let mut pairs = ties::find(connection, ties).await?;
         let mut known: HashSet<UnitKey> =
-            records.keys().copied().chain(pairs.iter().map(|(_, found)| *found)).collect();
+            records.keys().copied().chain(pairs.iter().flat_map(|(one, other)| [*one, *other])).collect();
         let (mut unasked, mut homes) = (Vec::from_iter(known.iter().copied()), HashMap::default());
         while !unasked.is_empty() {
             let sql = format!(

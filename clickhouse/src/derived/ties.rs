@@ -1,6 +1,7 @@
 //! The table `ties`, by which a record finds the units that its own ids do not name.
 
-use spanbook_analysis::{CorrelationKey, Observation, TraceKey, conversations_of_trace};
+use foldhash::HashMap;
+use spanbook_analysis::{CorrelationKey, Observation, SoughtKeys, TraceKey, conversations_of_trace};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::observing::ByUnit;
@@ -49,7 +50,7 @@ pub(super) async fn insert(connection: &Connection, ties: &[Tie]) -> Result<()> 
     connection.insert("ties", block).await
 }
 
-/// Pairs the units of `ties` with the stored units that they may be related to.
+/// Pairs of units that connect those of `ties` to the stored units that they may be related to.
 pub(super) async fn find(connection: &Connection, ties: &[Tie]) -> Result<Vec<(UnitKey, UnitKey)>> {
     // Sought together with the others, the ties of conversations would make the period reach back to 1970.
     let (timeless, timed): (Vec<&Tie>, Vec<&Tie>) = ties.iter().partition(|tie| tie.key.end_unix_nano == 0);
@@ -59,50 +60,25 @@ pub(super) async fn find(connection: &Connection, ties: &[Tie]) -> Result<Vec<(U
     Ok(pairs)
 }
 
-/// Ties that seek one key in periods that overlap. Treating them as one keeps the search linear.
-struct Seekers {
-    sought_key: u64,
-    period: (u64, u64),
-    units: Vec<UnitKey>,
-    has_found: bool,
-}
-
-async fn search(connection: &Connection, mut ties: Vec<&Tie>) -> Result<Vec<(UnitKey, UnitKey)>> {
-    ties.sort_unstable_by_key(|tie| (tie.key.sought_key, tie.key.start_unix_nano));
-    let mut all: Vec<Seekers> = Vec::new();
-    for &Tie { key: CorrelationKey { sought_key, start_unix_nano, end_unix_nano, .. }, unit, .. } in ties {
-        match all.last_mut() {
-            Some(last) if last.sought_key == sought_key && start_unix_nano <= last.period.1 => {
-                last.period.1 = last.period.1.max(end_unix_nano);
-                last.units.push(unit);
-            }
-            _ => all.push(Seekers {
-                sought_key,
-                period: (start_unix_nano, end_unix_nano),
-                units: vec![unit],
-                has_found: false,
-            }),
-        }
-    }
-    let Some((start, end)) = all.iter().map(|it| it.period).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
-    else {
+async fn search(connection: &Connection, ties: Vec<&Tie>) -> Result<Vec<(UnitKey, UnitKey)>> {
+    let Some(sought) = SoughtKeys::new(ties.iter().map(|tie| tie.key).collect()) else {
         return Ok(Vec::new());
     };
+    let (start, end) = sought.period();
     let sql = format!(
         "SELECT key, first_time, last_time, unit FROM ties WHERE last_time >= {start} AND first_time <= {end} AND {}",
-        sql::among("key", all.iter().map(|seekers| seekers.sought_key))
+        sql::among("key", sought.keys())
     );
-    let mut pairs = Vec::new();
+    // The first unit that is found in a sought period stands for the others, which keeps the pairs few.
+    let (mut first_found, mut pairs) = (HashMap::default(), Vec::new());
     for (key, first_time, last_time, found) in connection.fetch::<(u64, u64, u64, UnitKey)>(&sql).await? {
-        let first = all.partition_point(|seekers| (seekers.sought_key, seekers.period.1) < (key, first_time));
-        for seekers in
-            all[first..].iter_mut().take_while(|it| it.sought_key == key && it.period.0 <= last_time)
-        {
-            // Once all of them are paired with one unit, the first can stand for the rest.
-            let unpaired = if seekers.has_found { 1 } else { seekers.units.len() };
-            pairs.extend(seekers.units[..unpaired].iter().map(|unit| (*unit, found)));
-            seekers.has_found = true;
+        for place in sought.places(key, first_time, last_time) {
+            pairs.push((*first_found.entry(place).or_insert(found), found));
         }
+    }
+    for Tie { key, unit, .. } in ties {
+        let places = sought.places(key.sought_key, key.start_unix_nano, key.end_unix_nano);
+        pairs.extend(places.filter_map(|place| Some((*unit, *first_found.get(&place)?))));
     }
     Ok(pairs)
 }

@@ -2,7 +2,7 @@
 
 use spanbook_schema::{
     Error,
-    query::{CompareVersions, GateVerdict, VersionComparison},
+    query::{CompareVersions, GateVerdict, SCORE_PREFIX, VersionComparison},
 };
 
 use super::{Sources, Tool};
@@ -36,7 +36,7 @@ impl Tool for CompareVersionsTool {
         let mut clipped = Clipped::within(&comparison, bytes);
         // The rarest scores go first. The metrics before them are always there.
         while size(&clipped) > bytes
-            && comparison.metrics.pop_if(|it| it.name.starts_with("score:")).is_some()
+            && comparison.metrics.pop_if(|it| it.name.starts_with(SCORE_PREFIX)).is_some()
         {
             clipped = Clipped::within(&comparison, bytes);
         }

@@ -5,7 +5,6 @@
 
 use duckdb::Connection;
 use foldhash::HashSet;
-use futures_util::FutureExt;
 use spanbook_analysis::{Observation, Observer, OpenGroups, RecordIndex, SoughtKeys, TraceKey};
 use spanbook_otlp::Seq;
 
@@ -34,8 +33,7 @@ impl RelatedSearch<'_> {
     /// Adds the related records to `records`. Returns the numbers that they were stored under, whose rows are now
     /// outdated.
     pub(super) fn run(mut self) -> Result<Vec<u64>> {
-        let search = spanbook_analysis::load_related(&mut self).now_or_never();
-        search.expect("DuckDB's calls block, so the search never has to wait")?;
+        spanbook_analysis::load_related(&mut self)?;
         Ok(self.loaded_numbers.into_iter().collect())
     }
 }
@@ -49,12 +47,12 @@ impl RecordIndex for RelatedSearch<'_> {
         self.records.observations()
     }
 
-    async fn find_trace_keys(&self, keys: Vec<TraceKey>) -> Result<Vec<u64>> {
+    fn find_trace_keys(&self, keys: Vec<TraceKey>) -> Result<Vec<u64>> {
         let hashes = keys.iter().filter(|key| !self.open.has_key(key)).map(key_hash);
         self.index.numbers(self.connection, &hashes.collect::<Vec<_>>())
     }
 
-    async fn find_traces_naming(&self, conversation_ids: Vec<String>) -> Result<Vec<u64>> {
+    fn find_traces_naming(&self, conversation_ids: Vec<String>) -> Result<Vec<u64>> {
         // An open group with a conversation's untraced log records has all its traces already.
         let not_open =
             conversation_ids.iter().filter(|id| !self.open.has_key(&TraceKey::Conversation((*id).clone())));
@@ -62,7 +60,7 @@ impl RecordIndex for RelatedSearch<'_> {
         self.index.numbers(self.connection, &keys.collect::<Vec<_>>())
     }
 
-    async fn find_correlated(&self, sought: SoughtKeys) -> Result<Vec<u64>> {
+    fn find_correlated(&self, sought: SoughtKeys) -> Result<Vec<u64>> {
         let Some(sought) = sought.filtered(|key| self.recent_ties.may_match(key)) else {
             return Ok(Vec::new());
         };
@@ -87,7 +85,7 @@ impl RecordIndex for RelatedSearch<'_> {
         Ok(groups)
     }
 
-    async fn load(&mut self, numbers: Vec<u64>) -> Result<Vec<u64>> {
+    fn load(&mut self, numbers: Vec<u64>) -> Result<Vec<u64>> {
         let is_wanted = |number| !self.open.has_number(number) && !self.loaded_numbers.contains(&number);
         let StoredGroups { numbers, mut seqs, .. } =
             StoredGroups::with_numbers(self.connection, self.index, numbers, is_wanted)?;
