@@ -54,6 +54,13 @@ impl Api {
         // The server's own store comes first, since a retry can learn the records' names only while the
         // warehouse still has them.
         let (counted, names) = warehouse.forget(&Forget { dry_run: true, ..request.clone() }).await?;
+        if let Some(url) =
+            self.query_router.other_audit_node().filter(|_| !request.dry_run && counted.removed.records() > 0)
+        {
+            // The audit node can learn which of its alerts and events are meant only while the warehouse has the records.
+            let error = Error::bad_request(format!("forget on the audit node at {url} first"));
+            return Err(error.with_hint("then forget here again, for the records that this node took itself"));
+        }
         let own = self
             .store
             .forget(request.clone(), ForgottenIds { upstream: self.query_router.upstream(), ..names })
@@ -63,9 +70,6 @@ impl Api {
         forgotten.is_erased &= own.is_erased;
         forgotten.audit_references = own.audit_references;
         forgotten.remains.extend(own.remains);
-        forgotten.remains.extend(self.query_router.other_audit_node().map(|url| {
-            format!("The audit log and the alerts at {url} were not searched: forget there too.")
-        }));
         Ok(forgotten)
     }
 }

@@ -19,7 +19,7 @@ const TICK: Duration = Duration::from_secs(1);
 /// A store with a few rows in each table takes about this much.
 const LEAST_MAX_SIZE: ByteSize = ByteSize::mb(2);
 
-/// The `[retention]` table. It concerns the server's own store, and on a reading node `max_age` the warehouse too.
+/// The `[retention]` table. It concerns the server's own store, and on the audit node `max_age` the warehouse too.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RetentionConfig {
@@ -63,7 +63,10 @@ impl RetentionConfig {
 impl Api {
     async fn expire_in_the_warehouse(&self, max_age: Option<Duration>) -> Result<Removed, Error> {
         let cutoff = max_age.and_then(|age| Utc::now().checked_sub_signed(TimeDelta::from_std(age).ok()?));
-        let Some(cutoff) = cutoff else { return Ok(Removed::default()) };
+        // Each expiry pauses all nodes, so only one of them does it.
+        let Some(cutoff) = cutoff.filter(|_| self.query_router.other_audit_node().is_none()) else {
+            return Ok(Removed::default());
+        };
         let Some(warehouse) = self.query_router.warehouse().await? else { return Ok(Removed::default()) };
         warehouse.expire(cutoff).await
     }

@@ -1,5 +1,5 @@
--- One column on each line, with its type as ClickHouse spells it: src/layout.rs reads this file to
--- check the tables that it finds.
+-- One column on each line, with its type as ClickHouse spells it: src/layout/shape.rs reads this
+-- file to check the tables that it finds.
 
 -- Raw tables: the truth, written by every collector.
 --

@@ -19,7 +19,7 @@ use crate::{Result, audit_node, connection::Connection, notes, slices::Slices};
 const KEY_PREFIX: &str = "claim ";
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 /// A claim ends this long after it was last renewed, by ClickHouse's clock.
-const CLAIM_TIME: Duration = Duration::from_secs(15);
+pub(crate) const CLAIM_TIME: Duration = Duration::from_secs(15);
 /// How long the other nodes get to finish their rounds when one needs all slices.
 const HAND_OVER_WAIT: Duration = Duration::from_secs(120);
 
@@ -63,6 +63,8 @@ struct State {
     tenure: u64,
     /// When the claim ends at the earliest: by this machine's clock, and in microseconds by ClickHouse's.
     end: Option<(Instant, u64)>,
+    /// It is off while rounds fail before they get to the claims, so that other nodes take over.
+    renews: bool,
 }
 
 impl State {
@@ -81,7 +83,8 @@ impl State {
 impl Claims {
     pub(crate) fn new(
         connection: Connection,
-        (store_id, url): (String, String),
+        store_id: String,
+        url: String,
         rules: Option<String>,
         keeps_audit_log: bool,
     ) -> Self {
@@ -94,10 +97,15 @@ impl Claims {
         loop {
             sleep(RENEW_EVERY).await;
             let mut state = self.state.lock().await;
-            if state.end.is_some() && self.read_others(&mut state).await.is_ok() {
+            if state.renews && self.read_others(&mut state).await.is_ok() {
                 drop(self.write(&mut state).await);
             }
         }
+    }
+
+    /// Lets the claim end, unless [`Self::adjust`] is called before that.
+    pub(crate) async fn stop_renewing(&self) {
+        self.state.lock().await.renews = false;
     }
 
     /// Takes one step towards this node's part of the slices. No insert of the node may be under way.
@@ -105,7 +113,7 @@ impl Claims {
         let mut state = self.state.lock().await;
         let (mut claims, other_audit_node) = self.read_others(&mut state).await?;
         let (before, taken) = (state.own.clone(), all_slices(&claims));
-        state.own.wants_all = wants_all;
+        (state.own.wants_all, state.renews) = (wants_all, true);
         claims.insert(self.store_id.clone(), state.own.clone());
         let free_or_own = fair_part(&claims, &self.store_id).without(taken.without(before.slices));
         state.set_slices(free_or_own);
@@ -123,18 +131,24 @@ impl Claims {
         }
         let newest = newest_analyser(&claims);
         let has_current_rules = newest.is_some_and(|newest| newest.rules == state.own.rules);
-        let warning = match (other_audit_node.filter(|_| self.keeps_audit_log), newest) {
-            (Some(url), _) => Some(two_audit_nodes(&url)),
-            (None, None) => Some(
+        let warning = match (other_audit_node, newest) {
+            (Some(url), _) if self.keeps_audit_log => Some(two_audit_nodes(&url)),
+            (_, None) => Some(
                 Error::unavailable("no node analyses this database")
                     .with_hint("start one whose query.analysis_threads is not 0"),
             ),
-            (None, Some(newest)) if state.own.rules.is_some() && !has_current_rules => Some(
+            (_, Some(newest)) if state.own.rules.is_some() && !has_current_rules => Some(
                 Error::unavailable(format!(
                     "{} started later with other rules, so this node does not analyse",
                     newest.url
                 ))
                 .with_hint("give every node the same version, prices, dialects and conventions"),
+            ),
+            (None, _) if !self.keeps_audit_log => Some(
+                Error::unavailable(
+                    "no running node keeps the audit log, sends the alerts or applies max_age",
+                )
+                .with_hint("start the audit node; its query.url must be the same as query.audit_node"),
             ),
             _ => None,
         };
@@ -151,9 +165,9 @@ impl Claims {
             }
             if Instant::now() > deadline {
                 let error = Error::unavailable("another reading node does not pause its analysis");
-                return Err(
-                    error.with_hint("try again; a reading node of the first release must be stopped first")
-                );
+                return Err(error.with_hint(
+                    "try again once its forget or migration is done; one of version 0.1 must be stopped",
+                ));
             }
             sleep(Duration::from_millis(200)).await;
         }
@@ -175,7 +189,7 @@ impl Claims {
     pub(crate) async fn give_up(&self) -> Result<()> {
         let mut state = self.state.lock().await;
         self.read_others(&mut state).await?;
-        state.end = None;
+        (state.end, state.renews) = (None, false);
         state.own = Claim { rules: None, slices: Slices::NONE, wants_all: false, ..state.own.clone() };
         self.set_notes(&state.own, false).await
     }

@@ -104,7 +104,8 @@ impl Reader {
         let rules = (analysis_threads > 0).then(|| derived::fingerprint(&settings));
         let claims = Arc::new(Claims::new(
             connection.clone(),
-            (options.store_id, options.url),
+            options.store_id,
+            options.url,
             rules,
             options.keeps_audit_log,
         ));
@@ -137,7 +138,10 @@ impl Reader {
                 match round {
                     Ok(round) if round.has_more || round.is_rebuild_step => {}
                     Ok(_) => drop(timeout(PAUSE_BETWEEN_ROUNDS, self.query_is_waiting.notified()).await),
-                    Err(_) => sleep(PAUSE_BETWEEN_ROUNDS).await,
+                    Err(_) => {
+                        self.claims.stop_renewing().await;
+                        sleep(PAUSE_BETWEEN_ROUNDS).await;
+                    }
                 }
             }
         };
@@ -175,8 +179,15 @@ impl Reader {
     ///
     /// Nodes and shards do not write in the order of the versions. But a row's version is a time after its entries were
     /// listed, so it is enough to wait for the entries that were listed up to that version.
-    pub(crate) async fn settled_version(&self) -> Result<u64> {
-        let newest = self.bounded.value("SELECT max(version) FROM units").await?;
+    pub(crate) async fn settled_version(&self, known: u64) -> Result<u64> {
+        // Starting at a version that the caller knows spares reading the older rows.
+        let newest_from = async |first| {
+            self.bounded.value(&format!("SELECT max(version) FROM units WHERE version >= {first}")).await
+        };
+        let newest = match newest_from(known).await? {
+            0 => newest_from(0).await?,
+            newest => newest,
+        };
         let behind = self.wait_for_inbox(Reason::Change, newest, Instant::now() + CATCH_UP_WAIT).await?;
         self.require_none_behind(behind).map(|()| newest)
     }

@@ -21,7 +21,7 @@ use tokio::{
 use self::{audit::RefusingAuditLog, views::NamedViews};
 
 const DELIVERY_WAIT: Duration = Duration::from_secs(20);
-/// How long the reading node's address is remembered.
+/// How long the audit node's address is remembered.
 const ADDRESS_CACHE_TIME: Duration = Duration::from_secs(5);
 
 /// A server's role in a fleet. A variant holds `None` for a command that found no server running: it
@@ -42,7 +42,7 @@ pub(crate) struct QueryRouter {
     role: Role,
     store: Arc<Store>,
     audit: Arc<dyn AuditLog>,
-    /// When the reading node's URL was last asked for, and the last that was known.
+    /// When the audit node's URL was last asked for, and the last that was known.
     address: Mutex<(Option<Instant>, Option<String>)>,
 }
 
@@ -107,7 +107,7 @@ impl QueryRouter {
             Some(warehouse) => Ok(warehouse),
             None if self.store.analyses_records() => Ok(&*self.store),
             None => Err(self
-                .refer_to_reading_node(
+                .refer_to_audit_node(
                     ErrorCode::BadRequest,
                     "this collector only buffers, and analyses nothing",
                 )
@@ -169,15 +169,15 @@ impl QueryRouter {
     }
 
     async fn no_audit_here(&self) -> Error {
-        self.refer_to_reading_node(ErrorCode::Forbidden, "this server keeps no audit log").await
+        self.refer_to_audit_node(ErrorCode::Forbidden, "this server keeps no audit log").await
     }
 
     async fn no_alerts_here(&self) -> Error {
-        self.refer_to_reading_node(ErrorCode::BadRequest, "this server evaluates no alerts").await
+        self.refer_to_audit_node(ErrorCode::BadRequest, "this server evaluates no alerts").await
     }
 
     /// An error that gives `why` and sends the caller to the reading node that keeps the audit log.
-    async fn refer_to_reading_node(&self, code: ErrorCode, why: &str) -> Error {
+    async fn refer_to_audit_node(&self, code: ErrorCode, why: &str) -> Error {
         let (asked, url) = &mut *self.address.lock().await;
         if let Role::Collector(Some(directory)) = &self.role
             && asked.is_none_or(|at| at.elapsed() > ADDRESS_CACHE_TIME)

@@ -17,6 +17,7 @@ use std::{sync::Arc, time::Duration};
 
 use spanbook_analysis::Settings;
 use spanbook_schema::{Error, rows::stalled_after_micros};
+use tokio::time::{Instant, sleep_until};
 
 use self::{memory::Memory, observing::Observers};
 pub(crate) use self::{
@@ -25,7 +26,7 @@ pub(crate) use self::{
 };
 use crate::{
     Result, blocking,
-    claims::{Claims, Held},
+    claims::{CLAIM_TIME, Claims, Held},
     connection::Connection,
     inbox::{self, InboxEntry},
     notes,
@@ -46,6 +47,10 @@ pub(crate) struct Analyser {
     observers: Observers,
     /// With the tenure in which it holds. A round that fails or is dropped leaves `None`.
     memory: Option<(u64, Memory)>,
+    /// When an insert began that failed, and may yet take effect.
+    unanswered_insert: Option<Instant>,
+    /// The part of the usual round to take. It shrinks after a failure, in case the round was too large.
+    round_divisor: u64,
 }
 
 pub(crate) struct Round {
@@ -74,11 +79,14 @@ impl Analyser {
             stalled_after: Some(stalled_after),
             observers,
             memory: None,
+            unanswered_insert: None,
+            round_divisor: 1,
         }
     }
 
     /// Analyses the oldest entries of this node's slices. If it fails or is dropped, they stay open.
     pub(crate) async fn round(&mut self) -> Result<Round> {
+        self.outwait_unanswered_insert().await;
         self.connection.prepare().await?;
         if let Some(stalled_after) = self.stalled_after {
             let micros = stalled_after_micros(stalled_after).to_string();
@@ -99,11 +107,14 @@ impl Analyser {
             return Ok(round);
         }
         let mut entries = inbox::open(&self.connection, held.slices).await?;
-        let count = within_a_round(entries.iter().map(InboxEntry::size));
+        let count = within_a_round(entries.iter().map(InboxEntry::size), self.round_divisor);
         round.has_more = count < entries.len();
         entries.truncate(count);
         if !entries.is_empty() {
-            round.groups = self.analyse(entries, &held).await?;
+            let groups = self.analyse(entries, &held).await;
+            self.round_divisor =
+                if groups.is_ok() { self.round_divisor / 2 } else { self.round_divisor * 2 }.clamp(1, 64);
+            round.groups = groups?;
         } else if let Some((_, memory)) = &mut self.memory {
             memory.shrink();
         }
@@ -113,7 +124,16 @@ impl Analyser {
     /// Makes every node pause and forget what it remembers, until this one's next round.
     pub(crate) async fn pause_all_nodes(&mut self) -> Result<Held> {
         self.memory = None;
+        self.outwait_unanswered_insert().await;
         self.claims.take_all().await
+    }
+
+    /// ClickHouse refuses such an insert once the claim that it was made under has ended.
+    async fn outwait_unanswered_insert(&mut self) {
+        if let Some(began) = self.unanswered_insert {
+            sleep_until(began + CLAIM_TIME).await;
+            self.unanswered_insert = None;
+        }
     }
 
     /// Returns how many groups it analysed.
@@ -136,14 +156,15 @@ impl Analyser {
         })
         .await?;
         update.rows.extend(route.ceded.iter().map(rows::Row::ceding));
-        // A version is a time by ClickHouse's clock, which `Reader::settled_version` relies on.
-        let first_version = connection.now_micros().await?.max(route.last_version + 1);
+        let first_version = next_version(connection).await?;
         let (groups, is_sharded) = (update.groups, connection.cluster.is_some());
         for mut block in blocking(move || rows::blocks(update, first_version, is_sharded)).await? {
             // ClickHouse refuses the rows after this time, when another node may have taken over.
             let (claim_end, rows) = (self.claims.end_of(held).await?, 0..block.rows);
             block.columns(rows).add("claim_end", |_| claim_end);
+            self.unanswered_insert = Some(Instant::now());
             connection.insert("units", block).await?;
+            self.unanswered_insert = None;
         }
         inbox::pass_on(connection, &taken, &passed_on).await?;
         inbox::close(connection, &taken).await?;
@@ -153,12 +174,21 @@ impl Analyser {
     }
 }
 
+/// A version is a time by ClickHouse's clock, which `Reader::settled_version` relies on. It still rises if that clock
+/// is set back.
+async fn next_version(connection: &Connection) -> Result<u64> {
+    let now = connection.now_micros().await?;
+    let ahead: u64 =
+        connection.value(&format!("SELECT max(version) FROM units WHERE version >= {now}")).await?;
+    Ok(now.max(ahead + 1))
+}
+
 /// How many entries or records one round takes, given the number of records and the bytes of each.
-fn within_a_round(mut sizes: impl ExactSizeIterator<Item = (u64, u64)>) -> usize {
+fn within_a_round(mut sizes: impl ExactSizeIterator<Item = (u64, u64)>, divisor: u64) -> usize {
     let (all, mut records, mut bytes) = (sizes.len(), 0, 0);
     let fills_it = |size: (u64, u64)| {
         (records, bytes) = (records + size.0, bytes + size.1);
-        records >= ROUND_RECORDS || bytes >= ROUND_BYTES
+        records >= ROUND_RECORDS / divisor || bytes >= ROUND_BYTES / divisor
     };
     sizes.position(fills_it).map_or(all, |last| last + 1)
 }

@@ -27,8 +27,9 @@ pub(crate) fn fingerprint(settings: &Settings) -> String {
 enum Step {
     RecreateUnits,
     ShowNewUnits,
-    /// It says whether records may have been analysed by other rules.
-    AdoptRules(bool),
+    AdoptRules {
+        had_other_rules: bool,
+    },
     /// New rules can move a record to another unit, which leaves the rows of the old one behind.
     DeleteRowsBefore(u64),
 }
@@ -59,7 +60,7 @@ impl Analyser {
                 connection.replace_views().await?;
                 notes::set(connection, notes::REBUILD, notes::REBUILD_FINISHED).await?;
             }
-            Step::AdoptRules(had_other_rules) => {
+            Step::AdoptRules { had_other_rules } => {
                 if had_other_rules {
                     let next_version: u64 = connection.value("SELECT max(version) + 1 FROM units").await?;
                     self.list_all(Reason::Rebuild, &held).await?;
@@ -90,7 +91,7 @@ impl Analyser {
         Ok(if must_recreate {
             Some(Step::RecreateUnits)
         } else if rules.value != fingerprint(&self.settings) {
-            Some(Step::AdoptRules(!rules.value.is_empty()))
+            Some(Step::AdoptRules { had_other_rules: !rules.value.is_empty() })
         } else if is_filling && is_analysed(Reason::Change, stage.written_micros).await? {
             Some(Step::ShowNewUnits)
         } else if let Ok(version) = since.value.parse()
@@ -109,7 +110,8 @@ impl Analyser {
                 self.claims.end_of(held).await?;
                 let mut records =
                     raw::list_after(&self.connection, signal, after, "true", ROUND_RECORDS as usize).await?;
-                records.truncate(within_a_round(records.iter().map(|record| (1, u64::from(record.bytes)))));
+                records
+                    .truncate(within_a_round(records.iter().map(|record| (1, u64::from(record.bytes))), 1));
                 let Some(last) = records.last() else { break };
                 after = Some(last.key);
                 inbox::add(&self.connection, &records, reason).await?;

@@ -26,8 +26,6 @@ pub(super) struct Route {
     /// The units whose new records go to another slice.
     pub(super) passed_on: Vec<(UnitKey, u32)>,
     pub(super) ceded: Vec<Ceded>,
-    /// The highest version among the rows that this was worked out from.
-    pub(super) last_version: u64,
 }
 
 pub(super) struct Kept {
@@ -48,17 +46,13 @@ struct Home {
     group_key: UnitKey,
     /// It counts only in the unit that is its group's key, so that one row can cede a whole group.
     leader: UnitKey,
-    version: u64,
 }
 
 pub(super) async fn route(connection: &Connection, new: &ByUnit, held: Slices) -> Result<Route> {
     let ties = ties::of(new);
     ties::insert(connection, &ties).await?;
     let Relatives { sets, homes } = Relatives::find(connection, new, &ties).await?;
-    let mut route = Route {
-        last_version: homes.values().map(|home| home.version).max().unwrap_or(0),
-        ..Route::default()
-    };
+    let mut route = Route::default();
     for units in sets {
         let groups = units.iter().filter_map(|unit| match homes.get(unit) {
             Some(home) => (home.group_key == *unit).then_some((*unit, home.leader)),
@@ -103,13 +97,11 @@ impl Relatives {
         let (mut unasked, mut homes) = (Vec::from_iter(known.iter().copied()), HashMap::default());
         while !unasked.is_empty() {
             let sql = format!(
-                "SELECT key, argMax(group_key, version), argMax(leader, version), max(version) FROM units WHERE {} GROUP BY key",
+                "SELECT key, argMax(group_key, version), argMax(leader, version) FROM units WHERE {} GROUP BY key",
                 sql::among("key", unasked.drain(..))
             );
-            for (unit, group_key, leader, version) in
-                connection.fetch::<(UnitKey, UnitKey, UnitKey, u64)>(&sql).await?
-            {
-                homes.insert(unit, Home { group_key, leader, version });
+            for (unit, group_key, leader) in connection.fetch::<(UnitKey, UnitKey, UnitKey)>(&sql).await? {
+                homes.insert(unit, Home { group_key, leader });
                 pairs.push((unit, group_key));
                 unasked.extend(known.insert(group_key).then_some(group_key));
             }

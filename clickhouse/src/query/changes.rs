@@ -20,7 +20,7 @@ impl ChangeFeed for Reader {
 
 async fn page(reader: &Reader, Progress { services, position: after, .. }: Progress) -> Result<Changes> {
     let connection = reader.caught_up().await?;
-    let settled = reader.settled_version().await?;
+    let settled = reader.settled_version(after).await?;
     let next = format!(
         "SELECT count(), max(version) FROM (
             SELECT version FROM units WHERE version > {after} AND version <= {settled} ORDER BY version LIMIT {PAGE_UNITS})"

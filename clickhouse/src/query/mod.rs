@@ -56,7 +56,7 @@ async fn answer(reader: &Reader, request: Request) -> Result<Answer, Error> {
         Request::Findings(_) => Answer::to::<AllFindings>(lists::findings(connection.await?).await?),
         Request::Arrivals(ArrivalsAfter { after }) => {
             let connection = connection.await?;
-            let newest = reader.settled_version().await?;
+            let newest = reader.settled_version(after.unwrap_or(0)).await?;
             Answer::to::<ArrivalsAfter>(lists::arrivals_through(connection, after, newest).await?)
         }
         Request::Export(export) => Answer::to::<Export>(export::page(connection.await?, &export).await?),

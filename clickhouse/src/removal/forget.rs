@@ -45,11 +45,13 @@ pub(crate) async fn forget(reader: &Reader, request: &Forget) -> Result<(Forgott
     }
 
     let mut analyser = reader.analyser.lock().await;
-    analyser.pause_all_nodes().await?;
+    let held = analyser.pause_all_nodes().await?;
     let deleted = delete(connection, &reader.settings, choice).await;
     notes::set(connection, notes::LAST_FORGET, "").await?;
-    drop(analyser);
     deleted?;
+    // Had the pause ended early, another node could have written rows back.
+    reader.claims.end_of(&held).await?;
+    drop(analyser);
     reader.caught_up().await?;
     let remaining = format!(
         "SELECT DISTINCT id FROM share_rows WHERE kind = 'conversation' AND {} ORDER BY id",

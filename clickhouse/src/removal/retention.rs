@@ -19,7 +19,8 @@ pub(crate) async fn expire(reader: &Reader, cutoff: Timestamp) -> Result<Removed
     reader.claims.end_of(&held).await?;
     let deleted = expired.delete(connection).await;
     notes::set(connection, notes::LAST_EXPIRY, "").await?;
-    deleted.map(|()| expired.removed)
+    deleted?;
+    reader.claims.end_of(&held).await.map(|_| expired.removed)
 }
 
 /// The conditions that select what has expired, and how much that is.

@@ -167,6 +167,10 @@ async fn the_audit_node_alone_takes_events_and_sends_alerts() {
     }
     let overview = second.http.get(&second.url).send().await.unwrap().text().await.unwrap();
     assert!(overview.contains(audit_node) && !overview.contains("no alert fires"));
+    second.folder.run(&["forget", "--trace", &trace_id(1)]).await.fails_with(2, &[audit_node, "first"]);
+    first.stop().await;
+    let warning = async || second.get("/api/v1/status").await.1["analysis"]["last_error"].to_string();
+    eventually("it finds that it is alone", async || warning().await.contains("no node analyses")).await;
     second.stop().await.run(&["audit", "list"]).await.fails_with(2, &[audit_node]);
 }
 

@@ -8,7 +8,8 @@ use crate::{
     audit::history,
     support::{
         Folder, Ran,
-        clickhouse::{ClickHouse, delivered},
+        clickhouse::{ClickHouse, delivered, slices},
+        eventually,
         load::{SPANS_PER_TRACE, noisy_trace},
         mcp::{Era, Mcp},
         otlp::{self, any_value, trace_id},
@@ -48,6 +49,27 @@ async fn the_reading_node_holds_the_audit_log_and_the_collectors_name_it() {
     folder.write("events.json", history("e", "passed").to_string());
     folder.run(&["audit", "append", "events.json"]).await.fails_with(2, &["use the reading node"]);
     assert_eq!(reading_node.sql("SELECT decision_id FROM decisions").await, json!([["d"]]));
+}
+
+#[tokio::test]
+#[ignore = "needs ClickHouse"]
+async fn the_manuals_collector_and_two_reading_nodes_work_together() {
+    let clickhouse = ClickHouse::start(1).await;
+    let blocks = include_str!("../../../docs/scaling.md").split("```toml\n").skip(1).take(3);
+    let mut servers = Vec::new();
+    for block in blocks.map(|rest| rest.split_once("```").unwrap().0) {
+        let config =
+            block.replace("http://spanbook:${PASSWORD}@clickhouse:8123/spanbook", &clickhouse.url(0));
+        assert_ne!(config, block, "the example has another address");
+        servers.push(Folder::with_config(&config).serve(&[]).await);
+    }
+    let [collector, nodes @ ..] = &servers[..] else { panic!("the page has no examples") };
+    collector.send(&noisy_trace(1, 10)).await;
+    delivered(collector).await;
+    for node in nodes {
+        eventually("it has half of the slices", async || slices(node).await == 16).await;
+        assert_eq!(node.value("SELECT count(*) FROM traces").await, 1);
+    }
 }
 
 #[tokio::test]
