@@ -4,7 +4,13 @@
 //! has settled before, [`Counted`] says what it has gained.
 
 mod counted;
+mod packed;
 mod series;
 mod work;
 
-pub use self::{counted::Counted, series::AgentMetrics, work::Work};
+pub use self::{
+    counted::Counted,
+    packed::{PackedWork, Packer},
+    series::AgentMetrics,
+    work::Work,
+};

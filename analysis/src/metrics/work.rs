@@ -169,14 +169,14 @@ impl Work {
         }
     }
 
-    pub fn all_in(analysis: &crate::Analysis) -> Vec<Self> {
+    pub fn all_in(analysis: &crate::Analysis) -> impl Iterator<Item = Self> {
         let traces = analysis
             .traces
             .iter()
             .map(|it| Self::of_trace(it.trace_id, it.service_name.as_deref(), &it.synopsis));
         let (calls, tools) =
             (analysis.llm_calls.iter().map(Self::of_call), analysis.tool_calls.iter().map(Self::of_tool));
-        calls.chain(tools).chain(traces).collect()
+        calls.chain(tools).chain(traces)
     }
 
     /// Stands for the row for as long as the same record gives it.

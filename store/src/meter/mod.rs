@@ -13,7 +13,7 @@ use prometheus_client::{
 };
 use spanbook_analysis::{
     RowSet, TraceKey,
-    metrics::{AgentMetrics, Work},
+    metrics::{AgentMetrics, PackedWork, Packer},
 };
 use spanbook_otlp::{Seq, TraceId};
 
@@ -24,7 +24,7 @@ use crate::{Core, Store, error::Result, settler::NewEntry};
 const MOST_NEVER_SETTLED: usize = 100_000;
 
 /// The last record that an analysis saw, and its rows.
-type Analysed = (Seq, Vec<Work>);
+type Analysed = (Seq, PackedWork);
 
 pub(crate) struct Meter {
     agents: AgentMetrics,
@@ -56,7 +56,7 @@ impl Meter {
 
     /// `is_whole_group` says whether a row set has all the rows of its group.
     pub(crate) fn note_analysed(&self, sets: &[RowSet], is_whole_group: impl Fn(&RowSet) -> bool) {
-        let mut never_settled = self.never_settled.lock();
+        let (mut never_settled, mut packer) = (self.never_settled.lock(), Packer::default());
         for set in sets {
             for records in &set.keys {
                 if let TraceKey::Trace(id) = records.trace_key
@@ -64,7 +64,7 @@ impl Meter {
                 {
                     let last_seq = records.seqs.iter().flatten().max().copied();
                     let last_seq = last_seq.filter(|_| set.keys.len() == 1 && is_whole_group(set));
-                    *rows = last_seq.map(|seq| (seq, Work::all_in(&set.analysis)));
+                    *rows = last_seq.map(|seq| (seq, packer.pack(&set.analysis)));
                 }
             }
         }
@@ -84,7 +84,9 @@ impl Meter {
         let mut others = Vec::new();
         for entry in entries {
             match entry.trace_id.and_then(|id| self.never_settled.lock().remove(&id)?) {
-                Some((last_seq, rows)) if last_seq == entry.seq => self.agents.add(&rows),
+                Some((last_seq, rows)) if last_seq == entry.seq => {
+                    self.agents.add(&rows.unpack(entry.trace_id))
+                }
                 _ => others.push(*entry),
             }
         }

@@ -139,7 +139,7 @@ fn counted_before(
         }
     }
     let mut counted = Counted::default();
-    counted.gains(Work::all_in(&spanbook_analysis::analyse(&observations, &core.settings)));
+    counted.gains(Work::all_in(&spanbook_analysis::analyse(&observations, &core.settings)).collect());
     Ok(counted)
 }
 

@@ -17,6 +17,8 @@ pub type ExplainCost = Filtered<CostOptions>;
 pub struct CostOptions {}
 
 named_enum! {
+    // In the description of the API, `Cause` is why a gate and the audit disagreed.
+    #[schemars(rename = "CostCause")]
     Cause {
         /// There were more runs, or fewer.
         Volume = "volume",
