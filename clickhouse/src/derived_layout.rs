@@ -10,7 +10,8 @@ pub(crate) const DECLARATION_COLUMN: &str = "declaration";
 
 /// The columns that only ClickHouse has: each one's prefix, name, and type for one row.
 const OWN_COLUMNS: [(&str, &str, &str); 8] = [
-    ("trace", "other_services", "Array(LowCardinality(String))"),
+    // The services of its spans beside the trace's own.
+    ("trace", "services", "Array(LowCardinality(String))"),
     ("tool", "words", "String"),
     ("message", "role", "LowCardinality(Nullable(String))"),
     ("message", "text", "Nullable(String)"),
@@ -132,4 +133,18 @@ pub(crate) fn matches(found: &[String]) -> bool {
     let mut wanted = BTreeSet::from_iter(array_columns());
     wanted.insert(format!("{DECLARATION_COLUMN} UInt64"));
     found.iter().filter(is_derived).cloned().collect::<BTreeSet<_>>() == wanted
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A collector of the first release refuses to deliver to a database that lacks one of its columns.
+    #[test]
+    fn every_column_of_the_first_release_is_kept() {
+        let declared = array_columns();
+        for column in include_str!("../sql/first_derived_columns.txt").lines() {
+            assert!(declared.iter().any(|declared| declared == column), "{column}");
+        }
+    }
 }

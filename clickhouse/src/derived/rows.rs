@@ -105,9 +105,7 @@ fn block(rows: &[&Row], versions: &HashMap<UnitKey, u64>) -> Block {
             Shape::Plain | Shape::Shares { .. } => add_declared(&mut block, nested, &analyses),
         }
     }
-    block
-        .nested("trace", rows.iter().map(|row| row.other_services()))
-        .add("other_services", <[String]>::to_vec);
+    block.nested("trace", rows.iter().map(|row| row.other_services())).add("services", <[String]>::to_vec);
     block
         .nested("tool", analyses.iter().map(|rows| &rows.tool_calls))
         .add("words", |call| words::of_tool([call.arguments.as_deref(), call.result.as_deref()]));

@@ -32,12 +32,12 @@ impl SqlDialect for ClickHouseDialect {
 
     /// A trace's rows may lie on other shards than the trace.
     const IN_SUBQUERY: &str = "GLOBAL IN";
-    const TRACE_COLUMNS: &str = "* EXCEPT (key, row_version, other_services)";
+    const TRACE_COLUMNS: &str = "* EXCEPT (key, row_version, services)";
     const TRACE_JOIN_COLUMNS: &str = "trace_id";
     const VERSION_COLUMN: &str = "row_version";
     const VERSION_TABLE: &str = "(SELECT version AS row_version FROM units)";
     const SPAN_ID: &str = "span_id";
-    const EACH_SERVICE: &str = "arrayJoin(other_services)";
+    const EACH_SERVICE: &str = "arrayJoin(services)";
 
     fn table(table: Table) -> &'static str {
         match table {
@@ -113,7 +113,7 @@ impl SqlDialect for ClickHouseDialect {
     }
 
     fn trace_has_service(service: &str) -> String {
-        format!("service_name = {service} OR has(other_services, {service})")
+        format!("service_name = {service} OR has(services, {service})")
     }
 
     fn traces_with_text(text: &str, since: &Option<Timestamp>) -> String {
