@@ -37,7 +37,7 @@ async fn an_agent_has_the_failures_and_the_latency_of_its_traces(server: &TestSe
     assert_eq!(cells(table, "planner")[..6], ["planner", "51", "88% 45", "30.00 s", "30.00 s", "102"]);
     assert_eq!(
         cells(table, "Agents")[1..6],
-        ["Traces", "With errors", "Trace p50", "Trace p95", "Model calls"]
+        ["Traces", "With failed spans", "Trace p50", "Trace p95", "Model calls"]
     );
     // An agent that sends only logs has no trace that could have failed.
     assert_eq!(cells(table, ">test<")[1..6], ["0", "–", "–", "–", "1 failed 1"]);
