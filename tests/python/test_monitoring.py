@@ -183,7 +183,8 @@ def test_alertmanager_gets_each_alert_of_the_example_and_a_resolution(tmp_path, 
                 ("firing", "stalled run", root["traceId"]),
             ]
             for alert in json.loads(fetch(f"{alertmanager}/api/v2/alerts")):
-                assert alert["generatorURL"].startswith(f"{server.http}/traces") and fetch(alert["generatorURL"])
+                page = "/cost?user_id=ann" if alert["labels"]["alertname"] == "daily budget" else "/traces"
+                assert alert["generatorURL"].startswith(server.http + page) and fetch(alert["generatorURL"])
             send(server, [root])
             assert notified(1) == [("resolved", "stalled run", root["traceId"])]
 
